@@ -1,0 +1,40 @@
+"""Reframe's task: answer a question about an image or a video in steps. Importing this loads no torch."""
+
+import gymnasium
+
+from reframe_env.datasets import load_dataset
+from reframe_env.dialects.messages import Clip, Message
+from reframe_env.env import ReframeEnv
+from reframe_env.rules.actions import Answer, Call, CropImage, Move, Reply, SelectFrames
+from reframe_env.rules.errors import ContextTooLongError, InputError, MediaError
+from reframe_env.rules.sample import Evidence, Sample
+from reframe_env.rules.settings import Settings
+from reframe_env.rules.state import Episode, EpisodeSpec
+from reframe_env.rules.view import Source, View
+from reframe_env.vector import ReframeVectorEnv
+
+__all__ = [
+    "Answer",
+    "Call",
+    "Clip",
+    "ContextTooLongError",
+    "CropImage",
+    "Episode",
+    "EpisodeSpec",
+    "Evidence",
+    "InputError",
+    "MediaError",
+    "Message",
+    "Move",
+    "ReframeEnv",
+    "ReframeVectorEnv",
+    "Reply",
+    "Sample",
+    "SelectFrames",
+    "Settings",
+    "Source",
+    "View",
+    "load_dataset",
+]
+
+gymnasium.register("Reframe-v0", "reframe_env:ReframeEnv", vector_entry_point="reframe_env:ReframeVectorEnv")

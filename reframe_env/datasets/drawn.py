@@ -1,0 +1,72 @@
+"""Questions about drawn scenes, which need no file and no download."""
+
+from dataclasses import replace
+from typing import Literal
+
+from pydantic import BaseModel, PositiveInt, ValidationError
+
+from reframe_env.datasets.lazy import Lazy
+from reframe_env.media.scenes import DIRECTIONS, Tile, scene
+from reframe_env.rules.errors import InputError, explain
+from reframe_env.rules.geometry import GRID, Box
+from reframe_env.rules.sample import Sample, box_evidence, frame_evidence
+from reframe_env.rules.settings import Settings
+from reframe_env.rules.view import Source
+
+LETTERS = dict(zip(DIRECTIONS, "ABCD", strict=True))
+QUESTION = "Which way do the stripes run on the {colour} tile?" + "".join(
+    f"\n{letter}. {direction}" for direction, letter in LETTERS.items()
+)
+BOX_STEP = 50  # evidence boxes are round numbers, which a tiny vocabulary can spell
+
+
+class _Options(BaseModel, extra="forbid"):
+    task: Literal["image", "video", "mix"]
+    size: Literal["full", "tiny"] = "full"
+    split: str = "train"
+    seed: int = 0
+    rows: PositiveInt = 100_000
+
+
+class DrawnTasks(Lazy[Sample]):
+    """One question on each of many scenes. Other splits and seeds share no scene."""
+
+    def __init__(self, options: _Options, settings: Settings) -> None:
+        self.options, self.settings = options, settings
+
+    @classmethod
+    def from_name(cls, name: str, settings: Settings) -> "DrawnTasks":
+        """Read a name such as `drawn:image,size=tiny,split=test,rows=600`."""
+        task, *pairs = name.removeprefix("drawn:").replace(" ", "").split(",")
+        try:
+            return cls(_Options.model_validate({"task": task} | dict(p.partition("=")[::2] for p in pairs)), settings)
+        except ValidationError as error:
+            raise InputError(f"{name}: {explain(error, known=_Options.model_fields)}") from None
+
+    def __len__(self) -> int:
+        return self.options.rows
+
+    def _get(self, index: int) -> Sample:
+        options = self.options
+        modality = ("image", "video")[index % 2] if options.task == "mix" else options.task
+        name = f"{options.size}/{modality}/{options.split}-{options.seed}-{index}"
+        return ask_about(name, scene(name).tiles[0], self.settings)
+
+
+def ask_about(name: str, tile: Tile, settings: Settings) -> Sample:
+    """Return the question about one tile of the named scene."""
+    drawn = scene(name)
+    size = drawn.side_px, drawn.side_px
+    question, answers = QUESTION.format(colour=tile.colour), (f"\\boxed{{{LETTERS[tile.direction]}}}",)
+    if drawn.num_frames > 1:
+        frames = tuple(Source("drawn", name, size, frame) for frame in range(drawn.num_frames))
+        return Sample(name, question, answers, frames, "video", frame_evidence(tile.frames, len(frames), settings))
+    sources = (Source("drawn", name, size),)
+    evidence = box_evidence([tile.box_px], [1], sources, settings)
+    box = round_box(evidence.boxes[0])
+    return Sample(name, question, answers, sources, "image", replace(evidence, boxes=(box,), focus_box=box))
+
+
+def round_box(box: tuple[float, ...]) -> Box:
+    x1, y1, x2, y2 = (min(GRID, max(0, round(value / BOX_STEP) * BOX_STEP)) for value in box)
+    return x1, y1, x2, y2

@@ -1,0 +1,41 @@
+"""A table of rows, in either format, as samples."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from reframe_env.datasets import fields, own_rows, reframe_100k
+from reframe_env.datasets.lazy import Lazy
+from reframe_env.datasets.tables import open_table
+from reframe_env.rules.errors import InputError
+from reframe_env.rules.sample import Sample
+from reframe_env.rules.settings import Settings
+
+
+@contextmanager
+def blame(place: str) -> Iterator[None]:
+    """Put a row's place in front of any complaint about it."""
+    try:
+        yield
+    except InputError as error:
+        raise type(error)(f"{place}: {error}") from None
+
+
+class FileDataset(Lazy[Sample]):
+    def __init__(self, path: Path, settings: Settings, media_root: Path | None = None) -> None:
+        self.rows, self.settings = open_table(path), settings
+        self.root = (media_root or path.parent).absolute()
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def _get(self, index: int) -> Sample:
+        place, row = self.rows[index]
+        with blame(place):
+            question = fields.text(row, "question")
+            if not question:
+                raise InputError(f"question is missing. The row has: {', '.join(row):.200}. Add a question.")
+            if len(question) > self.settings.max_turn_chars:
+                raise InputError(f"question is over {self.settings.max_turn_chars} characters (max_turn_chars).")
+            layout = reframe_100k if any(row.get(mark) not in (None, "") for mark in reframe_100k.MARKS) else own_rows
+            return layout.read_row(row, str(index + 1), self.root, self.settings)

@@ -1,0 +1,116 @@
+"""Our own row format. Its evidence is tight and in real units, and is expanded here, once."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from string import ascii_uppercase
+from typing import Any
+
+from reframe_env.datasets import fields
+from reframe_env.media.images import probe_image
+from reframe_env.media.videos import index_video
+from reframe_env.rules.errors import InputError
+from reframe_env.rules.sample import Evidence, Sample, box_evidence, frame_evidence
+from reframe_env.rules.settings import Settings
+from reframe_env.rules.view import Source
+
+IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".avif", ".tif", ".tiff", ".bmp", ".mpo", ".ppm", ".jp2", ".heic"}
+
+
+def read_row(row: Mapping[str, Any], default_id: str, root: Path, settings: Settings) -> Sample:
+    images, video = fields.paths(row, "image", root), fields.paths(row, "video", root)
+    if bool(images) == bool(video):
+        raise InputError(f"it has {'both image and' if images else 'neither image nor'} video. Give exactly one.")
+    question, answers = _question_and_answers(row)
+    row_id = fields.text(row, "id") or default_id
+    misplaced, fitting = ("boxes_px", "spans_s") if video else ("spans_s", "boxes_px")
+    if fields.items(row, misplaced):
+        raise InputError(f"{misplaced} does not apply to {'a video' if video else 'an image'}. Use {fitting}.")
+    if video:
+        sources = candidate_frames(video, settings)
+        return Sample(row_id, question, answers, sources, "video", _span_evidence(row, sources, settings))
+    sources = tuple(probe_image(path, settings) for path in images)
+    return Sample(row_id, question, answers, sources, "image", _box_evidence(row, sources, settings))
+
+
+def candidate_frames(paths: Sequence[Path], settings: Settings) -> tuple[Source, ...]:
+    """Return evenly spaced frames of a video file, a folder of frames or a list of frames."""
+    if len(paths) == 1 and paths[0].is_dir():
+        folder = paths[0]
+        frames = (path for path in folder.iterdir() if path.suffix.lower() in IMAGE_SUFFIXES and path.name[0] != ".")
+        paths = sorted(frames, key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.name))
+        if not paths:
+            raise InputError(f"the folder {folder} holds no frames. Put image files in it, named in order.")
+    elif len(paths) == 1 and paths[0].suffix.lower() not in IMAGE_SUFFIXES:
+        index = index_video(paths[0], settings)
+        return tuple(map(index.source, index.spread(settings.video_frames)))
+    count = min(len(paths), settings.video_frames)
+    return tuple(probe_image(paths[round(n * (len(paths) - 1) / max(1, count - 1))], settings) for n in range(count))
+
+
+def _question_and_answers(row: Mapping[str, Any]) -> tuple[str, tuple[str, ...]]:
+    question, options = fields.text(row, "question"), fields.texts(row, "options")
+    answers = fields.texts(row, "answer") if isinstance(row.get("answer"), list) else [fields.text(row, "answer")]
+    answers = [answer for answer in answers + fields.texts(row, "extra_answers") if answer]
+    if not options:
+        return question, tuple(answers)
+    if not 2 <= len(options) <= len(ascii_uppercase):
+        raise InputError(f'options has {len(options)} item(s). Give 2 to 26, as a list like ["cat", "dog"].')
+    if all(re.match(rf"\(?{letter}[.):]\s", text) for letter, text in zip(ascii_uppercase, options, strict=False)):
+        options = [text.split(maxsplit=1)[1] for text in options]  # already lettered
+    lettered = dict(zip(ascii_uppercase, options, strict=False))
+    question += "".join(f"\n{letter}. {text}" for letter, text in lettered.items())
+    return question, tuple(f"\\boxed{{{_letter_of(answer, lettered)}}}" for answer in answers)
+
+
+def _letter_of(answer: str, options: Mapping[str, str]) -> str:
+    letter = re.sub(r"^\\boxed\{(.*)\}$", r"\1", answer).strip("().").upper()
+    by_text = [key for key, text in options.items() if text == answer]
+    by_text = by_text or [key for key, text in options.items() if answer.casefold() == text.casefold()]
+    by_text += [key for key, text in options.items() if answer == f"{key}. {text}"]
+    readings = sorted({*by_text, letter} & options.keys())
+    if not readings:
+        raise InputError(f"answer {answer!r:.60} is not among the options. Give a letter or an option's text.")
+    if len(readings) > 1 and not answer.startswith("\\boxed"):
+        raise InputError(
+            f"answer {answer!r:.60} could mean {' or '.join(readings)}. Write it like \\boxed{{{readings[0]}}}."
+        )
+    return readings[0]
+
+
+def _box_evidence(row: Mapping[str, Any], sources: Sequence[Source], settings: Settings) -> Evidence:
+    boxes = fields.number_lists(row, "boxes_px", "[x1, y1, x2, y2]")
+    if not boxes:
+        return Evidence(tool="crop")
+    numbers = fields.texts(row, "box_images") or ["1"] * len(boxes) * (len(sources) == 1)
+    if len(numbers) != len(boxes) or not set(numbers) <= {str(n + 1) for n in range(len(sources))}:
+        raise InputError(f"box_images must give each of the {len(boxes)} box(es) an image from 1 to {len(sources)}.")
+    images = list(map(int, numbers))
+    for (x1, y1, x2, y2), image in zip(boxes, images, strict=True):
+        width, height = sources[image - 1].size
+        if not (-1 <= x1 < x2 <= width + 1 and -1 <= y1 < y2 <= height + 1):  # a pixel's grace for rounding
+            raise InputError(
+                f"boxes_px holds [{x1:g}, {y1:g}, {x2:g}, {y2:g}], which is empty or outside the {width} x {height} "
+                "image. Give [x1, y1, x2, y2] in pixels of the upright image."
+            )
+    return box_evidence(boxes, images, sources, settings)
+
+
+def _span_evidence(row: Mapping[str, Any], sources: Sequence[Source], settings: Settings) -> Evidence:
+    spans = fields.number_lists(row, "spans_s", "[start, end]")
+    if not spans:
+        return Evidence(tool="select")
+    times = {number: source.time_s for number, source in enumerate(sources, 1) if source.time_s is not None}
+    if not times:
+        raise InputError("spans_s needs a video file, since separate frames have no times. Give the file, or no spans.")
+    frames = []
+    for start, end in spans:
+        if not 0 <= start <= end or start > times[len(times)] + 1:
+            raise InputError(
+                f"spans_s holds [{start:g}, {end:g}], which is reversed or outside the video's "
+                f"{times[len(times)]:.1f} seconds. Give [start, end] in seconds."
+            )
+        distances = {number: max(start - time, time - end, 0) for number, time in times.items()}
+        within = [number for number, distance in distances.items() if distance < 1e-9]
+        frames += within or [min(distances, key=distances.__getitem__)]
+    return frame_evidence(frames, len(sources), settings)

@@ -1,0 +1,120 @@
+"""Rows in the layout of Reframe-100K, whose evidence is already expanded and on the grid."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from reframe_env.datasets import fields
+from reframe_env.datasets.own_rows import candidate_frames
+from reframe_env.media.images import probe_image
+from reframe_env.media.videos import index_video
+from reframe_env.rules import geometry
+from reframe_env.rules.actions import Call
+from reframe_env.rules.errors import InputError
+from reframe_env.rules.sample import Applicability, Evidence, Sample
+from reframe_env.rules.settings import Settings
+from reframe_env.rules.tools import read_boxes
+
+MARKS = {"qid", "is_video", "tool_metadata", "extra_answer"}  # any of these columns identifies the layout
+
+
+def read_row(row: Mapping[str, Any], default_id: str, root: Path, settings: Settings) -> Sample:
+    metadata, paths = _metadata(row.get("tool_metadata")), fields.paths(row, "image", root)
+    if not paths:
+        raise InputError("image is empty. Give the images, the video or its frames.")
+    if metadata.get("video_media_format") != "video":
+        sources = tuple(probe_image(path, settings) for path in paths)
+    elif numbers := _integers(metadata, "video_sampled_frame_numbers"):
+        sources = tuple(map(index_video(paths[0], settings).source, numbers))
+    else:
+        sources = candidate_frames(paths, settings)
+    return Sample(
+        id=fields.text(row, "qid") or fields.text(row, "id") or default_id,
+        question=fields.text(row, "question"),
+        answers=read_answers(row),
+        sources=sources,
+        modality="video" if fields.flag(row, "is_video") else "image",
+        evidence=read_evidence(metadata, settings),
+    )
+
+
+def read_answers(row: Mapping[str, Any]) -> tuple[str, ...]:
+    gold, extra = row.get("answer"), row.get("extra_answer")
+    listed = isinstance(extra, list) or (isinstance(extra, str) and extra.startswith("["))
+    answers = fields.texts(row, "answer")[:1] if isinstance(gold, list) else [fields.text(row, "answer")]
+    return tuple(filter(None, answers + (fields.texts(row, "extra_answer") if listed else [])))
+
+
+def read_evidence(metadata: Mapping[str, Any], settings: Settings) -> Evidence:
+    boxes, images = _boxes(metadata, "evidence_bboxes"), _integers(metadata, "evidence_target_images")
+    if metadata.get("evidence_target_images") is not None and (len(images) != len(boxes) or min(images, default=1) < 1):
+        raise InputError(f"evidence_target_images is {list(images)}. Give one image id, from 1, for each box.")
+    original_boxes, tool = _boxes(metadata, "original_evidence_bboxes"), metadata.get("preferred_tool")
+    focus = None
+    if len(boxes) > 1 and original_boxes:
+        focus = geometry.expand_box(geometry.enclose(original_boxes), (geometry.GRID,) * 2, settings.box_expansion)
+    elif boxes:
+        focus = geometry.enclose(boxes)
+    return Evidence(
+        tool=tool if tool in ("crop", "select") else None,
+        applicability=_applicability(metadata),
+        boxes=boxes,
+        original_boxes=original_boxes,
+        box_images=images,
+        focus_box=geometry.to_grid(focus, (geometry.GRID,) * 2) if focus and len(set(images)) <= 1 else None,
+        frames=_integers(metadata, "evidence_frames"),
+        original_frames=_integers(metadata, "original_evidence_frames"),
+        plan=_plan(metadata.get("canonical_tool_plan"), settings),
+        composable=bool(metadata.get("composable")),
+    )
+
+
+def _metadata(value: object) -> Mapping[str, Any]:
+    try:
+        metadata = {} if fields.is_blank(value) else json.loads(value) if isinstance(value, str) else value
+    except (ValueError, RecursionError):
+        metadata = None
+    if not isinstance(metadata, dict):
+        raise InputError(f"tool_metadata is {value!r:.60}. Give a JSON object, or leave it empty.")
+    return metadata
+
+
+def _applicability(metadata: Mapping[str, Any]) -> Applicability:
+    if metadata.get("evidence_available") is False:
+        return "unannotated"
+    applicable, neutral = metadata.get("tool_applicable"), metadata.get("tool_suitability") == "neutral"
+    if applicable is True:
+        return "beneficial"
+    if applicable is False:
+        return "conflicting" if neutral else "non_beneficial"
+    return "neutral" if neutral else "unlabelled"
+
+
+def _boxes(metadata: Mapping[str, Any], key: str) -> tuple[geometry.Box, ...]:
+    values = metadata.get(key)
+    if values is None:
+        return ()
+    boxes = tuple(filter(None, map(geometry.as_box, values))) if isinstance(values, list) else ()
+    if not boxes or len(boxes) < len(values):
+        raise InputError(f"{key} is {values!r:.80}. Give boxes of whole numbers, 0 <= x1 < x2 <= 1000 and so for y.")
+    return boxes
+
+
+def _integers(metadata: Mapping[str, Any], key: str) -> tuple[int, ...]:
+    values = metadata.get(key) or []
+    if not isinstance(values, list) or any(type(value) is not int for value in values):
+        raise InputError(f"{key} is {values!r:.80}. Give a list of integers.")
+    return tuple(values)
+
+
+def _plan(steps: Any, settings: Settings) -> tuple[Call, ...] | None:
+    if steps is None:
+        return None
+    try:
+        plan = tuple(Call(str(step["name"]), dict(step["arguments"])) for step in steps)
+    except (TypeError, KeyError, ValueError):
+        raise InputError('canonical_tool_plan is malformed. Give a list of {"name", "arguments"}.') from None
+    if any(call.name == "crop" and read_boxes(call.arguments, settings.max_boxes) is None for call in plan):
+        raise InputError(f"canonical_tool_plan has a crop with bad boxes. Give 1 to {settings.max_boxes} legal boxes.")
+    return plan

@@ -1,0 +1,161 @@
+"""Tables of rows: JSON Lines and Parquet, which are read lazily, and JSON and CSV, which are read whole."""
+
+import codecs
+import csv
+import io
+import json
+from array import array
+from bisect import bisect_right
+from collections.abc import Sequence
+from itertools import accumulate
+from pathlib import Path
+from typing import Any, Self
+
+from reframe_env.datasets.lazy import Lazy
+from reframe_env.rules.errors import InputError
+from reframe_env.text_files import decode, read_text
+
+MAX_WHOLE_FILE_BYTES = 2**30
+MAX_ROW_BYTES = 2**26
+
+Row = tuple[str, dict[str, Any]]  # where it is, for messages, and its fields
+
+
+class TypedFloat(float):
+    """A JSON number that remembers its spelling, so that an answer of 1.10 is not graded as 1.1."""
+
+    text: str
+
+    def __new__(cls, text: str) -> Self:
+        number = super().__new__(cls, text)
+        number.text = text
+        return number
+
+    def __str__(self) -> str:
+        return str(self.text)
+
+
+def open_table(path: Path) -> Sequence[Row]:
+    readers = {".jsonl": _JsonLines, ".ndjson": _JsonLines, ".parquet": _Parquet, ".json": _read_json}
+    reader: Any = (readers | dict.fromkeys((".csv", ".tsv"), _read_csv)).get(path.suffix.lower())
+    if not path.is_file():
+        raise InputError(f"{path} is not a file. Check the path.")
+    if reader is None:
+        raise InputError(f"{path} is not a table that can be read. Give a .jsonl, .json, .csv, .tsv or .parquet file.")
+    try:
+        return reader(path)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from None
+
+
+def _field_name(header: object) -> str:
+    return "_".join(str(header).lower().replace("-", " ").split())
+
+
+def _as_row(place: str, record: object) -> Row:
+    if not isinstance(record, dict):
+        raise InputError(f'{place} is not an object. Write a row as {{"question": ..., "image": ..., "answer": ...}}.')
+    fields = {_field_name(key): value for key, value in record.items()}
+    if len(fields) < len(record):
+        raise InputError(f"{place} has two fields whose names differ only in case or spacing. Remove one.")
+    return place, fields
+
+
+def _parse_json(text: str, place: str) -> Any:
+    try:
+        return json.loads(text, parse_float=TypedFloat)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{place} is not valid JSON ({error}). Correct it there.") from None
+
+
+class _JsonLines(Lazy[Row]):
+    """Holds two numbers a row: where its line starts, and the line's number."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.offsets, self.line_numbers = path.absolute(), array("q"), array("I")
+        with path.open("rb") as file:
+            head = file.read(2**16)
+        self.converted = None
+        if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or (b"\r" in head and b"\n" not in head):
+            self.converted = read_text(path, MAX_WHOLE_FILE_BYTES).replace("\r\n", "\n").replace("\r", "\n").encode()
+        with self._open() as file:
+            offset = 0
+            for number, line in enumerate(iter(lambda: file.readline(MAX_ROW_BYTES), b""), 1):
+                if len(line) == MAX_ROW_BYTES:
+                    raise InputError(f"{path}, line {number} is over {MAX_ROW_BYTES >> 20} MB. Put one row on a line.")
+                if line.removeprefix(codecs.BOM_UTF8).strip():
+                    self.offsets.append(offset)
+                    self.line_numbers.append(number)
+                offset += len(line)
+
+    def _open(self) -> io.BufferedIOBase:
+        return self.path.open("rb") if self.converted is None else io.BytesIO(self.converted)
+
+    def __len__(self) -> int:
+        return len(self.offsets)
+
+    def _get(self, index: int) -> Row:
+        place = f"{self.path}, line {self.line_numbers[index]}"
+        with self._open() as file:
+            file.seek(self.offsets[index])
+            return _as_row(place, _parse_json(decode(file.readline()).rstrip(), place))
+
+
+class _Parquet(Lazy[Row]):
+    """Holds one row group at a time."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path.absolute()
+        metadata = self._open().metadata
+        sizes = (metadata.row_group(group).num_rows for group in range(metadata.num_row_groups))
+        self.starts = list(accumulate(sizes, initial=0))
+        self.held: tuple[int, Any] = (-1, None)
+
+    def _open(self) -> Any:
+        from pyarrow import ArrowException, parquet  # slow to import, and only Parquet needs it
+
+        try:
+            return parquet.ParquetFile(self.path)
+        except ArrowException:
+            raise InputError(f"{self.path} is not a whole Parquet file. Download or write it again.") from None
+
+    def __len__(self) -> int:
+        return self.starts[-1]
+
+    def _get(self, index: int) -> Row:
+        group, held = bisect_right(self.starts, index) - 1, self.held
+        if held[0] != group:
+            held = self.held = group, self._open().read_row_group(group)
+        return _as_row(f"{self.path}, row {index + 1}", held[1].slice(index - self.starts[group], 1).to_pylist()[0])
+
+
+def _read_json(path: Path) -> Sequence[Row]:
+    text = read_text(path, MAX_WHOLE_FILE_BYTES)
+    if not text.lstrip().startswith("[") and text.strip().partition("\n")[0].rstrip().endswith("}"):
+        return _JsonLines(path)
+    records = _parse_json(text, str(path))
+    records = records if isinstance(records, list) else [records]
+    return [_as_row(f"{path}, row {number}", record) for number, record in enumerate(records, 1)]
+
+
+def _read_csv(path: Path) -> list[Row]:
+    """Read the rows under the first line that has a `question` column, whichever delimiter shows it."""
+    text = read_text(path, MAX_WHOLE_FILE_BYTES)
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
+    for delimiter in ",;\t|":
+        lines = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+        header = next((cells for cells in lines if "question" in map(_field_name, cells)), None)
+        if header is None:
+            continue
+        names = list(map(_field_name, header))
+        if repeated := [name for name in names if name and names.count(name) > 1]:
+            raise InputError(f"{path} has two columns called {repeated[0]!r}. Rename or remove one.")
+        rows = []
+        for cells in lines:
+            place = f"{path}, line {lines.line_num}"
+            if any(cell.strip() for cell in cells[len(names) :]):
+                raise InputError(f"{place} has more cells than the header. Put quotes around cells with {delimiter!r}.")
+            if any(cell.strip() for cell in cells) and cells != header:
+                rows.append((place, dict(zip(names, cells, strict=False))))
+        return rows
+    raise InputError(f"{path} has no column called 'question'. Add a header line: question,image,answer.")

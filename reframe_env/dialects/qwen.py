@@ -1,0 +1,164 @@
+"""The paper's text format, which is Qwen3.5's, with our own prompts."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from string import Template
+from typing import Any
+
+from reframe_env.dialects import qwen_calls
+from reframe_env.dialects.messages import Clip, Markup, Message, Part, ToolGuide
+from reframe_env.dialects.wording import load_prompts
+from reframe_env.rules.actions import Action, Answer, Call, CropImage, Move, Reply, SelectFrames
+from reframe_env.rules.answers import BOX_OPENING, boxed
+from reframe_env.rules.errors import InputError
+from reframe_env.rules.settings import Settings
+from reframe_env.rules.state import TOOLS, Attempt, Episode, Picture
+
+
+@dataclass(frozen=True, slots=True)
+class Repair:
+    """A turn with a call put into it: what is `kept` of the model's text, a `separator`, then the call's text."""
+
+    kept: str
+    separator: str
+    injected: str
+    call: Call
+
+    @property
+    def move(self) -> Move:
+        return Move(self.kept + self.separator + self.injected, self.call)
+
+
+class QwenDialect:
+    """Reads turns and writes messages."""
+
+    stop = (qwen_calls.CLOSE,)
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.prompts = load_prompts(settings.prompts)
+        self.schemas = {mode: tuple(json.dumps(self._schema(tool)) for tool in TOOLS[mode]) for mode in TOOLS}
+        self._system = {mode: self._system_parts(mode) for mode in TOOLS}
+
+    def read(self, action: Action) -> Move:
+        """Return any action as the rules take it. Text after the first call, or past the size limit, is discarded."""
+        match action:
+            case Move():
+                return action
+            case CropImage() | SelectFrames():
+                return self.read(qwen_calls.write_block(action.as_call()))
+            case Answer():
+                return Move(boxed(str(action.text)))
+            case str():
+                return self.read(Reply(action))
+            case Reply(text=text, finish=finish):
+                if len(text) > self.settings.max_turn_chars:
+                    text, finish = text[: self.settings.max_turn_chars], "length"
+                if block := qwen_calls.find_block(text):
+                    return Move(text[: block[1]], qwen_calls.parse_block(text[slice(*block)]), finish)
+                return Move(text, None, finish)
+        raise InputError(f"{action!r:.80} is not an action. Give CropImage, SelectFrames, Answer, Reply or a string.")
+
+    def write(self, call: Call) -> str:
+        return qwen_calls.write_block(call)
+
+    def inject(self, text: str, call: Call) -> Repair:
+        """Swap a turn's call block for `call`, or append the call if there is no block."""
+        block = qwen_calls.find_block(text)
+        kept = text[: block[0]] if block else text.rstrip()
+        if self.settings.cut_early_answer and (box := BOX_OPENING.search(kept)):
+            kept, block = kept[: box.start()].rstrip(), None
+        return Repair(kept, "\n" if kept and not block else "", self.write(call), call)
+
+    def conversation(self, episode: Episode, turns: Sequence[Message]) -> tuple[Message, ...]:
+        """Return what the model sees next, given its own `turns` so far. Dropped originals leave no trace."""
+        sample, system = episode.sample, self._system[episode.mode]
+        originals: tuple[Part, ...] = episode.originals
+        if sample.modality == "video":
+            count = len(sample.sources)
+            if "select" in episode.tools and (note := self._say("video_note", count=count)):
+                system = (*system, "\n" + note)
+            if frames := episode.originals:
+                originals = (Clip(frames, tuple(place / self.settings.label_fps for place in range(count))),)
+        messages = [Message("system", system)] if system else []
+        messages.append(Message("user", (*originals, sample.question)))
+        for place, turn in enumerate(turns):
+            report = (Markup("<tool_response>"), *self._report(episode, episode.attempts[place]))
+            messages += [turn, Message("user", (*report, Markup("</tool_response>"), *self._notice(episode, place)))]
+        return tuple(messages)
+
+    def feedback(self, episode: Episode) -> str:
+        """Return the text of the last call's result."""
+        if not episode.attempts:
+            return ""
+        parts = (*self._report(episode, episode.attempts[-1]), *self._notice(episode, len(episode.attempts) - 1))
+        return Message("user", parts).text
+
+    def _say(self, key: str, **fields: object) -> str:
+        return Template(self.prompts[key]).safe_substitute(fields)
+
+    def _system_parts(self, mode: str) -> tuple[Part, ...]:
+        settings, tools = self.settings, TOOLS[mode]
+        fields = {
+            "max_calls": settings.max_calls,
+            "max_boxes": settings.max_boxes,
+            "max_area": f"{settings.max_crop_area:.0%}",
+            "max_share": f"{settings.max_select_share:.0%}",
+        }
+        keys = ["task" if tools else "direct_task", *(f"{tool}_rules" for tool in tools), "answer_format"]
+        instructions = "\n".join(filter(None, (self._say(key, **fields).strip() for key in keys)))
+        guide = self._say("tool_guide", schemas="\n".join(self.schemas[mode])) if tools else ""
+        return tuple(filter(None, (guide and ToolGuide(guide + "\n\n"), Markup(instructions))))
+
+    def _schema(self, tool: str) -> dict[str, Any]:
+        integers = {"type": "array", "items": {"type": "integer"}}
+        properties: dict[str, Any] = {"target_frames": integers | {"description": self._say("select_frames")}}
+        if tool == "crop":
+            properties = {
+                "target_image": {"type": "integer", "description": self._say("crop_target")},
+                "bbox_2d": integers | {"description": self._say("crop_box")},
+                "bboxes_2d": {"type": "array", "items": integers, "description": self._say("crop_boxes")},
+            }
+        parameters = {"type": "object", "properties": properties, "required": list(properties)[:1]}
+        function = {"name": tool, "description": self._say(f"{tool}_tool"), "parameters": parameters}
+        return {"type": "function", "function": function}
+
+    def _report(self, episode: Episode, attempt: Attempt) -> list[Part]:
+        pictures = attempt.pictures
+        if attempt.error:
+            return [self._say("error_result", reason=attempt.reason)]
+        parts: list[Part]
+        if attempt.call.name == "select":
+            frames, count = [picture.root for picture in pictures], len(episode.sample.sources)
+            line = self._say(
+                "select_result", frames=frames, count=count, first_id=pictures[0].id, last_id=pictures[-1].id
+            )
+            parts = [line, *(picture.view for picture in pictures)]
+        else:
+            parts = [self._say("frame_crop_note")] if episode.sample.modality == "video" else []
+            for picture in pictures:
+                line = self._crop_line(episode, attempt.call.arguments["target_image"], picture)
+                parts += ["\n" + line if line and any(parts) else line, picture.view]
+        return [part for part in parts if part]
+
+    def _crop_line(self, episode: Episode, target: int, picture: Picture) -> str:
+        key = "crop_result" if target == picture.root else "nested_crop_result"
+        x1, y1, x2, y2 = picture.view.pixel_box
+        return self._say(
+            "frame_crop_result" if episode.sample.modality == "video" else key,
+            id=picture.id,
+            target=target,
+            box=list(picture.box or ()),
+            size=f"{x2 - x1}x{y2 - y1}",
+            root=picture.root,
+            root_box=f"[{', '.join(f'{value:.12g}' for value in picture.root_box)}]",
+            root_size="{}x{}".format(*picture.view.source.size),
+        )
+
+    def _notice(self, episode: Episode, place: int) -> tuple[str, ...]:
+        """Return the dropout notice, if the attempt at `place` is the one that removed the originals."""
+        if not episode.dropped or place != next(n for n, attempt in enumerate(episode.attempts) if attempt.pictures):
+            return ()
+        notice = self._say("video_dropped" if episode.sample.modality == "video" else "images_dropped")
+        return ("\n" + notice,) if notice else ()

@@ -1,0 +1,29 @@
+"""Prompt files. A file gives only the entries that it changes from `prompts/default.yaml`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from string import Template
+
+from reframe_env.rules.errors import InputError, suggest
+from reframe_env.text_files import read_yaml
+
+SHIPPED = Path(__file__).parent / "prompts"
+
+
+def load_prompts(name: str) -> Mapping[str, str]:
+    """Return every entry, given a shipped file's name or a YAML file's path."""
+    shipped = {path.stem: path for path in SHIPPED.glob("*.yaml")}
+    path = shipped.get(name, Path(name).expanduser())
+    if not path.is_file():
+        raise InputError(f"prompts: {name!r} is neither a file nor a shipped name. {suggest(name, shipped)}")
+    defaults, changes = read_yaml(shipped["default"]), read_yaml(path)
+    for key, text in changes.items():
+        if key not in defaults:
+            raise InputError(f"{path}: unknown key {key!r}. {suggest(str(key), defaults)}")
+        if not isinstance(text, str):
+            raise InputError(f'{path}: {key} is not text. Put it in quotes; "" leaves it out.')
+        allowed = Template(defaults[key]).get_identifiers()
+        if unknown := [name for name in Template(text).get_identifiers() if name not in allowed]:
+            fields = ", ".join(f"${name}" for name in allowed) or "no fields"
+            raise InputError(f"{path}: {key} has {fields}, not ${unknown[0]}. Write $$ for a dollar sign.")
+    return defaults | changes

@@ -1,0 +1,56 @@
+"""One episode at a time, as a Gymnasium environment."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from numpy.typing import NDArray
+
+from reframe_env.datasets import Data
+from reframe_env.rules.actions import Action
+from reframe_env.rules.errors import InputError
+from reframe_env.rules.state import Episode
+from reframe_env.spaces import Actions
+from reframe_env.task import Info, Observation, Task
+
+RENDERING: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": 1}
+
+
+def check_render_mode(render_mode: str | None) -> str | None:
+    if render_mode not in (None, "rgb_array"):
+        raise InputError(f"render_mode is {render_mode!r}. Give 'rgb_array' or None.")
+    return render_mode
+
+
+class ReframeEnv(gym.Env[Observation, Action]):
+    """Answer a question about an image or a video, with a closer look if it helps. `Task` lists the options."""
+
+    metadata = RENDERING
+
+    def __init__(self, data: Data | None = None, *, render_mode: str | None = None, **options: Any) -> None:
+        self.metadata = dict(RENDERING)  # Gymnasium's vector environments write to it
+        self.render_mode = check_render_mode(render_mode)
+        self.task = Task(data, **options)
+        self.observation_space = self.task.observation_space()
+        self.action_space = Actions()
+        self._episode: Episode | None = None
+
+    @property
+    def episode(self) -> Episode:
+        """The whole state, gold answer and evidence included."""
+        if self._episode is None:
+            raise gym.error.ResetNeeded("Call reset first.")
+        return self._episode
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Observation, Info]:
+        """Start an episode. The options are `index` or `sample`, `mode`, `drop_original` and `progress`."""
+        super().reset(seed=seed)
+        self._episode = self.task.begin(self.np_random, options or {})
+        return self.task.observe([self._episode])[0], self.task.describe(self._episode)
+
+    def step(self, action: Action) -> tuple[Observation, float, bool, bool, Info]:
+        self._episode, reward, terminated, truncated, info = self.task.advance(self.episode, action)
+        return self.task.observe([self._episode])[0], reward, terminated, truncated, info
+
+    def render(self) -> NDArray[np.uint8] | None:  # type: ignore[override]
+        return self.task.draw(self.episode) if self.render_mode else None

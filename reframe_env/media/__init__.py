@@ -1,0 +1,1 @@
+"""From views to pixels: readers, renderers and their caches."""

@@ -1,0 +1,111 @@
+"""Turning views into pixels. Each source is decoded once for all its views, and each view is resized once."""
+
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from reframe_env.media import images, scenes, videos
+from reframe_env.media.cache import ByteCache
+from reframe_env.rules.errors import MediaError
+from reframe_env.rules.settings import Settings
+from reframe_env.rules.view import Source, View
+
+Pixels = TypeVar("Pixels")
+GREY = (128, 128, 128)
+
+
+class Renderer(ABC, Generic[Pixels]):
+    """Returns upright uint8 RGB pictures, height x width x 3. They are the cache's own: copy before changing one."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.cache: ByteCache[View | Source, Any] = ByteCache(settings.cache_mb * 2**20)
+
+    def render(self, views: Sequence[View]) -> list[Pixels]:
+        found: dict[View, Any] = {view: self.cache.get(view) for view in views}
+        wanted: dict[Source, list[View]] = defaultdict(list)
+        for view, pixels in found.items():
+            if pixels is None:
+                wanted[view.source].append(view)
+        for source, held in self._sources(wanted):
+            for view in wanted[source]:
+                found[view] = self._resize(held, view)
+                self.cache.put(view, found[view], 3 * view.size[0] * view.size[1])
+        return [found[view] for view in views]
+
+    @abstractmethod
+    def copy(self, pixels: Pixels) -> Pixels: ...
+
+    @abstractmethod
+    def _hold(self, image: Image.Image) -> Any:
+        """Return a decoded source in the form that `_resize` takes."""
+
+    @abstractmethod
+    def _resize(self, held: Any, view: View) -> Pixels: ...
+
+    def _sources(self, sources: Collection[Source]) -> Iterator[tuple[Source, Any]]:
+        """Yield sources one at a time, so that a batch larger than the cache still fits in memory."""
+        missing = []
+        for source in sources:
+            if (held := self.cache.get(source)) is None:
+                missing.append(source)
+            else:
+                yield source, held
+        for source, image in _decode(missing, self.settings):
+            if image.size != source.size:
+                raise MediaError(
+                    f"{source.location} decodes to {image.size}, but was {source.size} when its row was read. "
+                    "If it has not changed since, save it again upright."
+                )
+            held = self._hold(image)
+            self.cache.put(source, held, 4 * image.width * image.height)
+            yield source, held
+
+
+class PillowRenderer(Renderer[NDArray[np.uint8]]):
+    """The reference for every other renderer."""
+
+    def copy(self, pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
+        return pixels.copy()
+
+    def _hold(self, image: Image.Image) -> Image.Image:
+        return image
+
+    def _resize(self, held: Image.Image, view: View) -> NDArray[np.uint8]:
+        # Crop first: resize(box=) would let the filter read pixels from outside the box.
+        region = held if view.pixel_box == (0, 0, *held.size) else held.crop(view.pixel_box)
+        return np.asarray(region.resize(view.size, Image.Resampling.LANCZOS))
+
+
+def make_renderer(settings: Settings, device: str | None = None) -> Renderer[Any]:
+    """Return Pillow's renderer, or torch's if a device is named."""
+    if device is None:
+        return PillowRenderer(settings)
+    from reframe_env.media.torch_renderer import TorchRenderer  # importing the package must not load torch
+
+    return TorchRenderer(settings, device)
+
+
+def _decode(sources: Sequence[Source], settings: Settings) -> Iterator[tuple[Source, Image.Image]]:
+    by_video: dict[str, dict[int, Source]] = defaultdict(dict)
+    for source in sources:
+        match source.kind:
+            case "image":
+                yield source, images.read_image(Path(source.location))
+            case "drawn":
+                yield source, scenes.draw(source.location, source.frame)
+            case "grey":
+                yield source, Image.new("RGB", source.size, GREY)
+            case "video":
+                by_video[source.location][source.frame or 0] = source
+    for location, frames in by_video.items():
+        index = videos.index_video(Path(location), settings)
+        index.source(max(frames))  # a stored trajectory may name a frame that the file no longer has
+        for number, image in videos.read_frames(index, frames):
+            yield frames[number], image

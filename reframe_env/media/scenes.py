@@ -1,0 +1,123 @@
+"""Drawn scenes: coloured tiles with stripes, most of them too fine to survive shrinking by four.
+
+A scene is a pure function of its name, such as `tiny/image/test-0-17`, so a drawn source needs no file. Stored
+trajectories refer to scenes by name: a change to what a name draws needs a new name.
+"""
+
+import math
+import random
+from dataclasses import dataclass
+from functools import cache, lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+COLOURS = {
+    "red": (200, 55, 55),
+    "green": (55, 180, 55),
+    "blue": (55, 75, 200),
+    "yellow": (200, 195, 55),
+    "purple": (190, 55, 200),
+    "cyan": (55, 190, 200),
+}
+DIRECTIONS = {"horizontal": (0, 1), "vertical": (1, 0), "rising": (1, 1), "falling": (1, -1)}  # the wave's x and y
+SCALES = {"tiny": 1, "full": 8}
+_FRAMES = {"tiny": 8, "full": 16}
+_TILE_PX, _CELL_PX, _BAR_PX = 24, 32, 4
+_FINE_SHARE, _FINE_PERIOD_PX, _COARSE_PERIOD_PX = 0.6, (5.0, 5.5), (12.0, 16.0)
+_BACKGROUND, _AMPLITUDE, _GRAIN, _GRAIN_PX = 110, 35, 24, 512
+
+
+@dataclass(frozen=True, slots=True)
+class Tile:
+    """A striped square, and the frames, from 1, in which it appears."""
+
+    colour: str
+    direction: str
+    box_px: tuple[int, int, int, int]
+    frames: range
+    period_px: float
+    phase: float
+    grain_origin: tuple[int, int]
+
+
+@dataclass(frozen=True, slots=True)
+class Scene:
+    """Four tiles of different colours: side by side in an image, or one after another in a video."""
+
+    side_px: int
+    num_frames: int
+    tiles: tuple[Tile, ...]
+
+
+@lru_cache(maxsize=1024)
+def scene(name: str) -> Scene:
+    size, modality, _ = name.split("/", 2)
+    rng, scale = random.Random(name), SCALES[size]
+    colours = rng.sample(list(COLOURS), 4)
+
+    def tile(colour: str, x: int, y: int, frames: range) -> Tile:
+        fine = rng.random() < _FINE_SHARE
+        return Tile(
+            colour=colour,
+            direction=rng.choice(list(DIRECTIONS)),
+            box_px=(x * scale, y * scale, (x + _TILE_PX) * scale, (y + _TILE_PX) * scale),
+            frames=frames,
+            period_px=rng.uniform(*_FINE_PERIOD_PX) if fine else rng.uniform(*_COARSE_PERIOD_PX) * math.sqrt(scale),
+            phase=rng.uniform(0, math.tau),
+            grain_origin=(rng.randrange(_GRAIN_PX - _TILE_PX * scale), rng.randrange(_GRAIN_PX - _TILE_PX * scale)),
+        )
+
+    slack, tiles = _CELL_PX - _TILE_PX, []
+    if modality == "image":
+        for colour, cell in zip(colours, rng.sample(range(16), 4), strict=True):
+            x, y = (place * _CELL_PX + rng.randint(0, slack) for place in divmod(cell, 4))
+            tiles.append(tile(colour, x, y, range(1, 2)))
+        return Scene(4 * _CELL_PX * scale, 1, tuple(tiles))
+
+    events = [(colour, rng.randint(1, 2)) for colour in colours]
+    events += [("", 1)] * (_FRAMES[size] - sum(length for _, length in events))
+    rng.shuffle(events)
+    start = 1
+    for colour, length in events:
+        if colour:
+            x, y = rng.randint(0, slack), rng.randint(0, slack - _BAR_PX)
+            tiles.append(tile(colour, x, y, range(start, start + length)))
+        start += length
+    rng.shuffle(tiles)
+    return Scene(_CELL_PX * scale, _FRAMES[size], tuple(tiles))
+
+
+def draw(name: str, frame: int | None) -> Image.Image:
+    """Return a scene's picture, or one of its frames, from 0. A frame has a progress bar along its foot."""
+    drawn = scene(name)
+    pixels = np.full((drawn.side_px, drawn.side_px, 3), _BACKGROUND, np.uint8)
+    for tile in drawn.tiles:
+        if frame is None or frame + 1 in tile.frames:
+            x1, y1, x2, y2 = tile.box_px
+            pixels[y1:y2, x1:x2] = _paint(tile)
+    if frame is not None:
+        bar = pixels[-drawn.side_px * _BAR_PX // _CELL_PX :]
+        bar[:] = 0
+        bar[:, : drawn.side_px * (frame + 1) // drawn.num_frames] = 255
+    return Image.fromarray(pixels)
+
+
+def _paint(tile: Tile) -> NDArray[np.uint8]:
+    side, (top, left) = tile.box_px[2] - tile.box_px[0], tile.grain_origin
+    wave = _AMPLITUDE * np.sin(_ramp(tile.direction, side) * (math.tau / tile.period_px) + tile.phase)
+    brightness = wave + _grain()[top : top + side, left : left + side]
+    return (brightness[..., None] + np.array(COLOURS[tile.colour], np.float32)).clip(0, 255).astype(np.uint8)
+
+
+@cache
+def _ramp(direction: str, side: int) -> NDArray[np.float32]:
+    (along_x, along_y), (y, x) = DIRECTIONS[direction], np.mgrid[:side, :side]
+    return (along_x * x + along_y * y).astype(np.float32)
+
+
+@cache
+def _grain() -> NDArray[np.float32]:
+    """Noise, without which a network reads fine stripes from the faint traces that resizing leaves."""
+    return np.random.RandomState(0).normal(0, _GRAIN, (_GRAIN_PX, _GRAIN_PX)).astype(np.float32)  # a frozen stream

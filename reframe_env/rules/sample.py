@@ -1,0 +1,120 @@
+"""A question, its pictures and where the answer can be seen."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from reframe_env.rules import geometry
+from reframe_env.rules.actions import Call, CropImage, SelectFrames
+from reframe_env.rules.geometry import Box
+from reframe_env.rules.settings import Settings
+from reframe_env.rules.view import Source
+
+Tool = Literal["crop", "select"]
+Applicability = Literal["beneficial", "neutral", "non_beneficial", "conflicting", "unlabelled", "unannotated"]
+
+
+@dataclass(frozen=True, slots=True)
+class Evidence:
+    """Where the answer is, and whether a tool helps to see it.
+
+    Attributes:
+        tool: The expected tool. It also picks the reward's constants.
+        applicability: "unlabelled" rows have no verdict but, unlike "unannotated" ones, can lose their originals.
+            A "conflicting" row is marked both neutral and non-beneficial, and is rewarded as both.
+        boxes: One expanded grid box per instance; `original_boxes` are the same before expansion.
+        box_images: The image that each box is on. Empty means any image.
+        focus_box: One expanded box around all instances, for the dependence study.
+        frames: Expanded candidate indices; `original_frames` are the same before expansion.
+        plan: Calls that override the derived canonical action. An empty plan turns the gate off.
+        composable: The plan selects and then crops, so its selection must be followed exactly.
+    """
+
+    tool: Tool | None = None
+    applicability: Applicability = "unannotated"
+    boxes: tuple[Box, ...] = ()
+    original_boxes: tuple[Box, ...] = ()
+    box_images: tuple[int, ...] = ()
+    focus_box: Box | None = None
+    frames: tuple[int, ...] = ()
+    original_frames: tuple[int, ...] = ()
+    plan: tuple[Call, ...] | None = None
+    composable: bool = False
+
+    @property
+    def graded(self) -> bool:
+        return self.applicability in ("beneficial", "neutral", "conflicting")
+
+    @property
+    def expected_tools(self) -> tuple[str, ...]:
+        planned = tuple(dict.fromkeys(call.name for call in self.plan or () if call.name in ("crop", "select")))
+        return planned or ((self.tool,) if self.tool else ())
+
+    @property
+    def canonical_calls(self) -> tuple[Call, ...]:
+        """The calls that fetch the evidence, on beneficial rows. Empty where no single call can."""
+        if self.applicability != "beneficial":
+            return ()
+        if self.plan is not None:
+            return self.plan
+        if self.tool == "select" and self.frames:
+            return (SelectFrames(self.frames).as_call(),)
+        targets = set(self.box_images) or {1}
+        if self.tool != "crop" or not self.boxes or len(targets) > 1:
+            return ()
+        if len(self.boxes) == 1:
+            return (CropImage(targets.pop(), bbox_2d=self.boxes[0]).as_call(),)
+        return (CropImage(targets.pop(), bboxes_2d=self.boxes).as_call(),)
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """One question.
+
+    Attributes:
+        question: The text, options included.
+        answers: The gold answer, then any others that are accepted. Empty if it is not known.
+        sources: The images, or the video's candidate frames in order.
+    """
+
+    id: str
+    question: str
+    answers: tuple[str, ...]
+    sources: tuple[Source, ...]
+    modality: Literal["image", "video"] = "image"
+    evidence: Evidence = Evidence()
+
+
+def box_evidence(
+    boxes_px: Sequence[Sequence[float]], images: Sequence[int], sources: Sequence[Source], settings: Settings
+) -> Evidence:
+    """Expand tight pixel boxes once, and label the row by how much they then cover."""
+
+    def on_grid(box_px: Sequence[float], image: int, factor: float) -> Box:
+        size = sources[image - 1].size
+        return geometry.to_grid(geometry.expand_box(box_px, size, factor), size)
+
+    placed = list(zip(boxes_px, images, strict=True))
+    boxes = tuple(on_grid(box, image, settings.box_expansion) for box, image in placed)
+    on_one_image = len(set(images)) == 1
+    return Evidence(
+        tool="crop",
+        applicability=_by_coverage(sum(map(geometry.area, boxes)) / geometry.GRID**2, settings),
+        boxes=boxes,
+        original_boxes=tuple(geometry.to_grid(box, sources[image - 1].size) for box, image in placed),
+        box_images=tuple(images),
+        focus_box=on_grid(geometry.enclose(boxes_px), images[0], settings.box_expansion) if on_one_image else None,
+    )
+
+
+def frame_evidence(frames: Iterable[int], count: int, settings: Settings) -> Evidence:
+    """Expand candidate indices once, and label the row by the share of the `count` candidates that they then cover."""
+    original = tuple(sorted(set(frames)))
+    expanded = geometry.expand_frames(original, count, settings.frame_expansion)
+    return Evidence("select", _by_coverage(len(expanded) / count, settings), frames=expanded, original_frames=original)
+
+
+def _by_coverage(coverage: float, settings: Settings) -> Applicability:
+    if coverage <= settings.beneficial_coverage:
+        return "beneficial"
+    return "neutral" if coverage <= settings.neutral_coverage else "non_beneficial"

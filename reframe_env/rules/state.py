@@ -1,0 +1,129 @@
+"""The state of an episode: what was asked, and every attempt so far. All else is derived."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from reframe_env.rules.actions import Call, Move
+from reframe_env.rules.errors import InputError, suggest
+from reframe_env.rules.geometry import WHOLE, Box, FloatBox
+from reframe_env.rules.sample import Sample, Tool
+from reframe_env.rules.settings import Settings
+from reframe_env.rules.view import View, count_tokens, view_of
+
+Mode = Literal["image", "video", "mix", "direct"]
+TOOLS: dict[str, tuple[Tool, ...]] = {"image": ("crop",), "video": ("select",), "mix": ("select", "crop"), "direct": ()}
+
+
+@dataclass(frozen=True, slots=True)
+class EpisodeSpec:
+    """Which episode to play.
+
+    Attributes:
+        mode: Which tools are offered; by default, the one for the sample's modality. "direct" offers none.
+        drop_original: Whether the originals vanish after the first successful call.
+        progress: The share of training done, which decays the call term.
+    """
+
+    sample: Sample
+    mode: Mode | None = None
+    drop_original: bool = False
+    progress: float = 0.0
+
+    def __post_init__(self) -> None:
+        if self.mode is not None and self.mode not in TOOLS:
+            raise InputError(f"There is no mode {self.mode!r}. {suggest(str(self.mode), TOOLS)}")
+
+    @property
+    def drops(self) -> bool:
+        """Whether dropout applies: unannotated rows always keep their originals."""
+        return self.drop_original and self.sample.evidence.applicability != "unannotated"
+
+
+@dataclass(frozen=True, slots=True)
+class Picture:
+    """A picture that a tool returned.
+
+    Attributes:
+        root: The original image's id, or the candidate frame's index, that its pixels come from.
+        root_box: What it covers, on the root's grid.
+        box: The box that was asked for, on the target's grid. None for a selected frame.
+    """
+
+    id: int
+    view: View
+    root: int
+    root_box: FloatBox = WHOLE
+    box: Box | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    """A counted call: the pictures that it returned, or an error code and a sentence that says what to change."""
+
+    call: Call
+    pictures: tuple[Picture, ...] = ()
+    error: str | None = None
+    reason: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Episode:
+    """An episode so far. `final` is its last turn, once it has ended."""
+
+    spec: EpisodeSpec
+    settings: Settings
+    attempts: tuple[Attempt, ...] = ()
+    final: Move | None = None
+
+    @property
+    def sample(self) -> Sample:
+        return self.spec.sample
+
+    @property
+    def mode(self) -> Mode:
+        return self.spec.mode or self.sample.modality
+
+    @property
+    def tools(self) -> tuple[Tool, ...]:
+        return TOOLS[self.mode]
+
+    @property
+    def done(self) -> bool:
+        return self.final is not None
+
+    @property
+    def calls_left(self) -> int:
+        return self.settings.max_calls - len(self.attempts) if self.tools else 0
+
+    @property
+    def returned(self) -> tuple[Picture, ...]:
+        return tuple(picture for attempt in self.attempts for picture in attempt.pictures)
+
+    @property
+    def dropped(self) -> bool:
+        return self.spec.drops and any(attempt.pictures for attempt in self.attempts)
+
+    @property
+    def originals(self) -> tuple[View, ...]:
+        """The images or candidate frames as the agent sees them. Empty once dropped."""
+        if self.dropped:
+            return ()
+        settings, sources = self.settings, self.sample.sources
+        if self.sample.modality == "image":
+            return tuple(view_of(source, settings.image_tokens, settings) for source in sources)
+        size = view_of(sources[0], settings.frame_tokens, settings).size  # a video has one size
+        return tuple(View(source, (0, 0, *source.size), size) for source in sources)
+
+    @property
+    def next_id(self) -> int:
+        return (1 if self.sample.modality == "video" else len(self.sample.sources)) + len(self.returned) + 1
+
+    @property
+    def selection(self) -> tuple[int, ...]:
+        """The frames of the latest successful select."""
+        selects = [attempt.pictures for attempt in self.attempts if attempt.call.name == "select" and attempt.pictures]
+        return tuple(picture.root for picture in selects[-1]) if selects else ()
+
+    @property
+    def select_tokens_used(self) -> int:
+        return sum(count_tokens(picture.view, self.settings) for picture in self.returned if picture.box is None)

@@ -1,0 +1,121 @@
+"""What the single and the vector environment share: their options, and the Gymnasium face of an episode."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import gymnasium as gym
+import numpy as np
+from numpy.typing import NDArray
+
+from reframe_env import spaces
+from reframe_env.datasets import Data, load_dataset
+from reframe_env.dialects.qwen import QwenDialect
+from reframe_env.media.renderer import PillowRenderer, make_renderer
+from reframe_env.rules.actions import Action
+from reframe_env.rules.episode import step
+from reframe_env.rules.errors import InputError, suggest
+from reframe_env.rules.rewards import judge
+from reframe_env.rules.settings import Settings
+from reframe_env.rules.state import TOOLS, Episode, EpisodeSpec, Mode
+from reframe_env.storyboard import storyboard
+
+Observation = dict[str, Any]
+Info = dict[str, Any]
+RESET_OPTIONS = ("index", "sample", "mode", "drop_original", "progress")
+
+
+class Task:
+    """The options of `gym.make` and `gym.make_vec`.
+
+    Args:
+        data: A file of rows, drawn tasks by name, or a list of samples.
+        settings: The rules' numbers. Any of them can also be given as a keyword of its own.
+        mode: Which tools are offered; by default, the one for each row's modality.
+        drop_probability: The chance that an episode loses its originals after its first successful call.
+        pictures: "views" puts `View`s in observations and renders nothing.
+        device: Render with torch on this device, and give tensors.
+        media_root: Where relative media paths start, if not beside the file.
+    """
+
+    def __init__(
+        self,
+        data: Data | None = None,
+        *,
+        settings: Settings | Mapping[str, Any] | None = None,
+        mode: Mode | None = None,
+        drop_probability: float = 0.0,
+        pictures: Literal["pixels", "views"] = "pixels",
+        device: str | None = None,
+        media_root: str | os.PathLike[str] | None = None,
+        **changes: Any,
+    ) -> None:
+        if pictures not in ("pixels", "views"):
+            raise InputError(f"pictures is {pictures!r}. Give 'pixels' or 'views'.")
+        if mode is not None and mode not in TOOLS:
+            raise InputError(f"There is no mode {mode!r}. {suggest(str(mode), TOOLS)}")
+        if not 0 <= drop_probability <= 1:
+            raise InputError(f"drop_probability is {drop_probability}. Give a number from 0 to 1.")
+        self.settings = Settings().replace(**dict(settings or {}) | changes)
+        self.samples = load_dataset("drawn:mix" if data is None else data, self.settings, media_root=media_root)
+        self.dialect = QwenDialect(self.settings)
+        self.mode, self.drop_probability, self.device = mode, drop_probability, device and str(device)
+        self.renderer = None if pictures == "views" else make_renderer(self.settings, self.device)
+
+    def observation_space(self) -> gym.spaces.Dict:
+        return spaces.observation_space(self.settings, views=self.renderer is None, device=self.device)
+
+    def begin(self, rng: np.random.Generator, options: Mapping[str, Any]) -> Episode:
+        """Start an episode, drawing whatever `options` leaves open."""
+        if unknown := [key for key in options if key not in RESET_OPTIONS]:
+            raise InputError(f"reset has no option {unknown[0]!r}. {suggest(str(unknown[0]), RESET_OPTIONS)}")
+        count = len(self.samples)
+        index, drop = options.get("index", rng.integers(count)), rng.random() < self.drop_probability
+        if not isinstance(index, int | np.integer) or not -count <= index < count:
+            raise InputError(f"index is {index!r}, but the data has {count} rows. Give 0 to {count - 1}.")
+        spec = EpisodeSpec(
+            sample=options.get("sample") or self.samples[int(index)],
+            mode=options.get("mode", self.mode),
+            drop_original=bool(options.get("drop_original", drop)),
+            progress=options.get("progress", 0.0),
+        )
+        return Episode(spec, self.settings)
+
+    def advance(self, episode: Episode, action: Action) -> tuple[Episode, float, bool, bool, Info]:
+        """Return the next state, then the reward, terminated, truncated and info."""
+        episode = step(episode, self.dialect.read(action))
+        info = self.describe(episode)
+        if episode.final is None:
+            return episode, 0.0, False, False, info | {"error": episode.attempts[-1].error}
+        outcome, cut_off = judge(episode), episode.final.finish == "length"
+        info |= {"reward": outcome.terms(), "prediction": outcome.prediction, "faults": outcome.faults}
+        return episode, outcome.total, not cut_off, cut_off, info
+
+    def describe(self, episode: Episode) -> Info:
+        return {"id": episode.sample.id, "dropped": episode.dropped}
+
+    def observe(self, episodes: Sequence[Episode]) -> list[Observation]:
+        """Return observations, rendering all their pictures in one batch. Equal views share one array."""
+        observations: list[Observation] = [
+            {
+                "question": episode.sample.question,
+                "modality": episode.sample.modality,
+                "tools": episode.tools,
+                "calls_left": episode.calls_left,
+                "feedback": self.dialect.feedback(episode),
+                "originals": episode.originals,
+                "returned": tuple(picture.view for picture in episode.returned),
+                "returned_ids": tuple(picture.id for picture in episode.returned),
+            }
+            for episode in episodes
+        ]
+        if self.renderer is not None:
+            views = list(dict.fromkeys(view for seen in observations for view in seen["originals"] + seen["returned"]))
+            pixels = dict(zip(views, map(self.renderer.copy, self.renderer.render(views)), strict=True))
+            for seen in observations:
+                seen.update({key: tuple(pixels[view] for view in seen[key]) for key in ("originals", "returned")})
+        return observations
+
+    def draw(self, episode: Episode) -> NDArray[np.uint8]:
+        renderer = self.renderer if isinstance(self.renderer, PillowRenderer) else PillowRenderer(self.settings)
+        return np.array(storyboard(episode, renderer))

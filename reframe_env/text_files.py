@@ -1,0 +1,55 @@
+"""Reading the text files that users type: tables, recipes and prompts."""
+
+import codecs
+from collections.abc import Hashable
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from reframe_env.rules.errors import InputError
+
+MAX_YAML_BYTES = 2**20
+
+
+def decode(data: bytes) -> str:
+    """Return the text of a file saved as UTF-8, as UTF-16 with its mark, or in Windows' Western encoding."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16", errors="replace")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return data.decode("cp1252", errors="replace")
+
+
+def read_text(path: Path, max_bytes: int) -> str:
+    try:
+        if path.stat().st_size > max_bytes:
+            raise InputError(f"{path} is over the limit of {max_bytes / 2**20:.0f} MB for its kind. Split it.")
+        return decode(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key.value, str) and key.value in seen:  # PyYAML would silently keep the last
+                raise yaml.MarkedYAMLError(problem=f"the key {key.value!r} is given twice", problem_mark=key.start_mark)
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    """Return the mapping that a YAML file holds."""
+    try:
+        content = yaml.load(read_text(path, MAX_YAML_BYTES), _Loader)
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        place = f"{path}, line {mark.line + 1}" if mark else path
+        problem = getattr(error, "problem", "it holds a control character")
+        raise InputError(f"{place}: {problem}. Correct the YAML there, and indent with spaces.") from None
+    if not isinstance(content, dict):
+        raise InputError(f"{path} holds no settings. Write them as `key: value` lines.")
+    return content

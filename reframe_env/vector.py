@@ -1,0 +1,130 @@
+"""Many episodes in lockstep, over the same rules, with their pictures rendered in one batch."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.utils import seeding
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+from numpy.typing import NDArray
+
+from reframe_env.datasets import Data
+from reframe_env.env import RENDERING, check_render_mode
+from reframe_env.rules.actions import Action
+from reframe_env.rules.errors import InputError
+from reframe_env.rules.state import Episode
+from reframe_env.spaces import Actions
+from reframe_env.task import Info, Observation, Task
+
+
+class ReframeVectorEnv(VectorEnv[Observation, Sequence[Action | None], NDArray[Any]]):
+    """Gives what Gymnasium's `SyncVectorEnv` would give for the same seed. `Task` lists the options.
+
+    Attributes:
+        episodes: Each slot's whole state.
+    """
+
+    def __init__(
+        self,
+        num_envs: int = 1,
+        data: Data | None = None,
+        *,
+        autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+        render_mode: str | None = None,
+        **options: Any,
+    ) -> None:
+        self.num_envs, self.autoreset_mode = num_envs, AutoresetMode(autoreset_mode)
+        self.metadata = RENDERING | {"autoreset_mode": self.autoreset_mode}
+        self.render_mode = check_render_mode(render_mode)
+        self.task = Task(data, **options)
+        self.single_observation_space = self.task.observation_space()
+        self.single_action_space = Actions()
+        self.episodes: list[Episode] = []
+        self._rngs: dict[int, np.random.Generator] = {}
+
+    # Batching a space copies it for every slot, which takes longer than a step.
+    @cached_property
+    def observation_space(self) -> gym.Space[Any]:  # type: ignore[override]
+        return batch_space(self.single_observation_space, self.num_envs)
+
+    @cached_property
+    def action_space(self) -> gym.Space[Any]:  # type: ignore[override]
+        return batch_space(self.single_action_space, self.num_envs)
+
+    def reset(
+        self, *, seed: int | Sequence[int | None] | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Observation, Info]:
+        """Start episodes.
+
+        Beside a single environment's options, which apply to every slot, there are `reset_mask`, to restart only some
+        slots, and `episodes`, one `EpisodeSpec` for each slot that restarts.
+        """
+        options = dict(options or {})
+        mask, specs = options.pop("reset_mask", None), options.pop("episodes", None)
+        slots = range(self.num_envs) if mask is None or not self.episodes else np.flatnonzero(mask).tolist()
+        if specs is not None and len(specs) != len(slots):
+            raise InputError(f"episodes has {len(specs)} items for {len(slots)} slots. Give one for each.")
+        if isinstance(seed, int):
+            super().reset(seed=seed)
+            seed = range(seed, seed + self.num_envs)
+
+        episodes, infos = dict(enumerate(self.episodes)), dict[str, Any]()
+        for place, slot in enumerate(slots):
+            if seed is not None and seed[slot] is not None:
+                self._rngs[slot] = seeding.np_random(seed[slot])[0]
+            episodes[slot] = Episode(specs[place], self.task.settings) if specs else self._begin(slot, options)
+            self._add_info(infos, self.task.describe(episodes[slot]), slot)
+        self.episodes = list(episodes.values())
+        return self._observe(), infos
+
+    def step(
+        self, actions: Sequence[Action | None]
+    ) -> tuple[Observation, NDArray[np.float64], NDArray[np.bool_], NDArray[np.bool_], Info]:
+        """Play one turn in every slot. A finished slot restarts, or with autoreset disabled takes None and waits."""
+        self._check(actions)
+        rewards, infos = np.zeros(self.num_envs), dict[str, Any]()
+        terminated, truncated = np.zeros(self.num_envs, bool), np.zeros(self.num_envs, bool)
+        episodes = list(self.episodes)
+        for slot, (episode, action) in enumerate(zip(self.episodes, actions, strict=True)):
+            if episode.done and self.autoreset_mode is AutoresetMode.DISABLED:
+                continue
+            if episode.done or action is None:
+                episode = self._begin(slot, {})
+                info = self.task.describe(episode)
+            else:
+                episode, rewards[slot], terminated[slot], truncated[slot], info = self.task.advance(episode, action)
+            if episode.done and self.autoreset_mode is AutoresetMode.SAME_STEP:
+                self._add_info(infos, {"final_obs": self.task.observe([episode])[0], "final_info": info}, slot)
+                episode = self._begin(slot, {})
+                info = self.task.describe(episode)
+            episodes[slot] = episode
+            self._add_info(infos, info, slot)
+        self.episodes = episodes
+        return self._observe(), rewards, terminated, truncated, infos
+
+    def render(self) -> tuple[NDArray[np.uint8], ...] | None:  # type: ignore[override]
+        return tuple(map(self.task.draw, self.episodes)) if self.render_mode else None
+
+    def _check(self, actions: Sequence[Action | None]) -> None:
+        if not self.episodes:
+            raise gym.error.ResetNeeded("Call reset first.")
+        if isinstance(actions, str) or len(actions) != self.num_envs:
+            raise InputError(f"step takes a list of {self.num_envs} actions, one for each slot.")
+        for slot, (episode, action) in enumerate(zip(self.episodes, actions, strict=True)):
+            if action is None and not episode.done:
+                raise InputError(f"Slot {slot} is still playing, but its action is None. Give it an action.")
+            if action is not None and episode.done and self.autoreset_mode is AutoresetMode.DISABLED:
+                raise InputError(f"Slot {slot} has finished and autoreset is disabled. Give it None, or reset it.")
+
+    def _begin(self, slot: int, options: dict[str, Any]) -> Episode:
+        if slot not in self._rngs:
+            self._rngs[slot] = self.np_random.spawn(1)[0]
+        return self.task.begin(self._rngs[slot], options)
+
+    def _observe(self) -> Observation:
+        observations = self.task.observe(self.episodes)
+        batch: Observation = {key: tuple(seen[key] for seen in observations) for key in observations[0]}
+        return batch | {"calls_left": np.array(batch["calls_left"], np.int64)}
