@@ -1,7 +1,7 @@
 """Reading the text files that users type: tables, recipes and prompts."""
 
 import codecs
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -53,3 +53,28 @@ def read_yaml(path: Path) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise InputError(f"{path} holds no settings. Write them as `key: value` lines.")
     return content
+
+
+def read_overrides(pairs: Iterable[str]) -> dict[str, Any]:
+    """Return `a.b=value` arguments as nested mappings. A value stays text unless it is null, a list or a mapping."""
+    keys: dict[str, Any] = {}
+    for pair in pairs:
+        key, equals, text = pair.partition("=")
+        if not equals or not key:
+            raise InputError(f"{pair!r} is not a setting. Write it as key=value.")
+        try:
+            value = yaml.safe_load(text) if text == "null" or text.startswith(("[", "{")) else text
+        except yaml.YAMLError:
+            raise InputError(f"{pair!r} has a malformed list or mapping. Write it like [0.9, 0.95].") from None
+        for part in reversed(key.split(".")):
+            value = {part: value}
+        keys = merge(keys, value)
+    return keys
+
+
+def merge(keys: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(keys)
+    for key, value in changes.items():
+        nested = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
+        merged[key] = merge(merged[key], value) if nested else value
+    return merged

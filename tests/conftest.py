@@ -21,3 +21,53 @@ def real():
     if not folder.is_dir():
         pytest.skip("the real photographs and videos are not on this machine")
     return folder
+
+
+@pytest.fixture(scope="session")
+def checkpoints(tmp_path_factory):
+    """The folder of a tiny random model of each Qwen family."""
+    from tests.checkpoints import TEMPLATES, write_qwen
+
+    return {family: write_qwen(tmp_path_factory.mktemp(family), family) for family in TEMPLATES}
+
+
+@pytest.fixture(scope="session")
+def smolvlm():
+    """The name of a real pretrained model, once it has been downloaded."""
+    from huggingface_hub import snapshot_download
+
+    name = "HuggingFaceTB/SmolVLM-256M-Instruct"
+    try:
+        snapshot_download(name, allow_patterns=["*.json", "*.txt", "model.safetensors"])
+    except OSError as error:
+        pytest.skip(f"{name} cannot be downloaded: {error}")
+    return name
+
+
+@pytest.fixture(scope="session", params=["qwen3_5", "qwen3_vl"])
+def family(request):
+    return request.param
+
+
+@pytest.fixture
+def model(checkpoints, family):
+    from reframe_agents.models.loading import load_model
+    from tests.helpers import SMALL
+
+    return load_model(checkpoints[family], SMALL, device="cpu", train=True)
+
+
+@pytest.fixture
+def qwen35(checkpoints):
+    from reframe_agents.models.loading import load_model
+    from tests.helpers import SMALL
+
+    return load_model(checkpoints["qwen3_5"], SMALL, device="cpu", train=True)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("there is no CUDA device")

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from reframe_env.datasets.lazy import Lazy
+from reframe_env.media.cache import ByteCache
 from reframe_env.rules.errors import InputError
 from reframe_env.text_files import decode, read_text
 
@@ -102,14 +103,14 @@ class _JsonLines(Lazy[Row]):
 
 
 class _Parquet(Lazy[Row]):
-    """Holds one row group at a time."""
+    """Reads a row group at a time, and keeps the latest ones."""
 
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
         metadata = self._open().metadata
         sizes = (metadata.row_group(group).num_rows for group in range(metadata.num_row_groups))
         self.starts = list(accumulate(sizes, initial=0))
-        self.held: tuple[int, Any] = (-1, None)
+        self.groups: ByteCache[int, Any] = ByteCache(MAX_WHOLE_FILE_BYTES)
 
     def _open(self) -> Any:
         from pyarrow import ArrowException, parquet  # slow to import, and only Parquet needs it
@@ -123,10 +124,11 @@ class _Parquet(Lazy[Row]):
         return self.starts[-1]
 
     def _get(self, index: int) -> Row:
-        group, held = bisect_right(self.starts, index) - 1, self.held
-        if held[0] != group:
-            held = self.held = group, self._open().read_row_group(group)
-        return _as_row(f"{self.path}, row {index + 1}", held[1].slice(index - self.starts[group], 1).to_pylist()[0])
+        group = bisect_right(self.starts, index) - 1
+        if (table := self.groups.get(group)) is None:
+            table = self._open().read_row_group(group)
+            self.groups.put(group, table, table.nbytes)
+        return _as_row(f"{self.path}, row {index + 1}", table.slice(index - self.starts[group], 1).to_pylist()[0])
 
 
 def _read_json(path: Path) -> Sequence[Row]:

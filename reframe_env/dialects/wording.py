@@ -1,6 +1,7 @@
 """Prompt files. A file gives only the entries that it changes from `prompts/default.yaml`."""
 
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from string import Template
 
@@ -8,6 +9,7 @@ from reframe_env.rules.errors import InputError, suggest
 from reframe_env.text_files import read_yaml
 
 SHIPPED = Path(__file__).parent / "prompts"
+_shipped = cache(read_yaml)
 
 
 def load_prompts(name: str) -> Mapping[str, str]:
@@ -16,7 +18,7 @@ def load_prompts(name: str) -> Mapping[str, str]:
     path = shipped.get(name, Path(name).expanduser())
     if not path.is_file():
         raise InputError(f"prompts: {name!r} is neither a file nor a shipped name. {suggest(name, shipped)}")
-    defaults, changes = read_yaml(shipped["default"]), read_yaml(path)
+    defaults, changes = _shipped(shipped["default"]), (_shipped if name in shipped else read_yaml)(path)
     for key, text in changes.items():
         if key not in defaults:
             raise InputError(f"{path}: unknown key {key!r}. {suggest(str(key), defaults)}")

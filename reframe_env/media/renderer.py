@@ -13,6 +13,7 @@ from PIL import Image
 from reframe_env.media import images, scenes, videos
 from reframe_env.media.cache import ByteCache
 from reframe_env.rules.errors import MediaError
+from reframe_env.rules.geometry import Size
 from reframe_env.rules.settings import Settings
 from reframe_env.rules.view import Source, View
 
@@ -80,7 +81,20 @@ class PillowRenderer(Renderer[NDArray[np.uint8]]):
     def _resize(self, held: Image.Image, view: View) -> NDArray[np.uint8]:
         # Crop first: resize(box=) would let the filter read pixels from outside the box.
         region = held if view.pixel_box == (0, 0, *held.size) else held.crop(view.pixel_box)
-        return np.asarray(region.resize(view.size, Image.Resampling.LANCZOS))
+        for size in resize_passes(region.size, view.size):
+            region = region.resize(size, Image.Resampling.LANCZOS)
+        return np.asarray(region)
+
+
+def resize_passes(before: Size, after: Size) -> list[Size]:
+    """Return the size after each one-axis pass of a resize.
+
+    Each pass is clamped to uint8, so their order shows on sharp detail. This is Pillow 13's order, spelled out so that
+    the pixels are the same under other releases and in torch.
+    """
+    height_first = before[1] - after[1] > max(0, 2 * (before[0] - after[0]))
+    between = (before[0], after[1]) if height_first else (after[0], before[1])
+    return [size for size in dict.fromkeys((between, after)) if size != before]
 
 
 def make_renderer(settings: Settings, device: str | None = None) -> Renderer[Any]:

@@ -8,7 +8,7 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
-from reframe_env.media.renderer import Renderer
+from reframe_env.media.renderer import Renderer, resize_passes
 from reframe_env.rules.errors import InputError
 from reframe_env.rules.geometry import Size
 from reframe_env.rules.settings import Settings
@@ -48,16 +48,22 @@ class TorchRenderer(Renderer[Tensor]):
 
 def resize_by_kernel(pixels: Tensor, size: Size) -> Tensor:
     """Lanczos by torch's uint8 kernel, which exists on the CPU only."""
-    batch = pixels.contiguous()[None].permute(0, 3, 1, 2)
-    return functional.interpolate(batch, size[::-1], mode="lanczos", antialias=True)[0].permute(1, 2, 0).contiguous()
+    batch = pixels.clone(memory_format=torch.contiguous_format)[None].permute(0, 3, 1, 2)
+    for width, height in resize_passes((pixels.shape[1], pixels.shape[0]), size):
+        batch = functional.interpolate(batch, (height, width), mode="lanczos", antialias=True)
+    return batch[0].permute(1, 2, 0).contiguous()
 
 
 def resize_by_products(pixels: Tensor, size: Size) -> Tensor:
-    """Lanczos as two matrix products, on any device. Like Pillow, it rounds to uint8 after each, width first."""
+    """Lanczos as two matrix products, on any device. Like Pillow, it rounds to uint8 after each."""
+    planes = pixels.permute(2, 0, 1).float()
     with torch.autocast(pixels.device.type, enabled=False):
-        planes = pixels.permute(2, 0, 1).float()
-        planes = (planes @ _weights(pixels.shape[1], size[0], pixels.device).T).round_().clamp_(0, 255)
-        planes = (_weights(pixels.shape[0], size[1], pixels.device) @ planes).round_().clamp_(0, 255)
+        for width, height in resize_passes((pixels.shape[1], pixels.shape[0]), size):
+            if width != planes.shape[2]:
+                planes = planes @ _weights(planes.shape[2], width, pixels.device).T
+            else:
+                planes = _weights(planes.shape[1], height, pixels.device) @ planes
+            planes = planes.round_().clamp_(0, 255)
     return planes.to(torch.uint8).permute(1, 2, 0).contiguous()
 
 

@@ -1,0 +1,69 @@
+"""The `Mixer` for decoding: one new token for each sequence that is still running."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from reframe_agents.scoring.batching import pad_paths
+from reframe_agents.scoring.forward import Memory
+
+_GROWTH = 32  # room is made for this many more tokens at a time, or for as many again as have been decoded
+
+
+class Decoding:
+    """Starts from a prefill's memory and leaves that as it was, so that the next turn can start from it too.
+
+    Each sequence's keys are its prompt's, padded to the longest, followed by those that it has decoded.
+    """
+
+    def __init__(self, memory: Memory, device: torch.device) -> None:
+        paths = memory.tree.paths
+        numbers = torch.from_numpy(pad_paths(paths)).to(device)
+        lengths = torch.tensor([len(path) for path in paths], device=device)
+        self.prompt_length = self.length = numbers.shape[1]
+        self.visible = torch.arange(self.length, device=device) < lengths[:, None]
+        self.positions = torch.from_numpy(memory.next_positions[[path[-1] for path in paths]]).to(device) - 1
+        self.keys = {layer: keys[numbers].transpose(1, 2) for layer, keys in memory.keys.items()}
+        self.values = {layer: values[numbers].transpose(1, 2) for layer, values in memory.values.items()}
+        self.tails = dict(memory.tails)
+        self.states = {layer: states.clone() for layer, states in memory.states.items()}
+
+    def keep(self, rows: Tensor) -> None:
+        """Retire every sequence but these."""
+        self.visible, self.positions = self.visible[rows], self.positions[rows]
+        for by_layer in (self.keys, self.values, self.tails, self.states):
+            for layer, held in by_layer.items():
+                by_layer[layer] = held.index_select(0, rows)
+
+    def advance(self) -> Tensor:
+        """Make room for one more token each, and return its positions [3, sequences]."""
+        if self.length == self.visible.shape[1]:
+            more = max(_GROWTH, self.length - self.prompt_length)
+            self.visible = functional.pad(self.visible, (0, more), value=True)
+            for by_layer in (self.keys, self.values):
+                for layer, held in by_layer.items():
+                    by_layer[layer] = functional.pad(held, (0, 0, 0, more)).contiguous()
+        self.length += 1
+        self.positions = self.positions + 1
+        return self.positions.expand(3, -1)
+
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+        keys, values = self.keys[layer][:, :, : self.length], self.values[layer][:, :, : self.length]
+        keys[:, :, -1], values[:, :, -1] = key, value
+        grouped = query.unflatten(1, (key.shape[1], -1))  # the heads that share a key head, as its queries
+        mask = self.visible[:, None, None, : self.length]
+        return functional.scaled_dot_product_attention(grouped, keys, values, attn_mask=mask, scale=scale).flatten(1, 2)
+
+    def convolve(self, layer: int, inputs: Tensor, weight: Tensor) -> Tensor:
+        window = torch.cat([self.tails[layer], inputs[:, None]], dim=1)
+        self.tails[layer] = window[:, 1:]
+        return (window * weight.T).sum(1).to(inputs.dtype)
+
+    def recur(self, layer: int, query: Tensor, key: Tensor, value: Tensor, log_decay: Tensor, beta: Tensor) -> Tensor:
+        with torch.autocast(value.device.type, enabled=False):
+            pair = torch.stack([query, key], dim=2).float()
+            pair = pair * (pair.square().sum(-1, keepdim=True) + 1e-6).rsqrt()
+            query, key = pair.repeat_interleave(value.shape[1] // key.shape[1], dim=1).split(1, dim=2)
+            state = self.states[layer].mul_(log_decay.exp()[..., None, None])
+            state.addcmul_(key.mT, (value[:, :, None] - key @ state) * beta[..., None, None])
+            return ((query @ state)[:, :, 0] * key.shape[-1] ** -0.5).to(value.dtype)

@@ -1,0 +1,91 @@
+"""The transformers engine: a model in this process, as a policy."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+
+from reframe_agents.engines.decoding import Decoding
+from reframe_agents.engines.sampling import Sampling
+from reframe_agents.models.model import Model
+from reframe_agents.policy import Context
+from reframe_agents.scoring.forward import Memory, TreePass, run_layers
+from reframe_env import Reply
+from reframe_env.rules.actions import Finish
+
+
+@dataclass
+class _Sequence:
+    context: Context
+    rng: random.Random
+    ids: list[int] = field(default_factory=list)
+    logprobs: list[float] = field(default_factory=list)
+    finish: Finish | None = None
+
+
+class TransformersPolicy:
+    """Prefills a batch as a prefix tree, so a group pays for its question once, and retires sequences as they end.
+
+    A batch's memory is carried to its next turn, which then computes only what is new, or what dropout has changed.
+    First turns always start afresh, so the weights may change between episodes, but not within one.
+    """
+
+    def __init__(self, model: Model, sampling: Sampling | None = None) -> None:
+        self.model, self.chat, self.settings = model, model.chat, model.settings
+        self.sampling = sampling or Sampling()
+        self._memory: Memory | None = None
+        self._memory_turn = -1
+
+    def forget(self) -> None:
+        """Free what is being carried to the next turn."""
+        self._memory = None
+
+    @torch.no_grad()
+    def act(self, contexts: Sequence[Context], *, seeds: Sequence[int]) -> list[Reply]:
+        sequences = [_Sequence(context, random.Random(seed)) for context, seed in zip(contexts, seeds, strict=True)]
+        model, turn = self.model, min(len(context.episode.attempts) for context in contexts)
+        if turn != self._memory_turn + 1:
+            self.forget()
+        with model.running():
+            prefill = TreePass(model, [context.segments for context in contexts], earlier=self._memory, remember=True)
+            hidden = prefill.run(model, np.array([path[-1] for path in prefill.tree.paths]))
+            self._memory, self._memory_turn = prefill.memory, turn
+            self._decode(sequences, hidden, Decoding(prefill.memory, model.device))
+        return [
+            Reply(s.context.answer_start + self.chat.decode_reply(s.ids), s.finish or "stop", (*s.ids,), (*s.logprobs,))
+            for s in sequences
+        ]
+
+    def _decode(self, live: list[_Sequence], hidden: torch.Tensor, decoding: Decoding) -> None:
+        model, decoder = self.model, self.model.adapter.decoder
+        while True:
+            logprobs = model.logits(hidden, self.sampling.temperature or 1.0).log_softmax(-1)
+            uniforms = torch.tensor(
+                [sequence.rng.random() for sequence in live], dtype=torch.float64, device=model.device
+            )
+            tokens = self.sampling.draw(logprobs, uniforms)
+            chosen = logprobs.gather(1, tokens[:, None])[:, 0]
+            for sequence, token, logprob in zip(live, tokens.tolist(), chosen.tolist(), strict=True):
+                sequence.ids.append(token)
+                sequence.logprobs.append(logprob)
+                sequence.finish = self._finish(sequence)
+            running = [row for row, sequence in enumerate(live) if sequence.finish is None]
+            if not running:
+                return
+            if len(running) < len(live):
+                rows = torch.tensor(running, device=model.device)
+                live, tokens = [live[row] for row in running], tokens[rows]
+                decoding.keep(rows)
+            hidden = decoder.norm(run_layers(model, decoder.embed_tokens(tokens), decoding.advance(), decoding))
+
+    def _finish(self, sequence: _Sequence) -> Finish | None:
+        ids, text = sequence.ids, self.chat.text
+        if ids[-1] == self.chat.end_of_turn:
+            return "stop"
+        newest = text.decode(ids[-1:])
+        for stop in filter(None, (*sequence.context.stop, *self.sampling.stop)):
+            if (stop[-1] in newest or not stop.isascii()) and stop in text.decode(ids[-len(stop.encode()) :]):
+                return "stop"
+        return "length" if len(ids) >= sequence.context.max_tokens else None

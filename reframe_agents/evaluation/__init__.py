@@ -1,0 +1,1 @@
+"""Accuracy, tool gain and observation dependence."""

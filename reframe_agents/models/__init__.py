@@ -1,0 +1,1 @@
+"""Vision-language models: their prompt tokens, vision features and weights."""

@@ -1,0 +1,120 @@
+"""From messages to tokens, in a model's own chat format.
+
+The chat template is never given a real message. It is rendered once for each shape of message, with stand-ins, and the
+real parts then take their places. So it cannot strip earlier reasoning, sampled ids are used as they are, and a
+placeholder typed in a question cannot be mistaken for a picture.
+"""
+
+import json
+import re
+from bisect import bisect_right
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import groupby
+from typing import Any
+
+from reframe_agents.models.adapter import Adapter
+from reframe_agents.models.text import Piece, TextCodec
+from reframe_agents.segments import Segment, Visual
+from reframe_env import InputError, Message
+from reframe_env.dialects.messages import Markup, Part, ToolGuide
+
+_TEXT, _REPLY = "\ue000", "\ue001"  # private-use characters, as stand-ins
+
+Shape = tuple[tuple[str, tuple[bool, ...]], ...]  # each message's role, and whether each of its parts is text
+
+
+class Chat:
+    def __init__(self, adapter: Adapter) -> None:
+        self.adapter, self.text = adapter, TextCodec(adapter.processor.tokenizer)
+        self._frame = lru_cache(maxsize=256)(self._render_frame)
+        self._encode = lru_cache(maxsize=1024)(self._encode_messages)
+        if not adapter.processor.chat_template:
+            raise InputError("This model has no chat template. Use its instruction-tuned version.")
+        question: Shape = (("user", (True,)),)
+        probe = json.dumps({"type": "function", "function": {"name": "probe"}})
+        self._explains_tools = "<function=" in "".join(self._frame(question, (probe,), False))
+        first = self.text.split_control(self._frame(question, (), True)[0])[0]
+        if not isinstance(first, int):
+            raise InputError("This model's chat template ends a turn with no token of its own, so a reply cannot end.")
+        self.end_of_turn = first
+
+    def encode(
+        self, messages: Sequence[Message], schemas: tuple[str, ...] = (), start: str = ""
+    ) -> tuple[Segment, ...]:
+        """Return the context of the next assistant turn, which begins with `start`."""
+        opening = next((place for place, message in enumerate(messages) if message.role == "assistant"), len(messages))
+        segments = self._encode(tuple(messages[:opening]), schemas, False)
+        for reply, result in zip(messages[opening::2], messages[opening + 1 :: 2], strict=True):
+            ids = self.encode_reply(reply.text) if reply.ids is None else reply.ids
+            segments += (self._unended(ids), *self._encode((result,), (), True))
+        return (*segments, self.encode_reply(start)) if start else segments
+
+    def encode_reply(self, text: str) -> tuple[int, ...]:
+        return self.text.join(self.text.split_tags(text))
+
+    def decode_reply(self, ids: Sequence[int]) -> str:
+        return self.text.decode(self._unended(ids))
+
+    def longest_prefix(self, ids: Sequence[int], text: str) -> tuple[tuple[int, ...], str]:
+        """Return the most of a reply's first ids that lie within `text`, and the text that they leave over."""
+        ids = self._unended(ids)
+        count = bisect_right(range(1, len(ids) + 1), len(text), key=lambda n: len(self.text.decode(ids[:n])))
+        while not text.startswith(spelled := self.text.decode(ids[:count])):  # cut inside a character
+            count -= 1
+        return ids[:count], text[len(spelled) :]
+
+    def _unended(self, ids: Sequence[int]) -> tuple[int, ...]:
+        return tuple(ids[:-1] if ids and ids[-1] == self.end_of_turn else ids)
+
+    def _encode_messages(
+        self, messages: tuple[Message, ...], schemas: tuple[str, ...], after_reply: bool
+    ) -> tuple[Segment, ...]:
+        guided = any(isinstance(part, ToolGuide) for message in messages for part in message.parts)
+        native = guided and self._explains_tools
+        contents = [[p for p in message.parts if not (native and isinstance(p, ToolGuide))] for message in messages]
+        shape = tuple(
+            (m.role, tuple(isinstance(p, str) for p in parts)) for m, parts in zip(messages, contents, strict=True)
+        )
+        frame = self._frame(shape, schemas if native else (), after_reply)
+        pieces: list[Piece | Visual] = [*self.text.split_control(frame[0])]
+        for part, after in zip((part for parts in contents for part in parts), frame[1:], strict=True):
+            pieces += [*self._pieces(part), *self.text.split_control(after)]
+        segments: list[Segment] = []
+        run: Any
+        for is_visual, run in groupby(pieces, key=lambda piece: isinstance(piece, Visual)):
+            segments += run if is_visual else [self.text.join(run)]
+        return tuple(segments)
+
+    def _pieces(self, part: Part) -> Sequence[Piece | Visual]:
+        if isinstance(part, str):
+            return self.text.split_tags(part) if isinstance(part, Markup) else (part,)
+        pieces: list[Piece | Visual] = []
+        for item in self.adapter.layout(part):
+            pieces += self.text.split_control(item) if isinstance(item, str) else [item]
+        return pieces
+
+    def _render_frame(self, shape: Shape, schemas: tuple[str, ...], after_reply: bool) -> list[str]:
+        """Return the template's text before, between and after the parts of these messages, up to the next reply."""
+        text, image = {"type": "text", "text": _TEXT}, {"type": "image"}
+        messages = [
+            {"role": role, "content": [text if is_text else image for is_text in parts]} for role, parts in shape
+        ]
+        if after_reply:
+            earlier = [("user", "?"), ("assistant", _REPLY)]
+            messages = [{"role": role, "content": [text | {"text": said}]} for role, said in earlier] + messages
+        rendered = self.adapter.processor.tokenizer.apply_chat_template(
+            messages,
+            chat_template=self.adapter.processor.chat_template,
+            tools=[json.loads(schema) for schema in schemas] or None,
+            add_generation_prompt=True,
+            enable_thinking=False,
+            tokenize=False,
+        )
+        frame = re.split(f"{_TEXT}|{re.escape(self.adapter.image_marker)}", rendered.rpartition(_REPLY)[2])
+        if len(frame) != 1 + sum(len(parts) for _, parts in shape):
+            roles = " and ".join(role for role, _ in shape)
+            raise InputError(
+                f"This model's chat template drops text or pictures from {roles} messages. Mend the template."
+            )
+        return frame

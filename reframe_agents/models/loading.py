@@ -1,0 +1,207 @@
+"""Loading models from a hub id or a folder. Only safetensors are read, and no code of a model's own is run."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+import transformers
+from pydantic import BaseModel, Field, PositiveInt
+from safetensors import SafetensorError
+
+from reframe_agents.models.adapter import Adapter
+from reframe_agents.models.chat import Chat
+from reframe_agents.models.model import OWN_LORA, Model
+from reframe_agents.models.qwen import QwenAdapter
+from reframe_agents.models.smolvlm import SmolVLMAdapter
+from reframe_agents.models.vision import Vision
+from reframe_agents.scoring.hooks import install_hooks
+from reframe_env import InputError, Settings
+from reframe_env.media.renderer import make_renderer
+from reframe_env.media.torch_renderer import find_device
+
+ADAPTERS: dict[str, type[Adapter]] = {"qwen3_5": QwenAdapter, "qwen3_vl": QwenAdapter, "idefics3": SmolVLMAdapter}
+Resize = Literal["auto", "pillow", "torch"]
+
+
+class Lora(BaseModel, frozen=True, extra="forbid"):
+    """Low-rank adapters on every linear layer of the language model. `alpha` defaults to twice the rank."""
+
+    rank: PositiveInt = 16
+    alpha: float | None = Field(None, gt=0)
+
+
+def load_model(
+    name: str,
+    settings: Settings,
+    *,
+    device: str = "auto",
+    resize: Resize = "auto",
+    train: bool = False,
+    lora: Lora | None = None,
+    train_vision: bool = False,
+) -> Model:
+    """Load a whole model or a PEFT adapter. With `lora`, an adapter is trained further; without, it is merged in.
+
+    Weights that are trained are float32, since a learning rate of 1e-6 vanishes in bfloat16.
+    """
+    where = find_device(device)
+    dtype = torch.float32 if where.type != "cuda" or (train and lora is None) else torch.bfloat16
+    name = _resolve(name)
+    with _explained(name):
+        base = _base_of(name)
+        network, family = _load_network(base or name, dtype, where)
+        processor = transformers.AutoProcessor.from_pretrained(base or name, trust_remote_code=False)
+        adapter = family(network, processor, settings)
+        peft = _add_lora(adapter, name if base else None, lora, train_vision) if lora else None
+        if base and not lora:
+            _peft().PeftModel.from_pretrained(network, name).merge_and_unload()
+    if not lora:
+        network.requires_grad_(train)
+        for module in adapter.tower:
+            module.requires_grad_(train and train_vision)
+    network.eval()  # no dropout, so that the sampler and the scorer agree
+    install_hooks(adapter.decoder)
+    on_torch = resize == "torch" or (resize == "auto" and where.type == "cuda")
+    renderer = make_renderer(settings, str(where) if on_torch else None)
+    trained = any(weight.requires_grad for module in adapter.tower for weight in module.parameters())
+    return Model(
+        name, adapter, Chat(adapter), Vision(adapter, renderer, trained=trained), settings, peft, peft and OWN_LORA
+    )
+
+
+def load_frozen(name: str, student: Model) -> Model:
+    """Load a model that scores the student's tokens, sharing with the student whatever the two have in common."""
+    name = _resolve(name)
+    with _explained(name):
+        base = _base_of(name)
+        if student.peft is not None and (base or name) == student.network.name_or_path:
+            frozen = replace(student, name=name, lora=base and f"frozen_{len(student.peft.peft_config)}")
+            if base:
+                student.peft.load_adapter(name, adapter_name=frozen.lora)
+                student.peft.set_adapter(OWN_LORA)
+            same_tower = not any("lora_" in key for key in _tower_weights(student))
+        else:
+            frozen = load_model(name, student.settings, device=str(student.device))
+            _check_same_tokens(frozen, student)
+            same_tower = not student.vision.trained and _same_tower(frozen, student)
+    frozen.vision = student.vision if same_tower else Vision(frozen.adapter, student.vision.renderer)
+    return frozen
+
+
+def _resolve(name: str) -> str:
+    path = Path(name).expanduser()
+    if path.is_dir():
+        if not (path / "config.json").exists() and not (path / "adapter_config.json").exists():
+            hint = (
+                f"Did you mean {path / 'model'}?"
+                if (path / "model").is_dir()
+                else "Give a Hugging Face model's folder."
+            )
+            raise InputError(f"The folder {name} holds no model. {hint}")
+        return str(path.resolve())
+    if path.exists() or not re.fullmatch(r"\w[\w.-]*/[\w.-]+", name) or path.parent.is_dir():
+        raise InputError(f"The model {name!r} is neither a folder nor a hub id such as 'Qwen/Qwen3.5-9B'. Check it.")
+    return name
+
+
+def _base_of(name: str) -> str | None:
+    """Return the model that a PEFT adapter was trained on, or None if `name` is a whole model."""
+    config = transformers.utils.find_adapter_config_file(name)
+    if config is None:
+        return None
+    transformers.utils.cached_file(name, "adapter_model.safetensors")  # or PEFT would fall back on a pickle
+    if Path(name).is_dir() and not (Path(name) / "adapter_model.safetensors").is_file():
+        raise InputError(f"The adapter {name} has no adapter_model.safetensors. Save it in that format.")
+    return _resolve(json.loads(Path(config).read_text(encoding="utf-8"))["base_model_name_or_path"])
+
+
+def _load_network(name: str, dtype: torch.dtype, device: torch.device) -> tuple[Any, type[Adapter]]:
+    config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+    if config.model_type not in ADAPTERS:
+        raise InputError(
+            f"{name} is a {config.model_type} model. Use Qwen3.5, Qwen3-VL or SmolVLM ({', '.join(ADAPTERS)})."
+        )
+    network = transformers.AutoModelForImageTextToText.from_pretrained(
+        name, dtype=dtype, use_safetensors=True, trust_remote_code=False, attn_implementation="sdpa"
+    )
+    return network.to(device), ADAPTERS[config.model_type]
+
+
+def _add_lora(adapter: Adapter, start: str | None, lora: Lora, train_vision: bool) -> Any:
+    peft = _peft()
+    if start is not None:
+        wrapped = peft.PeftModel.from_pretrained(adapter.network, start, is_trainable=True)
+        config = wrapped.peft_config[OWN_LORA]
+        if config.r != lora.rank or lora.alpha not in (None, config.lora_alpha):
+            raise InputError(
+                f"{start} is an adapter of rank {config.r} and alpha {config.lora_alpha}, which training continues. "
+                "Give lora those values, or set lora=null to merge it and train every weight."
+            )
+        return wrapped
+    roots = (adapter.decoder, *(adapter.tower if train_vision else ()))
+    layers = {module for root in roots for module in root.modules() if isinstance(module, torch.nn.Linear)}
+    names = {re.sub(r"\\\.\d+", r"\\.\\d+", re.escape(n)) for n, m in adapter.network.named_modules() if m in layers}
+    config = peft.LoraConfig(
+        r=lora.rank, lora_alpha=lora.alpha or 2 * lora.rank, target_modules="|".join(sorted(names))
+    )
+    return peft.get_peft_model(adapter.network, config)
+
+
+def _peft() -> Any:
+    import peft  # takes seconds, and only LoRA needs it
+
+    return peft
+
+
+def _check_same_tokens(frozen: Model, student: Model) -> None:
+    """Refuse a model that would read the student's ids differently. Spare rows in its output head do no harm."""
+    if frozen.chat.end_of_turn != student.chat.end_of_turn:
+        ends = [model.chat.text.decode([model.chat.end_of_turn]) for model in (frozen, student)]
+        difference = (
+            f"ends a turn with {ends[0]} (id {frozen.chat.end_of_turn}), not {ends[1]} (id {student.chat.end_of_turn})"
+        )
+    elif frozen.chat.text.backend.get_vocab() != student.chat.text.backend.get_vocab():
+        difference = "has another vocabulary"
+    elif type(frozen.adapter) is not type(student.adapter):
+        difference = "lays pictures out differently"
+    else:
+        return
+    raise InputError(
+        f"{frozen.name} cannot score the tokens of {student.name}: it {difference}. Use one of its family."
+    )
+
+
+def _tower_weights(model: Model) -> dict[str, torch.Tensor]:
+    return dict(torch.nn.ModuleList(model.adapter.tower).state_dict())
+
+
+def _same_tower(frozen: Model, student: Model) -> bool:
+    ours, theirs = _tower_weights(student), _tower_weights(frozen)
+    same_pixels = (
+        frozen.adapter.processor.image_processor.to_dict() == student.adapter.processor.image_processor.to_dict()
+    )
+    return (
+        same_pixels
+        and ours.keys() == theirs.keys()
+        and all(torch.equal(ours[key].to(weight.dtype), weight) for key, weight in theirs.items())
+    )
+
+
+@contextmanager
+def _explained(name: str) -> Iterator[None]:
+    transformers.utils.logging.disable_progress_bar()
+    try:
+        yield
+    except InputError:
+        raise
+    except (OSError, ValueError, KeyError, SafetensorError) as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(
+            f"The model {name} cannot be loaded: {cause:.300} Check the name and the connection, and that its files are "
+            "whole and in safetensors format."
+        ) from None

@@ -1,0 +1,83 @@
+"""A loaded model: its weights, and all that is needed to prompt and run them."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from reframe_agents.models.adapter import Adapter
+from reframe_agents.models.chat import Chat
+from reframe_agents.models.notes import write_notes
+from reframe_agents.models.vision import Vision
+from reframe_env import Settings
+
+OWN_LORA = "default"
+
+
+@dataclass
+class Model:
+    """Several models may share one network, and differ only in which LoRA adapter they switch on.
+
+    Attributes:
+        name: The hub id or folder that it was loaded from.
+        peft: PEFT's wrapper around the network, if LoRA is in use.
+        lora: The adapter that makes the network this model. None is the bare network.
+    """
+
+    name: str
+    adapter: Adapter
+    chat: Chat
+    vision: Vision
+    settings: Settings
+    peft: Any = None
+    lora: str | None = None
+
+    @property
+    def network(self) -> Any:
+        """The transformers model."""
+        return self.adapter.network
+
+    @cached_property
+    def device(self) -> torch.device:
+        return self.network.device
+
+    @cached_property
+    def _ban(self) -> Tensor:
+        ban = torch.zeros(self.network.lm_head.out_features, device=self.device)
+        ban[self.chat.text.size :] = -torch.inf
+        ban[list(self.adapter.placeholder_ids)] = -torch.inf
+        return ban
+
+    def logits(self, hidden: Tensor, temperature: float) -> Tensor:
+        """Return float32 logits. Placeholders and ids that the tokenizer lacks are ruled out, for sampler and scorer."""
+        return torch.add(self._ban, self.network.lm_head(hidden), alpha=1 / temperature)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Switch the network to this model, in bfloat16 on a GPU."""
+        with ExitStack() as stack:
+            stack.enter_context(torch.autocast(self.device.type, torch.bfloat16, enabled=self.device.type == "cuda"))
+            if self.peft is not None and self.lora is None:
+                stack.enter_context(self.peft.disable_adapter())
+            elif self.peft is not None and self.lora != OWN_LORA:
+                self.peft.set_adapter(self.lora)
+                stack.callback(self.peft.set_adapter, OWN_LORA)
+            yield
+
+    def trained_parameters(self) -> dict[str, torch.nn.Parameter]:
+        return {name: weight for name, weight in self.network.named_parameters() if weight.requires_grad}
+
+    def save(self, folder: Path) -> None:
+        """Write an ordinary Hugging Face folder, or a PEFT adapter, with the processor and our settings beside it."""
+        if self.peft is None:
+            self.network.save_pretrained(folder)
+        else:
+            self.peft.save_pretrained(folder, selected_adapters=[OWN_LORA], save_embedding_layers=False)
+            (folder / "README.md").unlink(missing_ok=True)  # an empty model card
+        self.adapter.processor.save_pretrained(folder)
+        write_notes(folder, self.settings)

@@ -1,0 +1,48 @@
+"""The settings that a saved model was trained with, kept beside its weights so that it is prompted the same way."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from reframe_agents.records import check_version
+from reframe_env import InputError, Settings
+from reframe_env.datasets.files import blame
+from reframe_env.dialects.wording import load_prompts
+from reframe_env.text_files import MAX_YAML_BYTES, read_text
+
+VERSION = 1
+_NOTES, _PROMPTS = "reframe.json", "prompts.yaml"
+# The settings that shape what a model sees and may do. Rewards, limits and the like belong to one run.
+_KEPT = {
+    *("pixels_per_token", "min_tokens", "image_tokens", "frame_tokens", "crop_tokens", "selected_frame_tokens"),
+    *("min_selected_frame_tokens", "select_tokens", "video_frames", "label_fps"),
+    *("context_tokens", "turn_tokens", "video_turn_tokens"),
+    *("max_calls", "max_boxes", "max_crop_area", "max_crop_aspect", "max_select_share"),
+    *("beneficial_coverage", "neutral_coverage"),
+}
+
+
+def write_notes(folder: Path, settings: Settings) -> None:
+    notes = {"version": VERSION, "env": settings.model_dump(include=_KEPT, exclude_defaults=True)}
+    (folder / _NOTES).write_text(json.dumps(notes, indent=2) + "\n", encoding="utf-8")
+    (folder / _PROMPTS).write_text(
+        yaml.safe_dump(dict(load_prompts(settings.prompts)), sort_keys=False), encoding="utf-8"
+    )
+
+
+def read_notes(model: str) -> dict[str, Any]:
+    """Return the settings in which a saved model differs from the defaults. Any other model has none."""
+    path = Path(model).expanduser().absolute() / _NOTES
+    if not path.is_file():
+        return {}
+    with blame(str(path)):
+        try:
+            notes = json.loads(read_text(path, MAX_YAML_BYTES))
+            version, changes = notes["version"], dict(notes["env"])
+        except (ValueError, KeyError, TypeError):
+            raise InputError("it is damaged. Restore it, or delete it to use the default settings.") from None
+        check_version(version, VERSION)
+    prompts = path.with_name(_PROMPTS)
+    return changes | ({"prompts": str(prompts)} if prompts.is_file() else {})

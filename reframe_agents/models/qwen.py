@@ -1,0 +1,74 @@
+"""Qwen3.5 and Qwen3-VL, which share a processor and a kind of vision tower."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from reframe_agents.models.adapter import Adapter
+from reframe_agents.segments import Visual
+from reframe_env import Clip, InputError, Settings, View
+
+_START, _END = "<|vision_start|>", "<|vision_end|>"
+
+
+class QwenAdapter(Adapter):
+    image_marker = f"{_START}<|image_pad|>{_END}"
+    grid_positions = True
+
+    def __init__(self, network: Any, processor: Any, settings: Settings) -> None:
+        super().__init__(network, processor, settings)
+        config, vision = network.config, network.config.vision_config
+        self.decoder, self.visual = network.model.language_model, network.model.visual
+        self.tower = (self.visual,)
+        self.placeholder_ids = (config.image_token_id, config.video_token_id)
+        self.patch_px, self.merge, self.depth = vision.patch_size, vision.spatial_merge_size, vision.temporal_patch_size
+        self.token_px = self.patch_px * self.merge
+        if settings.pixels_per_token != self.token_px:
+            raise InputError(
+                f"This model's visual tokens are {self.token_px} pixels a side, but pixels_per_token is "
+                f"{settings.pixels_per_token}. Set env.pixels_per_token={self.token_px}."
+            )
+
+    def layout(self, picture: View | Clip) -> list[str | Visual]:
+        if isinstance(picture, View):
+            return self._marked((picture,))
+        pieces: list[str | Visual] = []
+        for first in range(0, len(picture.frames), self.depth):
+            group = [min(place, len(picture.frames) - 1) for place in range(first, first + self.depth)]
+            time_s = (picture.times_s[group[0]] + picture.times_s[group[-1]]) / 2
+            pieces += [f"<{time_s:.1f} seconds>", *self._marked(tuple(picture.frames[place] for place in group))]
+        return pieces
+
+    def encode(self, pictures: Sequence[Tensor]) -> list[Tensor]:
+        # The tower treats each step of a video separately, so equal-sized visuals can go through as one video.
+        by_size: dict[tuple[int, ...], list[int]] = defaultdict(list)
+        for place, pixels in enumerate(pictures):
+            by_size[tuple(pixels.shape[1:3])].append(place)
+        stacks = [
+            torch.stack([pictures[p].expand(self.depth, -1, -1, -1) for p in group]) for group in by_size.values()
+        ]
+        patches = torch.cat([self._patches(stack.to(self.visual.device)) for stack in stacks])
+        grids = [[len(group), h // self.patch_px, w // self.patch_px] for (h, w), group in by_size.items()]
+        output = self.visual(patches, grid_thw=torch.tensor(grids, device=patches.device))
+        features = torch.stack([output.pooler_output, *(getattr(output, "deepstack_features", None) or ())], dim=1)
+        sizes = {place: h * w // self.token_px**2 for (h, w), group in by_size.items() for place in group}
+        by_place = dict(zip(sizes, features.split(list(sizes.values())), strict=True))
+        return [by_place[place] for place in range(len(pictures))]
+
+    def _marked(self, views: tuple[View, ...]) -> list[str | Visual]:
+        width, height = views[0].size
+        return [_START, Visual(views, height // self.token_px, width // self.token_px), _END]
+
+    def _patches(self, stack: Tensor) -> Tensor:
+        """Return what the processor would for uint8 [visuals, frames, height, width, 3], with no resizing."""
+        count, frames, height, width, _ = stack.shape
+        side, image_processor = (self.merge, self.patch_px), self.processor.image_processor
+        blocks = stack.view(count, frames, height // self.token_px, *side, width // self.token_px, *side, 3)
+        patches = blocks.permute(0, 2, 5, 3, 6, 8, 1, 4, 7).reshape(-1, 3, frames * self.patch_px**2).float()
+        mean, std = (
+            255 * patches.new_tensor(v)[:, None] for v in (image_processor.image_mean, image_processor.image_std)
+        )
+        return patches.sub_(mean).div_(std).flatten(1).to(self.visual.dtype)

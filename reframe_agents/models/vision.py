@@ -1,0 +1,52 @@
+"""Vision features, computed once for each visual."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from reframe_agents.models.adapter import Adapter
+from reframe_agents.segments import Visual
+from reframe_env.media.cache import ByteCache
+from reframe_env.media.renderer import Renderer
+
+_TOKENS_PER_PASS = 8192  # bounds the tower's activations and the float pixels
+
+
+class Vision:
+    """A tower's features. They are kept between calls unless the tower is `trained`, which would make them stale."""
+
+    def __init__(self, adapter: Adapter, renderer: Renderer[Any], *, trained: bool = False) -> None:
+        self.adapter, self.renderer, self.trained = adapter, renderer, trained
+        self.cache: ByteCache[Visual, Tensor] = ByteCache(renderer.settings.cache_mb * 2**20)
+
+    def features(self, visuals: Sequence[Visual]) -> list[Tensor]:
+        """Return [tokens, levels, hidden] for each visual. Pixels are rendered only for those not in the cache."""
+        found: dict[Visual, Any] = {visual: self.cache.get(visual) for visual in visuals}
+        for batch in _batches([visual for visual, features in found.items() if features is None]):
+            pixels = iter(self.renderer.render([view for visual in batch for view in visual.views]))
+            pictures = [_stack([next(pixels) for _ in visual.views]) for visual in batch]
+            with torch.set_grad_enabled(self.trained and torch.is_grad_enabled()):
+                found.update(zip(batch, self.adapter.encode(pictures), strict=True))
+            for visual in () if self.trained else batch:
+                self.cache.put(visual, found[visual].clone(), found[visual].nbytes)  # a slice would pin its whole batch
+        return [found[visual] for visual in visuals]
+
+
+def _stack(frames: list[Any]) -> Tensor:
+    return torch.stack(frames) if isinstance(frames[0], Tensor) else torch.from_numpy(np.array(frames))
+
+
+def _batches(visuals: Sequence[Visual]) -> Iterator[list[Visual]]:
+    batch: list[Visual] = []
+    tokens = 0
+    for visual in visuals:
+        if batch and tokens + len(visual) > _TOKENS_PER_PASS:
+            yield batch
+            batch, tokens = [], 0
+        batch.append(visual)
+        tokens += len(visual)
+    if batch:
+        yield batch

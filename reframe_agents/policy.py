@@ -1,0 +1,44 @@
+"""Who acts, and what it is shown."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reframe_agents.segments import Segment
+from reframe_env import Episode, Message, Reply, View
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    """What a policy needs for one turn.
+
+    Attributes:
+        messages: The conversation so far, as text and views.
+        max_tokens: The most that the reply may take.
+        stop: Strings that end the reply, and stay in it.
+        answer_start: Text that the reply should begin with. It is already in `segments`.
+        segments: The same conversation as tokens, for a policy that has a `chat`.
+        episode: The whole state, gold answer included. It is there for baselines: a model must not look.
+        render: Turns views into read-only uint8 RGB arrays.
+    """
+
+    messages: tuple[Message, ...]
+    max_tokens: int
+    stop: tuple[str, ...]
+    answer_start: str
+    segments: tuple[Segment, ...]
+    episode: Episode = field(repr=False)
+    render: Callable[[Sequence[View]], list[NDArray[np.uint8]]] = field(repr=False, compare=False)
+
+    @property
+    def pictures(self) -> list[NDArray[np.uint8]]:
+        """Every picture in the conversation, in order."""
+        return self.render([view for message in self.messages for view in message.views])
+
+
+class Policy(Protocol):
+    def act(self, contexts: Sequence[Context], *, seeds: Sequence[int]) -> list[Reply]:
+        """Return one reply for each context, in order. A reply must depend on its own context and seed alone."""

@@ -1,0 +1,67 @@
+"""Trajectories as JSON Lines. A record holds no pixels, and is all that is needed to play its episode again."""
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import astuple
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from reframe_agents.trajectory import Trajectory, Turn
+from reframe_env import InputError, Sample, Source
+from reframe_env.rules.errors import explain
+
+VERSION = 1
+_SAMPLE = TypeAdapter(Sample)
+
+
+def check_version(stored: object, known: int) -> None:
+    if stored != known:
+        raise InputError(f"it has format version {stored!r}, and this Reframe reads {known}. Upgrade reframe-gym.")
+
+
+def to_record(trajectory: Trajectory) -> dict[str, Any]:
+    episode, sample = trajectory.episode, trajectory.episode.sample
+    stored = _SAMPLE.dump_python(sample, exclude_defaults=True, exclude={"sources"})
+    return {
+        "version": VERSION,
+        "id": sample.id,
+        "sample": stored | {"sources": list(map(astuple, sample.sources))},
+        "settings": episode.settings.model_dump(exclude_defaults=True, exclude={"prompts"}),
+        "mode": episode.mode,
+        "drop": episode.spec.drop_original,
+        "progress": episode.spec.progress,
+        "turns": list(map(_turn_record, trajectory.turns)),
+        "stop_reason": trajectory.stop_reason,
+        "prediction": trajectory.outcome.prediction,
+        "reward": trajectory.outcome.terms(),
+    }
+
+
+def sample_of(record: Mapping[str, Any]) -> Sample:
+    check_version(record.get("version"), VERSION)
+    try:
+        stored = record["sample"]
+        return _SAMPLE.validate_python(stored | {"sources": [Source(*source) for source in stored["sources"]]})
+    except ValidationError as error:
+        raise InputError(explain(error, prefix="sample.")) from None
+    except (KeyError, TypeError):
+        raise InputError("sample is damaged. Use the file as the run wrote it.") from None
+
+
+def write_records(path: Path, trajectories: Iterable[Trajectory], *, append: bool = False) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a" if append else "w", encoding="utf-8") as file:
+        file.writelines(json.dumps(to_record(trajectory)) + "\n" for trajectory in trajectories)
+
+
+def _turn_record(turn: Turn) -> dict[str, Any]:
+    record: dict[str, Any] = {"text": turn.reply.text, "finish": turn.reply.finish}
+    if turn.injected:
+        record["injected"] = {"name": turn.injected.name, "arguments": turn.injected.arguments}
+    if turn.ids:
+        record |= {"ids": turn.ids, "marks": "".join(mark.name[0] for mark in turn.marks)}
+    if turn.reply.logprobs:
+        record["logprobs"] = [round(value, 6) for value in turn.reply.logprobs]
+    return record

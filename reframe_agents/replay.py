@@ -1,0 +1,88 @@
+"""Running logged turns through the rules again. No model is needed, and no pixel is decoded."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, Field, ValidationError
+
+from reframe_agents.records import sample_of
+from reframe_env import Call, Episode, EpisodeSpec, InputError, Reply, Settings
+from reframe_env.datasets import fields
+from reframe_env.datasets.files import FileDataset, blame
+from reframe_env.dialects.qwen import QwenDialect
+from reframe_env.rules import gate
+from reframe_env.rules.actions import Finish
+from reframe_env.rules.episode import step
+from reframe_env.rules.errors import explain
+from reframe_env.rules.rewards import judge
+from reframe_env.rules.state import Mode
+
+
+class _Turn(BaseModel):
+    text: str
+    finish: Finish = "stop"
+    injected: Call | None = None
+
+
+class _Log(BaseModel):
+    turns: list[_Turn] = Field(min_length=1)
+    mode: Mode | None = None
+    drop: bool = False
+    progress: float = Field(0.0, allow_inf_nan=False)
+    gate: bool = False
+    settings: dict[str, Any] = {}
+
+
+def replay(path: Path, changes: Mapping[str, Any], media_root: Path | None = None) -> Iterator[dict[str, Any]]:
+    """Yield the reward and the calls of each row that has `turns`, or of each stored trajectory.
+
+    Turns left over when the episode ends are not used. If they run out first, it is scored as cut off.
+    """
+    dialects = {(base := Settings().replace(**changes)): QwenDialect(base)}
+    dataset = FileDataset(path, base, media_root)
+    if not len(dataset):
+        raise InputError(f"{path} has no rows. Give rows with `turns`, or a run's trajectories.")
+    for index, (place, row) in enumerate(dataset.rows):
+        with blame(place):
+            stored = sample_of(row) if "sample" in row else None
+            log = _read_log(row)
+            settings = base.replace(**log.settings | dict(changes)) if stored else base
+        if settings not in dialects:
+            dialects[settings] = QwenDialect(settings)
+        spec = EpisodeSpec(stored or dataset[index], log.mode or ("mix" if log.gate else None), log.drop, log.progress)
+        yield _play(Episode(spec, settings), log, dialects[settings])
+
+
+def _read_log(row: Mapping[str, Any]) -> _Log:
+    given = {key: row[key] for key in _Log.model_fields if not fields.is_blank(row.get(key))}
+    turns = [{"text": turn} if isinstance(turn, str) else turn for turn in fields.items(row, "turns")]
+    if not turns:
+        raise InputError('turns is missing. Give the assistant\'s turns, as a list of {"text", "finish"}.')
+    try:
+        return _Log.model_validate(given | {"turns": turns})
+    except ValidationError as error:
+        raise InputError(explain(error)) from None
+
+
+def _play(episode: Episode, log: _Log, dialect: QwenDialect) -> dict[str, Any]:
+    repaired = []
+    for turn in log.turns:
+        move = dialect.read(Reply(turn.text, turn.finish))
+        call = turn.injected or (gate.review(episode, move).replacement if log.gate else None)
+        repaired.append(call is not None)
+        episode = step(episode, dialect.inject(move.text, call).move if call else move)
+        if episode.done:
+            break
+    calls = [
+        {
+            "error": attempt.error,
+            "repaired": was_repaired,
+            "views": [
+                {"id": picture.id, "pixel_box": list(picture.view.pixel_box), "size": list(picture.view.size)}
+                for picture in attempt.pictures
+            ],
+        }
+        for attempt, was_repaired in zip(episode.attempts, repaired, strict=False)
+    ]
+    return {"id": episode.sample.id, "reward": judge(episode).terms(), "calls": calls}

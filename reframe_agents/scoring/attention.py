@@ -1,0 +1,67 @@
+"""Softmax attention over a prefix tree: each branch's queries see the keys along its own path."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.nn.attention.bias import causal_lower_right
+
+from reframe_agents.scoring.batching import group_by_size, pad_paths, pad_runs, unpadding
+from reframe_agents.scoring.tree import Tree
+
+_CALL_COST = 16384  # query-key pairs that take as long as one more kernel call
+_GATHER_COST = 8  # queries that take as long as gathering the keys that they look at
+
+
+@dataclass(frozen=True, slots=True)
+class _Batch:
+    queries: Tensor  # [branches, longest branch]
+    keys: Tensor  # [branches, longest path]
+    mask: Tensor | None  # None is causal, for branches that start at the root
+
+
+class TreeAttention:
+    """With `padded`, branches of like size share a call and a mask. Without, each has its own fused, maskless call."""
+
+    def __init__(self, tree: Tree, device: torch.device, *, padded: bool) -> None:
+        sizes = [(len(branch.path) - branch.fork + _GATHER_COST, len(branch.path)) for branch in tree.branches]
+        self.batches, runs = [], []
+        for group in group_by_size(sizes, _CALL_COST) if padded else [[index] for index in range(len(sizes))]:
+            branches = [tree.branches[index] for index in group]
+            forks, lengths, firsts = np.array([(b.fork, len(b.path) - b.fork, b.path[b.fork]) for b in branches]).T
+            runs.append(pad_runs(firsts - tree.start, lengths))
+            queries, keys = (
+                torch.from_numpy(x).to(device) for x in (runs[-1][0], pad_paths([b.path for b in branches]))
+            )
+            mask: Tensor | None = None
+            if forks.any() and padded:
+                depths = torch.from_numpy(pad_runs(forks, lengths)[0]).to(device)
+                hidden = torch.arange(keys.shape[1], device=device) > depths[:, None, :, None]
+                mask = torch.zeros(hidden.shape, device=device).masked_fill_(hidden, -torch.inf)
+            elif forks.any():
+                mask = causal_lower_right(queries.shape[1], keys.shape[1])
+            self.batches.append(_Batch(queries, keys, mask))
+        self.order = torch.from_numpy(unpadding(runs)).to(device)
+        self._queries = torch.cat([batch.queries.flatten() for batch in self.batches])
+
+    def __call__(self, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+        """`query` is [the tree's tokens, heads, size]. `key` and `value` also hold an earlier tree's tokens."""
+        outputs = []
+        queries = query.index_select(0, self._queries).split([batch.queries.numel() for batch in self.batches])
+        for batch, own in zip(self.batches, queries, strict=True):
+            keys, values = (
+                x.index_select(0, batch.keys.flatten()).unflatten(0, batch.keys.shape) for x in (key, value)
+            )
+            output = functional.scaled_dot_product_attention(
+                own.unflatten(0, batch.queries.shape).transpose(1, 2),
+                keys.transpose(1, 2),
+                values.transpose(1, 2),
+                attn_mask=batch.mask,
+                is_causal=batch.mask is None,
+                scale=scale,
+                enable_gqa=True,
+            )
+            outputs.append(output.transpose(1, 2).flatten(0, 1))
+        return torch.cat(outputs).index_select(0, self.order)

@@ -1,0 +1,41 @@
+"""Putting runs of different lengths side by side, for kernels that take a rectangular batch."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from reframe_agents.scoring.rows import Ints
+
+
+def group_by_size(sizes: Sequence[tuple[int, int]], call_cost: int) -> list[list[int]]:
+    """Group rectangles, smallest first, while padding them alike wastes less area than another call would cost."""
+    groups: list[list[int]] = []
+    height = width = area = 0
+    for index in sorted(range(len(sizes)), key=sizes.__getitem__):
+        rows, columns = sizes[index]
+        height, width, area = max(height, rows), max(width, columns), area + rows * columns
+        if not groups or (len(groups[-1]) + 1) * height * width - area > call_cost:
+            groups.append([])
+            height, width, area = rows, columns, rows * columns
+        groups[-1].append(index)
+    return groups
+
+
+def pad_runs(starts: Ints, lengths: Ints) -> tuple[Ints, Ints]:
+    """Return [runs, longest]: each run's numbers, padded with its last, and whether each is real."""
+    steps = np.arange(lengths.max())
+    return starts[:, None] + np.minimum(steps, lengths[:, None] - 1), (steps < lengths[:, None]).astype(np.int64)
+
+
+def pad_paths(paths: Sequence[Ints]) -> Ints:
+    padded = np.zeros((len(paths), max(map(len, paths))), np.int64)
+    for row, path in zip(padded, paths, strict=True):
+        row[: len(path)] = path
+    return padded
+
+
+def unpadding(batches: Sequence[tuple[Ints, Ints]]) -> Ints:
+    """Return the order that takes the flattened outputs of `pad_runs` batches back to packed tokens."""
+    numbers, real = (np.concatenate([batch[part].ravel() for batch in batches]) for part in (0, 1))
+    places = np.flatnonzero(real)
+    return places[np.argsort(numbers[places])]

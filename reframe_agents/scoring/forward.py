@@ -1,0 +1,134 @@
+"""One packed pass of a decoder over a prefix tree."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+
+from reframe_agents.models.model import Model
+from reframe_agents.scoring.attention import TreeAttention
+from reframe_agents.scoring.hooks import Mixer
+from reframe_agents.scoring.recurrence import TreeConvolution, TreeRecurrence
+from reframe_agents.scoring.rows import Ints, Slots
+from reframe_agents.scoring.tree import Tree
+from reframe_agents.segments import Segment
+
+
+@dataclass
+class Memory:
+    """What a pass leaves, by layer, for decoding and for later passes that continue its rows.
+
+    Attributes:
+        next_positions: For each token, the position of text that would follow it.
+        keys: [tokens, heads, size], and `values` likewise.
+        tails: [rows, width - 1, channels]: the last inputs of each row's convolution.
+        states: [rows, heads, key size, value size]: each row's recurrent state.
+    """
+
+    tree: Tree
+    slots: Slots
+    next_positions: Ints
+    keys: dict[int, Tensor] = field(default_factory=dict)
+    values: dict[int, Tensor] = field(default_factory=dict)
+    tails: dict[int, Tensor] = field(default_factory=dict)
+    states: dict[int, Tensor] = field(default_factory=dict)
+
+
+class TreePass:
+    """The `Mixer` for some rows. It can run any number of times, on any model with these tokens.
+
+    Args:
+        earlier: The memory of a pass over rows that these may continue.
+        remember: Whether running fills `memory`.
+    """
+
+    def __init__(
+        self, model: Model, rows: Sequence[Sequence[Segment]], *, earlier: Memory | None = None, remember: bool = False
+    ) -> None:
+        self.device, self.earlier, self.remember = model.device, earlier, remember
+        slots = earlier.slots if earlier else Slots(model.adapter.grid_positions)
+        self.tree = tree = Tree([slots.row(row) for row in rows], earlier and earlier.tree)
+        advance, offsets = slots.geometry(tree.tokens)
+        sums = tree.running_sum(advance, earlier.next_positions) if earlier else tree.running_sum(advance)
+        self.positions = sums[tree.start :] - advance + offsets
+        self.memory = Memory(tree, slots, sums)
+        self._convolution: TreeConvolution | None = None
+
+    def run(self, model: Model, outputs: Ints, *, checkpointing: bool = False) -> Tensor:
+        """Return the final hidden states of the tokens with these numbers."""
+        embeds, places, extras = embed(model, self.memory.slots, self.tree.tokens)
+        positions = torch.from_numpy(self.positions).to(self.device)
+        hidden = run_layers(model, embeds, positions, self, places, extras, checkpointing=checkpointing)
+        return model.adapter.decoder.norm(
+            hidden.index_select(0, torch.from_numpy(outputs - self.tree.start).to(self.device))
+        )
+
+    @cached_property
+    def _attention(self) -> TreeAttention:
+        return TreeAttention(self.tree, self.device, padded=self.device.type != "cuda")
+
+    @cached_property
+    def _recurrence(self) -> TreeRecurrence:
+        return TreeRecurrence(self.tree, self.device, stop_at_row_ends=self.remember)
+
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+        if self.earlier:
+            key, value = torch.cat([self.earlier.keys[layer], key]), torch.cat([self.earlier.values[layer], value])
+        if self.remember:
+            self.memory.keys[layer], self.memory.values[layer] = key, value
+        return self._attention(query, key, value, scale)
+
+    def convolve(self, layer: int, inputs: Tensor, weight: Tensor) -> Tensor:
+        if self._convolution is None:
+            num_anchors = len(self.earlier.tree.paths) if self.earlier else 0
+            self._convolution = TreeConvolution(self.tree, weight.shape[1], num_anchors, self.device)
+        output, tails = self._convolution(inputs, weight, self.earlier.tails[layer] if self.earlier else None)
+        if self.remember:
+            self.memory.tails[layer] = tails
+        return output
+
+    def recur(self, layer: int, query: Tensor, key: Tensor, value: Tensor, log_decay: Tensor, beta: Tensor) -> Tensor:
+        earlier = self.earlier.states[layer] if self.earlier else None
+        output, states = self._recurrence(query, key, value, log_decay, beta, earlier)
+        if states is not None:
+            self.memory.states[layer] = states
+        return output
+
+
+def embed(model: Model, slots: Slots, tokens: Ints) -> tuple[Tensor, Tensor, list[Tensor]]:
+    """Return the decoder's inputs [tokens, hidden], the visual tokens' places, and what its first layers add there."""
+    embeds = model.adapter.decoder.embed_tokens(torch.from_numpy(np.maximum(tokens, 0)).to(model.device))
+    found, features = slots.features(tokens, model.vision)
+    places = torch.from_numpy(found).to(model.device)
+    if features is None:
+        return embeds, places, []
+    first, *extras = features.to(embeds.dtype).unbind(1)
+    return embeds.index_copy(0, places, first), places, extras
+
+
+def run_layers(
+    model: Model,
+    embeds: Tensor,
+    positions: Tensor,
+    mixer: Mixer,
+    places: Tensor | None = None,
+    extras: Sequence[Tensor] = (),
+    *,
+    checkpointing: bool = False,
+) -> Tensor:
+    """Return [tokens, hidden] before the last norm, for packed `embeds` at `positions` [3, tokens]."""
+    decoder, hidden = model.adapter.decoder, embeds[None]
+    rotation = decoder.rotary_emb(hidden, positions[:, None] if model.adapter.grid_positions else positions[:1])
+    arguments = {"position_embeddings": rotation, "attention_mask": None, "mixer": mixer}
+    for depth, layer in enumerate(decoder.layers):
+        if checkpointing and torch.is_grad_enabled():
+            hidden = checkpoint(layer, hidden, use_reentrant=False, **arguments)
+        else:
+            hidden = layer(hidden, **arguments)
+        if places is not None and depth < len(extras):
+            hidden = hidden.index_add(1, places, extras[depth][None].to(hidden.dtype))
+    return hidden[0]

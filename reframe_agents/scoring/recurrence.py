@@ -1,0 +1,123 @@
+"""Qwen3.5's linear attention over a prefix tree.
+
+No mask can do this. A short convolution must read each token's true ancestors, and every stretch between two forks
+must start from the recurrent state in which its parent ended.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from transformers.models.qwen3_5 import modeling_qwen3_5
+
+from reframe_agents.scoring.batching import group_by_size, pad_runs, unpadding
+from reframe_agents.scoring.tree import Tree
+
+_CALL_COST = 128  # padded tokens that take as long as one more call
+_CHUNK = 64
+
+
+class TreeConvolution:
+    """Reads from a table of rows: zeros, then the last inputs of each earlier row, then the tree's own inputs."""
+
+    def __init__(self, tree: Tree, width: int, num_anchors: int, device: torch.device) -> None:
+        self.reach = reach = width - 1
+        first_own = 1 + num_anchors * reach
+        parents = np.arange(first_own + len(tree.tokens)) - 1
+        parents[[0, *range(1, first_own, reach)]] = 0
+        for branch in tree.branches:
+            after_anchor = branch.fork == branch.anchor_length
+            parent = (
+                (branch.anchor + 1) * reach if after_anchor else branch.path[branch.fork - 1] - tree.start + first_own
+            )
+            parents[branch.path[branch.fork] - tree.start + first_own] = parent
+        lineage = [np.arange(first_own, len(parents))]
+        for _ in range(reach):
+            lineage.insert(0, parents[lineage[0]])
+        self.lineage = torch.from_numpy(np.stack(lineage)).to(device)  # [width, tokens], oldest first
+        self.row_ends = torch.tensor([path[-1] - tree.start for path in tree.paths], device=device)
+
+    def __call__(self, inputs: Tensor, weight: Tensor, earlier: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Return the outputs, and each row's last inputs [rows, width - 1, channels], which `earlier` also is."""
+        zeros = inputs.new_zeros(1, inputs.shape[1])
+        table = torch.cat([zeros, inputs] if earlier is None else [zeros, earlier.flatten(0, 1), inputs])
+        taps = weight.T.contiguous().to(inputs.dtype)
+        output = inputs * taps[-1]
+        for ancestors, tap in zip(self.lineage[:-1], taps[:-1], strict=True):
+            output = torch.addcmul(output, table.index_select(0, ancestors), tap)
+        return output, table.detach()[self.lineage[1:, self.row_ends].T]
+
+
+@dataclass(frozen=True, slots=True)
+class _Batch:
+    stretches: list[int]
+    real: Tensor  # [stretches, longest, 1]
+
+
+class TreeRecurrence:
+    """Runs the stretches level by level, those of like length together."""
+
+    def __init__(self, tree: Tree, device: torch.device, *, stop_at_row_ends: bool) -> None:
+        count = len(tree.tokens)
+        heads = {int(branch.path[branch.fork]) - tree.start: branch for branch in tree.branches}
+        cuts = {*heads, count}
+        cuts |= {int(b.path[b.fork - 1]) - tree.start + 1 for b in tree.branches if b.fork > b.anchor_length}
+        row_ends = [int(path[-1]) - tree.start + 1 for path in tree.paths]
+        bounds = sorted(cuts | set(row_ends) if stop_at_row_ends else cuts)
+        ending_at = {end: stretch for stretch, end in enumerate(bounds[1:])}
+        self.row_stretches = [ending_at[end] for end in row_ends] if stop_at_row_ends else []
+
+        self.parents: list[int] = []  # a stretch, or ~(anchor + 1) for an earlier row's state, ~0 being the root's
+        depths: list[int] = []
+        levels = defaultdict(list)
+        for stretch, start in enumerate(bounds[:-1]):
+            if (branch := heads.get(start)) is None:
+                parent = stretch - 1
+            elif branch.fork == branch.anchor_length:
+                parent = ~(branch.anchor + 1)
+            else:
+                parent = ending_at[int(branch.path[branch.fork - 1]) - tree.start + 1]
+            self.parents.append(parent)
+            depths.append(depths[parent] + 1 if parent >= 0 else 0)
+            levels[depths[-1]].append(stretch)
+
+        starts, lengths = np.array(bounds[:-1]), np.diff(bounds)
+        self.batches, runs = [], []
+        for _, level in sorted(levels.items()):
+            for group in group_by_size([(int(lengths[stretch]), 1) for stretch in level], _CALL_COST):
+                stretches = [level[index] for index in group]
+                runs.append(pad_runs(starts[stretches], lengths[stretches]))
+                self.batches.append(_Batch(stretches, torch.from_numpy(runs[-1][1][..., None]).bool().to(device)))
+        self.padded = torch.from_numpy(np.concatenate([numbers.ravel() for numbers, _ in runs])).to(device)
+        self.order = torch.from_numpy(unpadding(runs)).to(device)
+
+    def __call__(
+        self, query: Tensor, key: Tensor, value: Tensor, log_decay: Tensor, beta: Tensor, earlier: Tensor | None
+    ) -> tuple[Tensor, Tensor | None]:
+        """Return the outputs, and each row's last state [rows, heads, key size, value size], which `earlier` also is."""
+        heads, sizes = value.shape[1], [batch.real.numel() for batch in self.batches]
+        query, key = (x.repeat_interleave(heads // x.shape[1], dim=1) for x in (query, key))
+        states = {~0: value.new_zeros(heads, key.shape[2], value.shape[2], dtype=torch.float32)}
+        states |= {~(anchor + 1): state for anchor, state in enumerate(() if earlier is None else earlier)}
+        inputs = [x.index_select(0, self.padded).split(sizes) for x in (query, key, value, log_decay, beta)]
+        outputs = []
+        for batch, *own in zip(self.batches, *inputs, strict=True):
+            q, k, v, g, b = (x.unflatten(0, batch.real.shape[:2]) for x in own)
+            # transformers hands this to flash-linear-attention where that is installed.
+            output, last = modeling_qwen3_5.torch_chunk_gated_delta_rule(
+                q,
+                k,
+                v,
+                g=g * batch.real,  # padding neither decays the state nor writes to it
+                beta=b * batch.real,
+                initial_state=torch.stack([states[self.parents[stretch]] for stretch in batch.stretches]),
+                output_final_state=True,
+                use_qk_l2norm_in_kernel=True,
+                **({} if q.is_cuda else {"chunk_size": min(_CHUNK, q.shape[1])}),
+            )
+            states.update(zip(batch.stretches, last.unbind(), strict=True))
+            outputs.append(output.flatten(0, 1))
+        ends = torch.stack([states[stretch] for stretch in self.row_stretches]) if self.row_stretches else None
+        return torch.cat(outputs).index_select(0, self.order), ends

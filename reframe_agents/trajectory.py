@@ -1,0 +1,49 @@
+"""A played episode, with its tokens exactly as they were sampled."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Literal
+
+from reframe_agents.segments import Segment
+from reframe_env import Call, Episode, Reply
+from reframe_env.rules.rewards import Outcome
+
+StopReason = Literal["final_turn", "turn_limit", "episode_limit", "context_limit"]
+
+
+class Mark(IntEnum):
+    """Where a token came from."""
+
+    GLUE = 0  # joins the other two kinds, and carries no loss
+    SAMPLED = 1
+    INJECTED = 2  # written for the model: a repair, or a demonstration
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    """One assistant turn. Without a tokenizer it has text only.
+
+    Attributes:
+        reply: What the policy said.
+        text: What was played, which differs if text followed the call or the call was replaced.
+        injected: The call that replaced the policy's own, if one did.
+        context: The tokens from which the turn was sampled.
+        ids: The tokens played, each with its mark. Sampled ones come first and line up with `reply.logprobs`.
+    """
+
+    reply: Reply
+    text: str
+    injected: Call | None = None
+    context: tuple[Segment, ...] = ()
+    ids: tuple[int, ...] = ()
+    marks: tuple[Mark, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Trajectory:
+    """A finished episode. One that ran out of tokens before a turn could start ends with an empty turn."""
+
+    episode: Episode
+    turns: tuple[Turn, ...]
+    outcome: Outcome
+    stop_reason: StopReason
