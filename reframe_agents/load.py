@@ -8,7 +8,7 @@ from reframe_agents.policy import Policy
 from reframe_env import Settings
 
 DEFAULT_MODEL = "Qwen/Qwen3.5-9B"
-BASELINES = {"oracle": OraclePolicy, "random": RandomPolicy}
+BASELINES: dict[str, type[Policy]] = {"oracle": OraclePolicy, "random": RandomPolicy}
 
 
 def evaluation_settings(model: str, **changes: Any) -> Settings:

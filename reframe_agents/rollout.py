@@ -54,15 +54,15 @@ class Rollouts:
     def context(
         self, episode: Episode, messages: tuple[Message, ...], *, spent: int = 0, last: bool = False
     ) -> Context:
-        """Return a turn's context, `spent` tokens into the episode. A `last` turn is one in which no call can run."""
+        """Return a turn's context, `spent` tokens into the episode. In a `last` turn no call can run."""
         settings, sample = self.settings, episode.sample
         answer_start = self.dialect.prompts["answer_start"] if last else ""
         segments = self.chat.encode(messages, self.dialect.schemas[episode.mode], answer_start) if self.chat else ()
         room = settings.context_tokens - num_tokens(segments)
         if room < 1 and not episode.attempts:
             raise ContextTooLongError(
-                f"Question {sample.id!r} needs {num_tokens(segments) + 1} tokens, {num_tokens(visuals_in(segments))} of "
-                f"them for pictures, but context_tokens is {settings.context_tokens}. Raise it, or lower "
+                f"Question {sample.id!r} needs {num_tokens(segments) + 1} tokens, {num_tokens(visuals_in(segments))} "
+                f"of them for pictures, but context_tokens is {settings.context_tokens}. Raise it, or lower "
                 f"{'image_tokens' if sample.modality == 'image' else 'frame_tokens or video_frames'}."
             )
         limit = (sample.modality == "video" and settings.video_turn_tokens) or settings.turn_tokens

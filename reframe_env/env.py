@@ -8,18 +8,9 @@ from numpy.typing import NDArray
 
 from reframe_env.datasets import Data
 from reframe_env.rules.actions import Action
-from reframe_env.rules.errors import InputError
 from reframe_env.rules.state import Episode
 from reframe_env.spaces import Actions
-from reframe_env.task import Info, Observation, Task
-
-RENDERING: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": 1}
-
-
-def check_render_mode(render_mode: str | None) -> str | None:
-    if render_mode not in (None, "rgb_array"):
-        raise InputError(f"render_mode is {render_mode!r}. Give 'rgb_array' or None.")
-    return render_mode
+from reframe_env.task import RENDERING, Info, Observation, Task, check_render_mode
 
 
 class ReframeEnv(gym.Env[Observation, Action]):
@@ -52,5 +43,5 @@ class ReframeEnv(gym.Env[Observation, Action]):
         self._episode, reward, terminated, truncated, info = self.task.advance(self.episode, action)
         return self.task.observe([self._episode])[0], reward, terminated, truncated, info
 
-    def render(self) -> NDArray[np.uint8] | None:  # type: ignore[override]
+    def render(self) -> NDArray[np.uint8] | None:
         return self.task.draw(self.episode) if self.render_mode else None

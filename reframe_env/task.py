@@ -23,6 +23,13 @@ from reframe_env.storyboard import storyboard
 Observation = dict[str, Any]
 Info = dict[str, Any]
 RESET_OPTIONS = ("index", "sample", "mode", "drop_original", "progress")
+RENDERING: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": 1}
+
+
+def check_render_mode(render_mode: str | None) -> str | None:
+    if render_mode not in (None, "rgb_array"):
+        raise InputError(f"render_mode is {render_mode!r}. Give 'rgb_array' or None.")
+    return render_mode
 
 
 class Task:

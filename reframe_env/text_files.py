@@ -63,7 +63,7 @@ def read_overrides(pairs: Iterable[str]) -> dict[str, Any]:
         if not equals or not key:
             raise InputError(f"{pair!r} is not a setting. Write it as key=value.")
         try:
-            value = yaml.safe_load(text) if text == "null" or text.startswith(("[", "{")) else text
+            value: Any = yaml.safe_load(text) if text == "null" or text.startswith(("[", "{")) else text
         except yaml.YAMLError:
             raise InputError(f"{pair!r} has a malformed list or mapping. Write it like [0.9, 0.95].") from None
         for part in reversed(key.split(".")):

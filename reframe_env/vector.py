@@ -12,12 +12,11 @@ from gymnasium.vector.utils import batch_space
 from numpy.typing import NDArray
 
 from reframe_env.datasets import Data
-from reframe_env.env import RENDERING, check_render_mode
 from reframe_env.rules.actions import Action
 from reframe_env.rules.errors import InputError
 from reframe_env.rules.state import Episode
 from reframe_env.spaces import Actions
-from reframe_env.task import Info, Observation, Task
+from reframe_env.task import RENDERING, Info, Observation, Task, check_render_mode
 
 
 class ReframeVectorEnv(VectorEnv[Observation, Sequence[Action | None], NDArray[Any]]):
@@ -105,7 +104,7 @@ class ReframeVectorEnv(VectorEnv[Observation, Sequence[Action | None], NDArray[A
         self.episodes = episodes
         return self._observe(), rewards, terminated, truncated, infos
 
-    def render(self) -> tuple[NDArray[np.uint8], ...] | None:  # type: ignore[override]
+    def render(self) -> tuple[NDArray[np.uint8], ...] | None:
         return tuple(map(self.task.draw, self.episodes)) if self.render_mode else None
 
     def _check(self, actions: Sequence[Action | None]) -> None:

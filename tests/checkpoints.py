@@ -46,7 +46,7 @@ def write_qwen(folder, family="qwen3_5", *, seed=0, spare_rows=20, template=None
         text |= {"linear_num_key_heads": 2, "linear_num_value_heads": 4}
         text |= {"rope_parameters": rope | {"partial_rotary_factor": 0.5, "mrope_section": [2, 1, 1]}}
     else:
-        text |= {"num_hidden_layers": 2, "rope_parameters": rope | {"mrope_section": [4, 2, 2]}}
+        text |= {"num_hidden_layers": 3, "rope_parameters": rope | {"mrope_section": [4, 2, 2]}}
         vision |= {"deepstack_visual_indexes": [0, 1]}
     write_random_qwen(
         folder, family, tokenizer, text=text | changes, vision=vision | {"initializer_range": 0.15}, seed=seed

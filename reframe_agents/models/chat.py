@@ -81,8 +81,8 @@ class Chat:
         for part, after in zip((part for parts in contents for part in parts), frame[1:], strict=True):
             pieces += [*self._pieces(part), *self.text.split_control(after)]
         segments: list[Segment] = []
-        run: Any
-        for is_visual, run in groupby(pieces, key=lambda piece: isinstance(piece, Visual)):
+        for is_visual, group in groupby(pieces, key=lambda piece: isinstance(piece, Visual)):
+            run: list[Any] = list(group)
             segments += run if is_visual else [self.text.join(run)]
         return tuple(segments)
 

@@ -161,10 +161,8 @@ def _peft() -> Any:
 def _check_same_tokens(frozen: Model, student: Model) -> None:
     """Refuse a model that would read the student's ids differently. Spare rows in its output head do no harm."""
     if frozen.chat.end_of_turn != student.chat.end_of_turn:
-        ends = [model.chat.text.decode([model.chat.end_of_turn]) for model in (frozen, student)]
-        difference = (
-            f"ends a turn with {ends[0]} (id {frozen.chat.end_of_turn}), not {ends[1]} (id {student.chat.end_of_turn})"
-        )
+        ends = [f"{m.chat.text.decode([m.chat.end_of_turn])} (id {m.chat.end_of_turn})" for m in (frozen, student)]
+        difference = f"ends a turn with {ends[0]}, not {ends[1]}"
     elif frozen.chat.text.backend.get_vocab() != student.chat.text.backend.get_vocab():
         difference = "has another vocabulary"
     elif type(frozen.adapter) is not type(student.adapter):
@@ -202,6 +200,6 @@ def _explained(name: str) -> Iterator[None]:
     except (OSError, ValueError, KeyError, SafetensorError) as error:
         cause = str(error).strip().partition("\n")[0]
         raise InputError(
-            f"The model {name} cannot be loaded: {cause:.300} Check the name and the connection, and that its files are "
-            "whole and in safetensors format."
+            f"The model {name} cannot be loaded: {cause:.300} Check the name and the connection, and that its files "
+            "are whole and in safetensors format."
         ) from None

@@ -54,7 +54,7 @@ class Model:
         return ban
 
     def logits(self, hidden: Tensor, temperature: float) -> Tensor:
-        """Return float32 logits. Placeholders and ids that the tokenizer lacks are ruled out, for sampler and scorer."""
+        """Return float32 logits. Placeholders and ids beyond the tokenizer are ruled out, for sampler and scorer."""
         return torch.add(self._ban, self.network.lm_head(hidden), alpha=1 / temperature)
 
     @contextmanager

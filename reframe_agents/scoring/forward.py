@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -51,7 +52,7 @@ class TreePass:
     ) -> None:
         self.device, self.earlier, self.remember = model.device, earlier, remember
         slots = earlier.slots if earlier else Slots(model.adapter.grid_positions)
-        self.tree = tree = Tree([slots.row(row) for row in rows], earlier and earlier.tree)
+        self.tree = tree = Tree([slots.row(row) for row in rows], earlier.tree if earlier else None)
         advance, offsets = slots.geometry(tree.tokens)
         sums = tree.running_sum(advance, earlier.next_positions) if earlier else tree.running_sum(advance)
         self.positions = sums[tree.start :] - advance + offsets
@@ -123,7 +124,7 @@ def run_layers(
     """Return [tokens, hidden] before the last norm, for packed `embeds` at `positions` [3, tokens]."""
     decoder, hidden = model.adapter.decoder, embeds[None]
     rotation = decoder.rotary_emb(hidden, positions[:, None] if model.adapter.grid_positions else positions[:1])
-    arguments = {"position_embeddings": rotation, "attention_mask": None, "mixer": mixer}
+    arguments: dict[str, Any] = {"position_embeddings": rotation, "attention_mask": None, "mixer": mixer}
     for depth, layer in enumerate(decoder.layers):
         if checkpointing and torch.is_grad_enabled():
             hidden = checkpoint(layer, hidden, use_reentrant=False, **arguments)

@@ -96,7 +96,7 @@ class TreeRecurrence:
     def __call__(
         self, query: Tensor, key: Tensor, value: Tensor, log_decay: Tensor, beta: Tensor, earlier: Tensor | None
     ) -> tuple[Tensor, Tensor | None]:
-        """Return the outputs, and each row's last state [rows, heads, key size, value size], which `earlier` also is."""
+        """Return the outputs, and each row's last state [rows, heads, key size, value size], like `earlier`."""
         heads, sizes = value.shape[1], [batch.real.numel() for batch in self.batches]
         query, key = (x.repeat_interleave(heads // x.shape[1], dim=1) for x in (query, key))
         states = {~0: value.new_zeros(heads, key.shape[2], value.shape[2], dtype=torch.float32)}

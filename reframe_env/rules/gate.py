@@ -13,7 +13,7 @@ Route = Literal["image", "video"]
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
-    """What the gate makes of a turn: the call to run instead, if any, and the proposed call's overlap if it was scored."""
+    """The call to run in place of a turn's own, if any, and the proposed call's overlap if it was scored."""
 
     armed: bool
     replacement: Call | None = None

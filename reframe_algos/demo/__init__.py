@@ -1,0 +1,1 @@
+"""The whole method on a tiny model and drawn tasks."""

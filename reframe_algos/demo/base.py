@@ -1,0 +1,110 @@
+"""The stand-in for a pretrained model: a tiny Qwen3-VL, taught from scratch to read the drawn scenes."""
+
+import random
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import torch
+
+from reframe_agents import Turn
+from reframe_agents.models.loading import load_model
+from reframe_agents.models.model import Model
+from reframe_agents.models.tiny import phrase_tokenizer, write_random_qwen
+from reframe_agents.progress import progress_bar
+from reframe_agents.scoring.scorer import Scorer
+from reframe_agents.seeds import derive_seed
+from reframe_algos.demo import tower
+from reframe_algos.demo.corpus import Corpus, phrases
+from reframe_algos.demo.muon import Muon
+from reframe_env import Settings
+
+# An image is shown in 16 tokens and a frame in 1, at a quarter of their size. Every close-up takes 4.
+SETTINGS = Settings(
+    prompts="tiny",
+    pixels_per_token=8,
+    min_tokens=4,
+    image_tokens=16,
+    frame_tokens=1,
+    crop_tokens=4,
+    selected_frame_tokens=4,
+    turn_tokens=8,
+    beneficial_coverage=0.5,
+    cache_mb=128,
+)
+_TEXT = {
+    "hidden_size": 64,
+    "intermediate_size": 128,
+    "num_hidden_layers": 3,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 16,
+    "initializer_range": 0.06,
+    "rope_parameters": {
+        "rope_type": "default",
+        "rope_theta": 1e4,
+        "mrope_section": [4, 2, 2],
+        "mrope_interleaved": True,
+    },
+}
+_VISION = {
+    "depth": 0,
+    "hidden_size": 48,
+    "num_heads": 2,
+    "patch_size": 4,
+    "temporal_patch_size": 1,
+    "num_position_embeddings": 64,
+    "deepstack_visual_indexes": [],
+    "initializer_range": 0.06,
+}
+_EMBEDDING_GAIN = 10  # words must be as loud as the tower's features, or the model never learns to match the two
+STEPS = 500
+_SCENES_PER_STEP = {"image": (12, 2), "video": (4, 3)}  # how many get a caption, and how many of those get questions
+_MUON_LR, _ADAM_LR = 0.015, 4e-3
+
+
+def pretrain(folder: Path, seed: int) -> None:
+    rng = random.Random(derive_seed(seed, "pretrain"))
+    torch.manual_seed(rng.getrandbits(32))
+    with tempfile.TemporaryDirectory() as scratch:
+        write_random_qwen(
+            Path(scratch), "qwen3_vl", phrase_tokenizer(phrases()), text=_TEXT, vision=_VISION, seed=rng.getrandbits(32)
+        )
+        model = load_model(scratch, SETTINGS, device="cpu", train=True)
+        model.adapter.decoder.embed_tokens.weight.data *= _EMBEDDING_GAIN
+        corpus = Corpus(model.chat, SETTINGS, rng)
+        with progress_bar("base", tower.STEPS + STEPS) as report:
+            done = iter(range(1, 10**6))
+            tower.pretrain_tower(model, corpus, rng, lambda loss: report(next(done), f"vision loss {loss:.2f}"))
+            _pretrain_language(model, corpus, lambda loss: report(next(done), f"language loss {loss:.2f}"))
+        model.save(folder)
+
+
+def _pretrain_language(model: Model, corpus: Corpus, report: Callable[[float], None]) -> None:
+    matrices = [weight for weight in model.adapter.decoder.layers.parameters() if weight.ndim == 2]
+    weights = list(model.trained_parameters().values())
+    others = [weight for weight in weights if all(weight is not matrix for matrix in matrices)]
+    muon, adam = Muon(matrices), torch.optim.AdamW(others, betas=(0.9, 0.98), weight_decay=0.01, fused=True)
+    for step in range(STEPS):
+        lessons = []
+        for modality, (captioned, asked) in _SCENES_PER_STEP.items():
+            scenes = [corpus.new_scene(modality) for _ in range(captioned)]
+            lessons += [(corpus.caption(samples), 1.0) for samples in scenes]
+            lessons += [turn for samples in scenes[:asked] for sample in samples for turn in corpus.exchange(sample)]
+        loss = lesson_loss(model, lessons)
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(weights, 1.0)
+        scale = min(1.0, (step + 1) / 30, 0.03 + (STEPS - step) / (0.35 * STEPS))
+        adam.param_groups[0]["lr"] = scale * _ADAM_LR
+        adam.step()
+        muon.step(scale * _MUON_LR)
+        model.network.zero_grad()
+        report(loss.item())
+
+
+def lesson_loss(model: Model, lessons: Sequence[tuple[Turn, float]]) -> torch.Tensor:
+    """A lesson's weight is on its first token, which chooses between it and its siblings."""
+    weights = torch.tensor(
+        [weight if place == 0 else 1.0 for turn, weight in lessons for place in range(len(turn.ids))]
+    )
+    return -(weights @ Scorer()(model, [turn for turn, _ in lessons])) / weights.sum()

@@ -1,0 +1,94 @@
+"""What the stand-in base model is pretrained on.
+
+Like a real base model, it comes out able to read a picture and to write a call, but it seldom calls and aims roughly.
+Nothing here says when a call is worth making or where exactly to aim: that is left for the algorithms to teach.
+"""
+
+import random
+from itertools import count
+
+from reframe_agents import Reply, Turn
+from reframe_agents.models.chat import Chat
+from reframe_env import Call, CropImage, Episode, EpisodeSpec, Message, Sample, SelectFrames, Settings
+from reframe_env.datasets.drawn import BOX_STEP, QUESTION, ask_about, round_box
+from reframe_env.dialects.qwen import QwenDialect
+from reframe_env.dialects.qwen_calls import write_block
+from reframe_env.media.scenes import COLOURS, scene
+from reframe_env.rules.answers import extract_answer
+from reframe_env.rules.episode import step
+from reframe_env.rules.geometry import GRID
+
+_CALL_SHARE = 0.3  # how often a first turn is a call, whatever the question
+_ALONE_SHARE = 0.25  # how often a close-up is the only picture
+
+
+def phrases() -> list[str]:
+    """Return the vocabulary: a token for each question, number and time label, and for the fixed parts of a call."""
+    crop, select = (write_block(action.as_call()) for action in (CropImage(1, ()), SelectFrames(())))
+    numbers = [*range(0, GRID + 1, BOX_STEP), *range(1, 9)]
+    return [
+        *(QUESTION.format(colour=colour) for colour in COLOURS),
+        *(call[: call.index("]")] for call in (crop, select)),
+        crop[crop.index("]") :],
+        *(f"{number}{comma}" for number in numbers for comma in ("", ", ")),
+        *(f"<{frame / 2:.1f} seconds>" for frame in range(8)),
+        *("\\boxed{", "<tool_response>", "</tool_response>", "Tool error."),
+    ]
+
+
+def rough_call(sample: Sample, rng: random.Random) -> Call:
+    """Return a legal call somewhere near the evidence."""
+    if sample.modality == "video":
+        frames, length = sample.evidence.original_frames, rng.randint(1, 4)
+        first = round(rng.gauss(sum(frames) / len(frames) - (length - 1) / 2, 1.0))
+        first = min(max(1, first), len(sample.sources) - length + 1)
+        return SelectFrames(range(first, first + length)).as_call()
+    x1, y1, x2, y2 = sample.evidence.original_boxes[0]
+    x, y, reach = rng.gauss((x1 + x2) / 2, 50), rng.gauss((y1 + y2) / 2, 50), rng.uniform(125, 250)
+    x, y = (min(GRID - BOX_STEP, max(BOX_STEP, centre)) for centre in (x, y))
+    return CropImage(1, round_box((x - reach, y - reach, x + reach, y + reach))).as_call()
+
+
+class Corpus:
+    """An endless supply of turns about scenes that no later stage sees."""
+
+    def __init__(self, chat: Chat, settings: Settings, rng: random.Random) -> None:
+        self.chat, self.settings, self.rng, self.dialect = chat, settings, rng, QwenDialect(settings)
+        self._names = (f"pretrain-{prefix}-{number}" for prefix in [rng.getrandbits(32)] for number in count())
+
+    def new_scene(self, modality: str) -> list[Sample]:
+        """Return the question about each tile of a new scene."""
+        name = f"tiny/{modality}/{next(self._names)}"
+        return [ask_about(name, tile, self.settings) for tile in scene(name).tiles]
+
+    def caption(self, samples: list[Sample]) -> Turn:
+        """A scene, then each question followed at once by the stripes and the place: the quickest way to learn."""
+        asked = self.dialect.conversation(Episode(EpisodeSpec(samples[0]), self.settings), ())
+        *pictures, after = self.chat.encode(asked)
+        assert isinstance(after, tuple)  # the last picture's closing marker, then the question
+        text = ""
+        for sample in self.rng.sample(samples, len(samples)):
+            if sample.modality == "video":
+                place = str(self.rng.choice(sample.evidence.original_frames))
+            else:
+                x1, y1, x2, y2 = sample.evidence.original_boxes[0]
+                place = "{}, {}".format(*round_box(((x1 + x2) / 2, (y1 + y2) / 2) * 2))
+            text += sample.question + extract_answer(sample.answers[0]) + place
+        return Turn(Reply(text), text, context=(*pictures, after[:1]), ids=self.chat.encode_reply(text))
+
+    def exchange(self, sample: Sample, answer: str | None = None) -> list[tuple[Turn, float]]:
+        """Return weighted turns: a direct answer, a rough call in its place, and the answer after that call."""
+        episode = Episode(EpisodeSpec(sample, drop_original=self.rng.random() < _ALONE_SHARE), self.settings)
+        call = self.dialect.write(rough_call(sample, self.rng))
+        before = self.chat.encode(self.dialect.conversation(episode, ()))
+        called = step(episode, self.dialect.read(call))
+        after = self.chat.encode(self.dialect.conversation(called, [Message("assistant", (call,))]))
+        end = (self.chat.end_of_turn,)
+        return [
+            (Turn(Reply(text), text, context=context, ids=self.chat.encode_reply(text) + ending), weight)
+            for text, context, ending, weight in (
+                (sample.answers[0], before, end, 1 - _CALL_SHARE),
+                (call, before, (), _CALL_SHARE),
+                (answer or sample.answers[0], after, end, 1.0),
+            )
+        ]

@@ -1,0 +1,101 @@
+"""The demo's stages. After pretraining, each is an ordinary run of a shipped recipe, in a folder of its own."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from reframe_agents import Rollouts, evaluate, load_policy
+from reframe_agents.load import evaluation_settings
+from reframe_algos.checkpoint import whole_or_absent
+from reframe_algos.demo.base import pretrain
+from reframe_algos.demo.neglect import plant_neglect
+from reframe_algos.recipe import load_recipe
+from reframe_algos.trainer import train
+from reframe_env import EpisodeSpec, InputError, load_dataset
+from reframe_env.media.renderer import PillowRenderer
+from reframe_env.storyboard import SIZE, storyboard
+
+VERSION = 1
+HELD_OUT = 600
+_METHOD, _BASELINES = ("image_rl", "video_rl", "og_mopd"), ("grpo", "mix_rl", "mopd")
+
+
+class Demo:
+    """Running it again in the same folder repeats only what is missing.
+
+    Attributes:
+        results: What `results.json` holds.
+    """
+
+    def __init__(self, out: Path, *, seed: int = 0, neglect: bool = False) -> None:
+        self.out, self.seed, self.neglect = out, seed, neglect
+        self.results: dict[str, Any] = {"version": VERSION, "seed": seed, "neglect": neglect, "models": {}}
+        if (path := out / "results.json").exists():
+            try:
+                earlier = json.loads(path.read_text(encoding="utf-8"))
+                same = all(earlier[key] == self.results[key] for key in ("version", "seed", "neglect"))
+            except (ValueError, KeyError, TypeError):
+                same = False
+            if not same:
+                raise InputError(f"{out} holds other results. Give another --out, or remove that folder.")
+            self.results = earlier
+        out.mkdir(parents=True, exist_ok=True)
+        self._save()
+
+    def run(self, *, baselines: bool = False) -> Iterator[tuple[str, dict[str, Any]]]:
+        """Yield each model's name and held-out scores as it finishes."""
+        for name in ("base", *_METHOD, *(_BASELINES if baselines else ())):
+            if not self._model(name).exists():
+                self._pretrain() if name == "base" else self._train(name)
+                self.results["models"].pop(name, None)
+            if name not in self.results["models"]:
+                self.results["models"][name] = self._score(name)
+                self._save()
+            yield name, self.results["models"][name]
+
+    def draw_student(self) -> Path:
+        """Save a picture of the student on the first held-out question of each task, whatever it makes of them."""
+        student, path = str(self._model("og_mopd")), self.out / "student.png"
+        settings = evaluation_settings(student)
+        specs = [EpisodeSpec(load_dataset(self._held_out(task), settings)[0]) for task in ("image", "video")]
+        page = Image.new("RGB", (SIZE[0], 2 * SIZE[1]))
+        for row, trajectory in enumerate(Rollouts(load_policy(student, device="cpu"), settings).play(specs)):
+            page.paste(storyboard(trajectory.episode, PillowRenderer(settings)), (0, row * SIZE[1]))
+        page.save(path)
+        return path
+
+    def _model(self, name: str) -> Path:
+        return self.out.absolute() / name / "model"
+
+    def _held_out(self, task: str) -> str:
+        return f"drawn:{task},size=tiny,split=test,rows={HELD_OUT}"
+
+    def _pretrain(self) -> None:
+        plain = self._model("before_neglect" if self.neglect else "base")
+        if not plain.exists():
+            with whole_or_absent(plain) as scratch:
+                pretrain(scratch, self.seed)
+        if self.neglect:
+            with whole_or_absent(self._model("base")) as scratch:
+                plant_neglect(plain, scratch, self.seed)
+
+    def _train(self, name: str) -> None:
+        keys: dict[str, Any] = {"model": self._model("base"), "out": self.out / name, "seed": self.seed}
+        if name.endswith("mopd"):
+            keys["algorithm"] = {"teachers": {task: str(self._model(f"{task}_rl")) for task in ("image", "video")}}
+        train(load_recipe(f"demo/{name.replace('_', '-')}", **keys))
+
+    def _score(self, name: str) -> dict[str, Any]:
+        policy = load_policy(str(self._model(name)), device="cpu")
+        image = evaluate(policy, self._held_out("image"), tool_gain=True, dependence=True, batch_size=200)
+        video = evaluate(policy, self._held_out("video"), batch_size=200)
+        scores = {"image_accuracy": image["accuracy"], "video_accuracy": video["accuracy"]}
+        return scores | {key: image[key] for key in ("tool_gain", "dependence", "n")}
+
+    def _save(self) -> None:
+        scratch = self.out / ".results.json.partial"
+        scratch.write_text(json.dumps(self.results, indent=2) + "\n", encoding="utf-8")
+        scratch.replace(self.out / "results.json")

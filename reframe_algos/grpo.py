@@ -1,0 +1,68 @@
+"""Outcome GRPO: several rollouts of a question, each pushed towards the group's better ones, by the answer alone."""
+
+import math
+import random
+from collections.abc import Mapping, Sequence
+
+from pydantic import Field, PositiveInt
+
+from reframe_agents import Trajectory
+from reframe_algos.advantages import group_advantages
+from reframe_algos.algorithm import Algorithm, Loss, Score, Target, Tokens
+from reframe_algos.losses import clipped_policy_loss, kl_estimate, sampler_weights
+from reframe_env import EpisodeSpec, InputError, Sample
+
+
+class Grpo(Algorithm, frozen=True):
+    """Attributes:
+    rollouts: Episodes for each question.
+    kl_weight: On the divergence from the starting model. At 0 no reference is loaded.
+    token_divisor: Divides each turn's summed loss, in place of its own length.
+    sampler_cap: The most that a turn is weighted up for a sampler that differs from the trainer.
+    """
+
+    rollouts: int = Field(8, ge=2)
+    kl_weight: float = Field(0.03, ge=0)
+    clip: float = Field(0.2, gt=0)
+    token_divisor: PositiveInt = 2048
+    sampler_cap: float = Field(2.0, ge=1)
+
+    @property
+    def frozen_models(self) -> Mapping[str, str | None]:
+        return {"reference": None} if self.kl_weight else {}
+
+    def episodes(self, samples: Sequence[Sample], *, progress: float, rng: random.Random) -> list[EpisodeSpec]:
+        return [spec for spec in super().episodes(samples, progress=progress, rng=rng) for _ in range(self.rollouts)]
+
+    def reward(self, trajectory: Trajectory) -> float:
+        return trajectory.outcome.answer
+
+    def targets(self, trajectories: Sequence[Trajectory], score: Score) -> list[Target]:
+        rewards = [self.reward(trajectory) for trajectory in trajectories]
+        for trajectory, reward in zip(trajectories, rewards, strict=True):
+            if not math.isfinite(reward):
+                raise InputError(f"The reward on {trajectory.episode.sample.id!r} is {reward}. Return a finite number.")
+        # Rollouts that lose their originals face a harder task, so they are compared only with each other.
+        groups = [(t.episode.sample, t.episode.mode, t.episode.spec.drops) for t in trajectories]
+        targets = []
+        for trajectory, advantage in zip(trajectories, group_advantages(rewards, groups), strict=True):
+            turns = [turn for turn in trajectory.turns if turn.ids]
+            for turn in turns:
+                invalid = turn is trajectory.turns[-1] and trajectory.outcome.faults  # never reinforced
+                weight = 1 / (len(trajectories) * len(turns) * self.token_divisor)
+                targets.append(
+                    Target(turn, {"advantage": min(advantage, 0) if invalid else advantage, "weight": weight})
+                )
+        if not self.kl_weight:
+            return targets
+        references = score("reference", [target.turn for target in targets])
+        return [Target(t.turn, {**t.values, "reference": r}) for t, r in zip(targets, references, strict=True)]
+
+    def loss(self, tokens: Tokens) -> Loss:
+        correction = sampler_weights(tokens.old_logprobs, tokens.sampler_logprobs, tokens.turns, cap=self.sampler_cap)
+        weights = correction * tokens.values["weight"]
+        policy = clipped_policy_loss(tokens.logprobs, tokens.old_logprobs, tokens.values["advantage"], clip=self.clip)
+        if not self.kl_weight:
+            return Loss({"policy": weights @ policy})
+        kl = kl_estimate(tokens.logprobs, tokens.values["reference"])
+        return Loss({"policy": weights @ policy, "kl": self.kl_weight * (weights @ kl)}, {"kl": kl})

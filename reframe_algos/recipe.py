@@ -1,0 +1,160 @@
+"""A recipe: everything that decides a run, from YAML and `key=value` overrides."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import yaml
+from pydantic import (
+    BaseModel,
+    Field,
+    InstanceOf,
+    PositiveInt,
+    ValidationError,
+    field_serializer,
+    field_validator,
+    model_validator,
+)
+
+from reframe_agents.engines.sampling import Sampling
+from reframe_agents.load import DEFAULT_MODEL
+from reframe_agents.models.loading import Lora, Resize
+from reframe_agents.models.notes import read_notes
+from reframe_agents.records import check_version
+from reframe_algos.algorithm import Algorithm
+from reframe_algos.gd_grpo import GdGrpo
+from reframe_algos.optimizer import Optimizer
+from reframe_algos.registry import build_algorithm, describe_algorithm, dotted_keys
+from reframe_env import InputError, Settings
+from reframe_env.datasets.files import blame
+from reframe_env.rules.errors import explain, suggest
+from reframe_env.text_files import merge, read_overrides, read_yaml
+
+VERSION = 1
+SHIPPED = Path(__file__).parent / "recipes"
+
+
+class Evaluation(BaseModel, frozen=True, extra="forbid"):
+    """Greedy scores on held-out `data`: before training, `every` so many steps, and at the end."""
+
+    data: str
+    every: PositiveInt = 50
+    limit: PositiveInt | None = None
+
+
+class Recipe(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True):
+    """`docs/training.md` describes each key. The defaults are the paper's, for GD-GRPO, but for top-p."""
+
+    version: int = VERSION
+    model: str = DEFAULT_MODEL
+    data: str
+    media_root: str | None = None
+    out: str = "runs/train"
+    steps: PositiveInt | None = None
+    questions: PositiveInt = 128
+    seed: int = 42
+    algorithm: InstanceOf[Algorithm] = GdGrpo()
+    env: Settings = Settings()
+    sampling: Sampling = Sampling()
+    optimizer: Optimizer = Optimizer()
+    lora: Lora | None = None
+    train_vision: bool = False
+    resize: Resize = "auto"
+
+    # The rest change how a run is carried out and recorded, not what it learns.
+    device: str = "auto"
+    workers: int = 1
+    rollout_batch: PositiveInt = 64
+    micro_batch_tokens: PositiveInt = 16384
+    prefix_tree: bool = True
+    activation_checkpointing: bool = False
+    save_every: PositiveInt = 50
+    keep_checkpoints: PositiveInt | None = None
+    trajectories_every: PositiveInt = 10
+    max_skipped_share: float = Field(0.05, ge=0, le=1)
+    eval: Evaluation | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _inherit_settings(cls, keys: Any) -> Any:
+        """A model that we saved is prompted as it was trained, unless `env` says otherwise."""
+        env = keys.get("env") or {}
+        if isinstance(env, Settings):
+            env = env.model_dump(exclude_unset=True)
+        return (
+            keys | {"env": read_notes(str(keys.get("model", DEFAULT_MODEL))) | env} if isinstance(env, dict) else keys
+        )
+
+    @field_validator("model", "data", "media_root", "out", mode="before")
+    @classmethod
+    def _accept_paths(cls, value: Any) -> Any:
+        return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+    @field_validator("algorithm", mode="before")
+    @classmethod
+    def _build_algorithm(cls, value: Any) -> Algorithm:
+        return value if isinstance(value, Algorithm) else build_algorithm(value)
+
+    @field_serializer("algorithm")
+    def _describe_algorithm(self, algorithm: Algorithm) -> dict[str, Any]:
+        return describe_algorithm(algorithm)
+
+    @model_validator(mode="after")
+    def _can_run(self) -> Self:
+        check_version(self.version, VERSION)
+        if self.workers != 1:
+            raise ValueError(f"workers is {self.workers}, but training runs in one process only. Set workers=1")
+        if self.sampling.temperature == 0:
+            raise ValueError("sampling.temperature is 0, so every rollout would be the same. Give a positive value")
+        if self.activation_checkpointing and not self.prefix_tree:
+            raise ValueError("activation_checkpointing needs prefix_tree. Turn the first off or the second on")
+        return self
+
+
+def shipped_recipes() -> dict[str, Path]:
+    return {path.relative_to(SHIPPED).with_suffix("").as_posix(): path for path in sorted(SHIPPED.rglob("*.yaml"))}
+
+
+def load_recipe(
+    source: str | os.PathLike[str] | Mapping[str, Any], overrides: Sequence[str] = (), **keys: Any
+) -> Recipe:
+    """Return a recipe from a YAML file, a shipped name or a mapping, under `overrides` such as "optimizer.lr=1e-5"."""
+    given = dict(source) if isinstance(source, Mapping) else _read(os.fspath(source), ())
+    for changes in (read_overrides(overrides), keys):
+        given = _merge(given, changes)
+    try:
+        return Recipe.model_validate(given)
+    except ValidationError as error:
+        name = "The recipe" if isinstance(source, Mapping) else os.fspath(source)
+        raise InputError(f"{name}: {explain(error, known=dotted_keys(Recipe))}") from None
+
+
+def write_recipe(recipe: Recipe, path: Path) -> None:
+    path.write_text(
+        yaml.safe_dump(recipe.model_dump(mode="json"), sort_keys=False, allow_unicode=True), encoding="utf-8"
+    )
+
+
+def _merge(keys: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    def spelled_out(given: Mapping[str, Any]) -> Mapping[str, Any]:
+        return {**given, "algorithm": {"name": name}} if isinstance(name := given.get("algorithm"), str) else given
+
+    return merge(spelled_out(keys), spelled_out(changes))
+
+
+def _read(name: str, within: tuple[Path, ...]) -> dict[str, Any]:
+    """Read a recipe over the one that it `extends`, which is a shipped name or a path from its own folder."""
+    shipped = shipped_recipes()
+    path = (within[-1].parent if within else Path()) / Path(name).expanduser()
+    if not path.is_file():
+        if name not in shipped:
+            raise InputError(f"The recipe {name!r} is neither a file nor a shipped name. {suggest(name, shipped)}")
+        path = shipped[name]
+    if path.resolve() in within:
+        raise InputError(f"{path} extends itself. Remove its `extends`.")
+    keys = read_yaml(path)
+    if "extends" not in keys:
+        return keys
+    with blame(str(path)):
+        return _merge(_read(str(keys.pop("extends")), (*within, path.resolve())), keys)

@@ -1,0 +1,2 @@
+extends: demo/og-mopd
+algorithm: {name: mopd}

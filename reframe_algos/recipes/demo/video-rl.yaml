@@ -1,0 +1,2 @@
+extends: demo/image-rl
+data: drawn:video,size=tiny

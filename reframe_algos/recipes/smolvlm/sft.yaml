@@ -1,0 +1,21 @@
+# Teaches SmolVLM-256M the call format, on a CPU. Give data=FILE.
+model: HuggingFaceTB/SmolVLM-256M-Instruct
+out: runs/smolvlm/sft
+steps: 40
+questions: 4
+algorithm: {name: sft, other_modes: [mix]}
+# The model sees every picture as one 512-pixel tile, so larger views would only be shrunk again.
+env:
+  prompts: short
+  image_tokens: 400
+  frame_tokens: 400
+  crop_tokens: 400
+  video_frames: 16
+  beneficial_coverage: 0.35  # with 16 frames, even a short event covers over a quarter once it is expanded
+  context_tokens: 8192
+  turn_tokens: 96
+lora: {rank: 16}
+optimizer: {lr: 1.0e-3, weight_decay: 0}
+micro_batch_tokens: 2048
+save_every: 10
+keep_checkpoints: 1

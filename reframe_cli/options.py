@@ -1,0 +1,33 @@
+"""Arguments that several commands share."""
+
+import argparse
+from collections.abc import Sequence
+from typing import Any
+
+from reframe_agents.load import DEFAULT_MODEL
+from reframe_env.text_files import read_overrides
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def add_model(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--model", default=DEFAULT_MODEL, help="a hub id, a folder, oracle or random (%(default)s)")
+    parser.add_argument("--device", default="auto", help="cpu, cuda or cuda:N (a GPU if there is one)")
+    parser.add_argument("--seed", type=int, default=0, help="for a policy that draws at random")
+
+
+def add_settings(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("settings", nargs="*", default=[], metavar="env.KEY=VALUE", help="such as env.video_frames=16")
+
+
+def add_media_root(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--media-root", metavar="DIR", help="where relative media paths start (the file's folder)")
+
+
+def read_settings(pairs: Sequence[str]) -> dict[str, Any]:
+    """Return changes to the environment's settings, whose keys may be written with or without `env.`."""
+    return read_overrides(pair.removeprefix("env.") for pair in pairs)

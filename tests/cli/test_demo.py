@@ -1,0 +1,41 @@
+import json
+
+import pytest
+from PIL import Image
+
+from reframe_algos.demo import base, neglect, stages, tower
+from reframe_cli.main import main
+
+
+def test_every_stage_runs_when_cut_short(tmp_path, monkeypatch, capsys):
+    for module, name, value in [
+        (tower, "STEPS", 20),
+        (tower, "_SCENES", 20),
+        (base, "STEPS", 3),
+        (neglect, "_STEPS", 2),
+        (stages, "HELD_OUT", 6),
+    ]:
+        monkeypatch.setattr(module, name, value)
+    load = stages.load_recipe
+    monkeypatch.setattr(stages, "load_recipe", lambda name, **keys: load(name, steps=2, questions=2, **keys))
+    words = ["demo", "--neglect", "--out", str(tmp_path)]
+    assert main(words) == 0
+    assert "base (planted neglect)" in capsys.readouterr().out
+    assert main([*words, "--baselines", "--json"]) == 0
+    results = json.loads(capsys.readouterr().out)
+    assert results == json.loads((tmp_path / "results.json").read_text())
+    assert list(results["models"]) == ["base", "image_rl", "video_rl", "og_mopd", "grpo", "mix_rl", "mopd"]
+    assert results["models"]["mopd"].keys() == {"image_accuracy", "video_accuracy", "tool_gain", "dependence", "n"}
+    assert Image.open(tmp_path / "student.png").size == (960, 1200)
+    assert main([*words, "--seed", "1"]) == 2
+
+
+@pytest.mark.slow
+def test_the_student_learns_to_look_closer(tmp_path):
+    assert main(["demo", "--seed", "11", "--out", str(tmp_path)]) == 0
+    models = json.loads((tmp_path / "results.json").read_text())["models"]
+    student = models["og_mopd"]
+    assert student["n"] == 600
+    assert student["image_accuracy"] >= max(90, models["base"]["image_accuracy"] + 15)
+    assert student["video_accuracy"] >= max(85, models["base"]["video_accuracy"] + 15)
+    assert student["tool_gain"] >= 15

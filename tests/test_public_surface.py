@@ -1,0 +1,21 @@
+"""Programs are written against these names: one may be added, but never removed."""
+
+import importlib
+
+import pytest
+
+SURFACE = {
+    "reframe_env": """Answer Call Clip ContextTooLongError CropImage Episode EpisodeSpec Evidence InputError MediaError
+        Message Move ReframeEnv ReframeVectorEnv Reply Sample SelectFrames Settings Source View load_dataset""",
+    "reframe_env.strategies": "actions boxes calls crops episode_specs samples selections texts",
+    "reframe_agents": """Context Mark OraclePolicy Policy RandomPolicy Reply Rollouts Trajectory Turn evaluate
+        load_policy""",
+    "reframe_algos": "Algorithm GdGrpo Grpo Loss Mopd OgMopd Recipe Sft Target Tokens load_recipe train",
+}
+
+
+@pytest.mark.parametrize("name", SURFACE)
+def test_the_public_names(name):
+    module = importlib.import_module(name)
+    assert sorted(module.__all__) == SURFACE[name].split()
+    assert all(hasattr(module, public) for public in module.__all__)
