@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow lint
+.PHONY: demo test test-slow lint perf gpu
 
 demo: .venv/.installed
 	$(BIN)/reframe demo
@@ -17,6 +17,20 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+perf: .venv/.installed-dev
+	for script in step_vs_trl scoring env growth; do $(BIN)/python perf/$$script.py --json || exit; done
+
+# Installs nothing and needs no network. It uses .venv if `make test` has set that up, and $(PYTHON) if not.
+GPU_PYTHON = PYTHONPATH=. HF_HUB_OFFLINE=1 $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON))
+gpu:
+	$(GPU_PYTHON) -c "import sys, torch; sys.exit(None if torch.cuda.is_available() else 'There is no CUDA device.')"
+	$(GPU_PYTHON) -m pytest -m gpu
+	$(GPU_PYTHON) perf/env.py --json --device cuda
+	$(GPU_PYTHON) perf/step_vs_trl.py --json --device cuda --repeats 3
+	$(GPU_PYTHON) perf/growth.py --json --device cuda --repeats 1
+	$(GPU_PYTHON) perf/scoring.py --json --device cuda --repeats 2 --shape 9B
+	$(GPU_PYTHON) perf/paper_step.py --json --device cuda
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

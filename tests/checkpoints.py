@@ -1,37 +1,11 @@
 """Tiny random checkpoints of the real Qwen classes, with the real tokenizer class, processor and chat templates."""
 
-import importlib.util
 from pathlib import Path
 
-import transformers
 from safetensors.torch import load_file, save_file
-from tokenizers import pre_tokenizers
 
+from perf.tokenizer import qwen_tokenizer, real_template
 from reframe_agents.models.tiny import write_random_qwen
-from reframe_env import CropImage, SelectFrames
-from reframe_env.dialects.qwen_calls import write_block
-from reframe_env.dialects.wording import load_prompts
-
-SPECIAL = ["<|im_start|>", "<|vision_start|>", "<|vision_end|>", "<|image_pad|>", "<|video_pad|>", "<|box_start|>"]
-TAGS = ["<tool_call>", "</tool_call>", "<tool_response>", "</tool_response>", "<think>", "</think>"]
-TEMPLATES = {"qwen3_5": "qwen3_5_think", "qwen3_vl": "qwen3_vl"}
-
-
-def real_template(family):
-    folder = Path(importlib.util.find_spec("trl").submodule_search_locations[0]) / "chat_templates"
-    return (folder / f"{TEMPLATES[family]}.jinja").read_text(encoding="utf-8")
-
-
-def qwen_tokenizer(template, vocabulary=1000):
-    alphabet = {letter: index for index, letter in enumerate(sorted(pre_tokenizers.ByteLevel.alphabet()))}
-    calls = [write_block(action.as_call()) for action in (CropImage(1, (1, 2, 3, 4)), SelectFrames([1, 2]))]
-    corpus = [template.replace("\\n", "\n"), *load_prompts("default").values(), *calls * 5, "answer " * 50]
-    tokenizer = transformers.Qwen3_5Tokenizer(vocab=alphabet, merges=[])
-    tokenizer = tokenizer.train_new_from_iterator(corpus, vocab_size=vocabulary, show_progress=False)
-    tokenizer.add_special_tokens({"eos_token": "<|im_end|>", "additional_special_tokens": SPECIAL})
-    tokenizer.add_tokens(TAGS)
-    tokenizer.chat_template = template
-    return tokenizer
 
 
 def write_qwen(folder, family="qwen3_5", *, seed=0, spare_rows=20, template=None, hidden=32, **changes):

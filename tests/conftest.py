@@ -26,7 +26,8 @@ def real():
 @pytest.fixture(scope="session")
 def checkpoints(tmp_path_factory):
     """The folder of a tiny random model of each Qwen family."""
-    from tests.checkpoints import TEMPLATES, write_qwen
+    from perf.tokenizer import TEMPLATES
+    from tests.checkpoints import write_qwen
 
     return {family: write_qwen(tmp_path_factory.mktemp(family), family) for family in TEMPLATES}
 

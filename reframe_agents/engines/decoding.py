@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from reframe_agents.scoring.batching import pad_paths
+from reframe_agents.scoring.delta_rule import delta_step
 from reframe_agents.scoring.forward import Memory
 
 _GROWTH = 32  # room is made for this many more tokens at a time, or for as many again as have been decoded
@@ -60,10 +61,5 @@ class Decoding:
         return (window * weight.T).sum(1).to(inputs.dtype)
 
     def recur(self, layer: int, query: Tensor, key: Tensor, value: Tensor, log_decay: Tensor, beta: Tensor) -> Tensor:
-        with torch.autocast(value.device.type, enabled=False):
-            pair = torch.stack([query, key], dim=2).float()
-            pair = pair * (pair.square().sum(-1, keepdim=True) + 1e-6).rsqrt()
-            query, key = pair.repeat_interleave(value.shape[1] // key.shape[1], dim=1).split(1, dim=2)
-            state = self.states[layer].mul_(log_decay.exp()[..., None, None])
-            state.addcmul_(key.mT, (value[:, :, None] - key @ state) * beta[..., None, None])
-            return ((query @ state)[:, :, 0] * key.shape[-1] ** -0.5).to(value.dtype)
+        query, key = (x.repeat_interleave(value.shape[1] // x.shape[1], dim=1) for x in (query, key))
+        return delta_step(query, key, value, log_decay, beta, self.states[layer])

@@ -48,6 +48,7 @@ def write_random_qwen(
     text: Mapping[str, Any],
     vision: Mapping[str, Any],
     seed: int = 0,
+    dtype: torch.dtype = torch.float32,
 ) -> None:
     """Save a new model and its processor. `text` and `vision` are the arguments of its two configurations."""
     ids = {"vocab_size": len(tokenizer), "eos_token_id": tokenizer.eos_token_id, "pad_token_id": tokenizer.pad_token_id}
@@ -69,7 +70,7 @@ def write_random_qwen(
     transformers.utils.logging.disable_progress_bar()
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
-        transformers.AutoModelForImageTextToText.from_config(config).save_pretrained(folder)
+        transformers.AutoModelForImageTextToText.from_config(config, dtype=dtype).save_pretrained(folder)
     transformers.Qwen3VLProcessor(
         image_processor=transformers.Qwen2VLImageProcessor(**pixels),
         video_processor=transformers.Qwen3VLVideoProcessor(**pixels),

@@ -10,13 +10,12 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
-from transformers.models.qwen3_5 import modeling_qwen3_5
 
 from reframe_agents.scoring.batching import group_by_size, pad_runs, unpadding
+from reframe_agents.scoring.delta_rule import delta_rule
 from reframe_agents.scoring.tree import Tree
 
 _CALL_COST = 128  # padded tokens that take as long as one more call
-_CHUNK = 64
 
 
 class TreeConvolution:
@@ -105,18 +104,8 @@ class TreeRecurrence:
         outputs = []
         for batch, *own in zip(self.batches, *inputs, strict=True):
             q, k, v, g, b = (x.unflatten(0, batch.real.shape[:2]) for x in own)
-            # transformers hands this to flash-linear-attention where that is installed.
-            output, last = modeling_qwen3_5.torch_chunk_gated_delta_rule(
-                q,
-                k,
-                v,
-                g=g * batch.real,  # padding neither decays the state nor writes to it
-                beta=b * batch.real,
-                initial_state=torch.stack([states[self.parents[stretch]] for stretch in batch.stretches]),
-                output_final_state=True,
-                use_qk_l2norm_in_kernel=True,
-                **({} if q.is_cuda else {"chunk_size": min(_CHUNK, q.shape[1])}),
-            )
+            first = torch.stack([states[self.parents[stretch]] for stretch in batch.stretches])
+            output, last = delta_rule(q, k, v, g * batch.real, b * batch.real, first)  # padding leaves the state alone
             states.update(zip(batch.stretches, last.unbind(), strict=True))
             outputs.append(output.flatten(0, 1))
         ends = torch.stack([states[stretch] for stretch in self.row_stretches]) if self.row_stretches else None

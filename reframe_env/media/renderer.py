@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -19,6 +19,7 @@ from reframe_env.rules.view import Source, View
 
 Pixels = TypeVar("Pixels")
 GREY = (128, 128, 128)
+_HELD_PX = 2**26
 
 
 class Renderer(ABC, Generic[Pixels]):
@@ -34,10 +35,10 @@ class Renderer(ABC, Generic[Pixels]):
         for view, pixels in found.items():
             if pixels is None:
                 wanted[view.source].append(view)
-        for source, held in self._sources(wanted):
-            for view in wanted[source]:
-                found[view] = self._resize(held, view)
-                self.cache.put(view, found[view], 3 * view.size[0] * view.size[1])
+        for jobs in self._jobs(wanted):
+            for (_, view), pixels in zip(jobs, self._resize(jobs), strict=True):
+                found[view] = pixels
+                self.cache.put(view, pixels, 3 * view.size[0] * view.size[1])
         return [found[view] for view in views]
 
     @abstractmethod
@@ -48,10 +49,23 @@ class Renderer(ABC, Generic[Pixels]):
         """Return a decoded source in the form that `_resize` takes."""
 
     @abstractmethod
-    def _resize(self, held: Any, view: View) -> Pixels: ...
+    def _resize(self, jobs: Sequence[tuple[Any, View]]) -> list[Pixels]:
+        """Return the pixels of views, each given with its held source."""
+
+    def _jobs(self, wanted: Mapping[Source, Sequence[View]]) -> Iterator[list[tuple[Any, View]]]:
+        """Yield views a few sources at a time, so that a batch larger than the cache still fits in memory."""
+        jobs: list[tuple[Any, View]] = []
+        held_px = 0
+        for source, held in self._sources(wanted):
+            jobs += [(held, view) for view in wanted[source]]
+            held_px += source.size[0] * source.size[1]
+            if held_px > _HELD_PX:
+                yield jobs
+                jobs, held_px = [], 0
+        if jobs:
+            yield jobs
 
     def _sources(self, sources: Collection[Source]) -> Iterator[tuple[Source, Any]]:
-        """Yield sources one at a time, so that a batch larger than the cache still fits in memory."""
         missing = []
         for source in sources:
             if (held := self.cache.get(source)) is None:
@@ -78,22 +92,29 @@ class PillowRenderer(Renderer[NDArray[np.uint8]]):
     def _hold(self, image: Image.Image) -> Image.Image:
         return image
 
-    def _resize(self, held: Image.Image, view: View) -> NDArray[np.uint8]:
-        # Crop first: resize(box=) would let the filter read pixels from outside the box.
-        region = held if view.pixel_box == (0, 0, *held.size) else held.crop(view.pixel_box)
-        for size in resize_passes(region.size, view.size):
-            region = region.resize(size, Image.Resampling.LANCZOS)
-        return np.asarray(region)
+    def _resize(self, jobs: Sequence[tuple[Image.Image, View]]) -> list[NDArray[np.uint8]]:
+        resized = []
+        for source, view in jobs:
+            # Crop first: resize(box=) would let the filter read pixels from outside the box.
+            region = source if view.pixel_box == (0, 0, *source.size) else source.crop(view.pixel_box)
+            for size in resize_passes(region.size, view.size):
+                region = region.resize(size, Image.Resampling.LANCZOS)
+            resized.append(np.asarray(region))
+        return resized
 
 
-def resize_passes(before: Size, after: Size) -> list[Size]:
-    """Return the size after each one-axis pass of a resize.
+def height_first(before: Size, after: Size) -> bool:
+    """Return whether a resize makes its vertical pass before its horizontal one.
 
     Each pass is clamped to uint8, so their order shows on sharp detail. This is Pillow 13's order, spelled out so that
     the pixels are the same under other releases and in torch.
     """
-    height_first = before[1] - after[1] > max(0, 2 * (before[0] - after[0]))
-    between = (before[0], after[1]) if height_first else (after[0], before[1])
+    return before[1] - after[1] > max(0, 2 * (before[0] - after[0]))
+
+
+def resize_passes(before: Size, after: Size) -> list[Size]:
+    """Return the size after each one-axis pass that changes anything."""
+    between = (before[0], after[1]) if height_first(before, after) else (after[0], before[1])
     return [size for size in dict.fromkeys((between, after)) if size != before]
 
 

@@ -1,6 +1,8 @@
 """Rendering with torch: a source goes to the device once, as uint8, and its views are cut and resized there."""
 
-from functools import cache, lru_cache
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 import torch
@@ -8,13 +10,14 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
-from reframe_env.media.renderer import Renderer, resize_passes
+from reframe_env.media.renderer import Renderer, height_first, resize_passes
 from reframe_env.rules.errors import InputError
 from reframe_env.rules.geometry import Size
 from reframe_env.rules.settings import Settings
 from reframe_env.rules.view import View
 
 _LOBES = 3
+_BATCH_VALUES = 2**26  # in any one plane or weight matrix of a batch
 
 
 def find_device(name: str) -> torch.device:
@@ -40,46 +43,79 @@ class TorchRenderer(Renderer[Tensor]):
     def _hold(self, image: Image.Image) -> Tensor:
         return torch.from_numpy(np.array(image)).to(self.device)
 
-    def _resize(self, held: Tensor, view: View) -> Tensor:
-        x1, y1, x2, y2 = view.pixel_box
+    def _resize(self, jobs: Sequence[tuple[Tensor, View]]) -> list[Tensor]:
+        regions = [held[slice(*view.pixel_box[1::2]), slice(*view.pixel_box[::2])] for held, view in jobs]
         resize = resize_by_kernel if self.device.type == "cpu" and _has_kernel() else resize_by_products
-        return resize(held[y1:y2, x1:x2], view.size)
+        return resize(regions, [view.size for _, view in jobs])
 
 
-def resize_by_kernel(pixels: Tensor, size: Size) -> Tensor:
+def resize_by_kernel(regions: Sequence[Tensor], sizes: Sequence[Size]) -> list[Tensor]:
     """Lanczos by torch's uint8 kernel, which exists on the CPU only."""
-    batch = pixels.clone(memory_format=torch.contiguous_format)[None].permute(0, 3, 1, 2)
-    for width, height in resize_passes((pixels.shape[1], pixels.shape[0]), size):
-        batch = functional.interpolate(batch, (height, width), mode="lanczos", antialias=True)
-    return batch[0].permute(1, 2, 0).contiguous()
+    resized = []
+    for region, size in zip(regions, sizes, strict=True):
+        batch = region.contiguous()[None].permute(0, 3, 1, 2)
+        for width, height in resize_passes(_size_of(region), size):
+            batch = functional.interpolate(batch, (height, width), mode="lanczos", antialias=True)
+        # A region that needs no resizing must still be copied, or it would keep its whole source alive.
+        resized.append(batch[0].permute(1, 2, 0).contiguous() if size != _size_of(region) else region.clone())
+    return resized
 
 
-def resize_by_products(pixels: Tensor, size: Size) -> Tensor:
-    """Lanczos as two matrix products, on any device. Like Pillow, it rounds to uint8 after each."""
-    planes = pixels.permute(2, 0, 1).float()
-    with torch.autocast(pixels.device.type, enabled=False):
-        for width, height in resize_passes((pixels.shape[1], pixels.shape[0]), size):
-            if width != planes.shape[2]:
-                planes = planes @ _weights(planes.shape[2], width, pixels.device).T
+def resize_by_products(regions: Sequence[Tensor], sizes: Sequence[Size]) -> list[Tensor]:
+    """Lanczos as two batched matrix products, on any device. Regions of like sizes are padded and go together."""
+    groups = defaultdict(list)
+    for place, (region, size) in enumerate(zip(regions, sizes, strict=True)):
+        sides = (*_size_of(region), *size)
+        groups[height_first(_size_of(region), size), *((side - 1).bit_length() for side in sides)].append(place)
+    resized: dict[int, Tensor] = {}
+    for (vertical_first, *bits), places in groups.items():
+        count = max(1, _BATCH_VALUES >> 2 * max(bits))
+        for batch in (places[start : start + count] for start in range(0, len(places), count)):
+            outputs = _resize_batch([regions[p] for p in batch], [sizes[p] for p in batch], vertical_first)
+            resized.update(zip(batch, outputs, strict=True))
+    return [resized[place] for place in range(len(regions))]
+
+
+def _resize_batch(regions: Sequence[Tensor], sizes: Sequence[Size], vertical_first: bool) -> list[Tensor]:
+    (widths, heights), (new_widths, new_heights) = zip(*map(_size_of, regions), strict=True), zip(*sizes, strict=True)
+    device = regions[0].device
+    planes = torch.zeros(len(regions), 3, max(heights), max(widths), device=device)
+    for plane, region in zip(planes, regions, strict=True):
+        plane[:, : region.shape[0], : region.shape[1]] = region.permute(2, 0, 1)
+    with torch.autocast(device.type, enabled=False):
+        for vertical in (vertical_first, not vertical_first):
+            if vertical:
+                planes = torch.einsum("bny,bcyx->bcnx", _weights(heights, new_heights, device), planes)
             else:
-                planes = _weights(planes.shape[1], height, pixels.device) @ planes
-            planes = planes.round_().clamp_(0, 255)
-    return planes.to(torch.uint8).permute(1, 2, 0).contiguous()
+                planes = torch.einsum("bnx,bcyx->bcyn", _weights(widths, new_widths, device), planes)
+            planes = planes.round_().clamp_(0, 255)  # as Pillow does after each pass
+    pictures = planes.permute(0, 2, 3, 1)
+    return [
+        picture[:height, :width].to(torch.uint8, memory_format=torch.contiguous_format)
+        for picture, (width, height) in zip(pictures, sizes, strict=True)
+    ]
 
 
-@lru_cache(maxsize=4)
-def _weights(before: int, after: int, device: torch.device) -> Tensor:
-    """Return the [after, before] matrix that resizes one axis."""
-    centres = ((torch.arange(after, dtype=torch.float64) + 0.5) * (before / after)).float().to(device)
-    distance = (torch.arange(before, device=device) + 0.5 - centres[:, None]) / max(1.0, before / after)
-    weights = torch.sinc(distance) * torch.sinc(distance / _LOBES) * (distance.abs() < _LOBES)
-    return weights / weights.sum(1, keepdim=True)
+def _weights(before: Sequence[int], after: Sequence[int], device: torch.device) -> Tensor:
+    """Return the matrices [regions, after, before] that resize one axis of each region, and ignore its padding."""
+    lengths = torch.tensor(before, dtype=torch.float64)[:, None, None]
+    scales = lengths / torch.tensor(after)[:, None, None]
+    centres = ((torch.arange(max(after))[:, None] + 0.5) * scales).minimum(lengths)
+    centres, reaches, lengths = (x.float().to(device) for x in (centres, scales.clamp_min(1), lengths))
+    inputs = torch.arange(max(before), device=device) + 0.5
+    distances = (inputs - centres) / reaches
+    weights = torch.sinc(distances) * torch.sinc(distances / _LOBES) * ((distances.abs() < _LOBES) & (inputs < lengths))
+    return weights / weights.sum(-1, keepdim=True)
+
+
+def _size_of(pixels: Tensor) -> Size:
+    return pixels.shape[1], pixels.shape[0]
 
 
 @cache
 def _has_kernel() -> bool:
     try:
-        resize_by_kernel(torch.zeros(2, 2, 3, dtype=torch.uint8), (1, 1))
+        resize_by_kernel([torch.zeros(2, 2, 3, dtype=torch.uint8)], [(1, 1)])
     except (NotImplementedError, ValueError):  # older releases of torch
         return False
     return True

@@ -10,6 +10,7 @@ from reframe_agents import Reply, Turn
 from reframe_agents.models.loading import Lora, load_model
 from reframe_agents.scoring import forward, scorer
 from reframe_agents.scoring.attention import TreeAttention
+from reframe_agents.scoring.delta_rule import delta_rule, delta_step
 from reframe_agents.scoring.scorer import Scorer
 from reframe_agents.scoring.tree import Tree
 from reframe_agents.segments import Visual
@@ -173,3 +174,15 @@ def test_micro_batches_cover_the_turns_within_the_budget(qwen35, budget):
     for run in runs:
         computed = len(forward.TreePass(qwen35, [(*turn.context, turn.ids) for turn in run]).tree.tokens)
         assert computed <= budget or len(run) == 1
+
+
+@pytest.mark.parametrize("length", [1, 16, 17, 100])
+@pytest.mark.parametrize("decay_rate", [0.01, 30])
+def test_the_chunked_delta_rule_is_the_one_token_at_a_time(length, decay_rate):
+    torch.manual_seed(0)
+    query, key, value = torch.randn(3, 2, length, 3, 8)
+    log_decay, beta, state = -decay_rate * torch.rand(2, length, 3), torch.rand(2, length, 3), torch.randn(2, 3, 8, 8)
+    output, last = delta_rule(query, key, value, log_decay, beta, state)
+    steps = [delta_step(*(x[:, n] for x in (query, key, value, log_decay, beta)), state) for n in range(length)]
+    assert torch.allclose(output, torch.stack(steps, 1), atol=1e-5)
+    assert torch.allclose(last, state, atol=1e-5)

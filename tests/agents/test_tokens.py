@@ -7,13 +7,14 @@ import pytest
 import torch
 from transformers.video_utils import VideoMetadata
 
+from perf.tokenizer import real_template
 from reframe_agents import Rollouts
 from reframe_agents.models.loading import Lora, load_model
 from reframe_agents.scoring.scorer import Scorer
 from reframe_agents.segments import Visual, visuals_in
 from reframe_env import Clip, EpisodeSpec, InputError, View
 from reframe_env.dialects.messages import ToolGuide
-from tests.checkpoints import real_template, write_qwen
+from tests.checkpoints import write_qwen
 from tests.helpers import IMAGES, SMALL, VIDEOS, Script, crop, play, relative_error, select, take_gradient, turns_of
 
 ODD_VIDEO = replace(VIDEOS[0], sources=VIDEOS[0].sources[:7])

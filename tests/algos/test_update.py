@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 import torch
 
+from perf.tokenizer import real_template
 from reframe_agents import Reply
 from reframe_agents.models.loading import Lora, load_frozen, load_model
 from reframe_agents.scoring.scorer import Scorer
@@ -13,7 +14,7 @@ from reframe_agents.segments import Visual
 from reframe_algos import GdGrpo, OgMopd, Sft, Target, load_recipe
 from reframe_algos.update import Update, score_turns
 from reframe_env import EpisodeSpec, InputError
-from tests.checkpoints import edit_weights, real_template, write_qwen
+from tests.checkpoints import edit_weights, write_qwen
 from tests.helpers import IMAGES, SMALL, VIDEOS, crop, play, relative_error, select, take_gradient, turns_of
 
 DISTIL = OgMopd(teachers={"image": "a", "video": "b"})

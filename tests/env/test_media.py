@@ -120,12 +120,21 @@ def test_the_cache_stays_within_its_bytes_and_drops_the_stalest():
     assert cache.used_bytes <= 35_000
 
 
-@pytest.mark.parametrize("resize", [resize_by_kernel, resize_by_products])
 @pytest.mark.parametrize(
-    ("before", "after"),
-    [((640, 480), (96, 64)), ((37, 91), (64, 96)), ((90, 200), (96, 192)), ((1, 1), (64, 64)), ((300, 9), (288, 32))],
+    ("resize", "device"),
+    [
+        (resize_by_kernel, "cpu"),
+        (resize_by_products, "cpu"),
+        pytest.param(resize_by_products, "cuda", marks=pytest.mark.gpu),
+    ],
 )
-def test_torch_resizes_within_two_levels_of_pillow(tmp_path, resize, before, after):
-    pixels = noise(tmp_path / "a.bmp", *before)
-    expected = np.asarray(Image.fromarray(pixels).resize(after, Image.Resampling.LANCZOS))
-    assert np.abs(resize(torch.from_numpy(pixels), after).numpy().astype(int) - expected).max() <= 2
+def test_torch_resizes_a_batch_within_two_levels_of_pillow(tmp_path, resize, device):
+    pixels, rng = noise(tmp_path / "a.bmp", 640, 480), np.random.default_rng(0)
+    source = Source("image", str(tmp_path / "a.bmp"), (640, 480))
+    shapes = [(640, 480, 96, 64), (90, 200, 96, 192), (1, 1, 64, 64), (300, 9, 288, 32), (64, 64, 64, 64)]
+    shapes += rng.integers(33, 129, (40, 4)).tolist()  # many of like size, which share a padded batch
+    views = [View(source, (0, 0, width, height), tuple(size)) for width, height, *size in shapes]
+    regions = [torch.from_numpy(pixels[:height, :width]).to(device) for width, height, _, _ in shapes]
+    found = resize(regions, [view.size for view in views])
+    for picture, expected in zip(found, PillowRenderer(SETTINGS).render(views), strict=True):
+        assert np.abs(picture.cpu().numpy().astype(int) - expected).max() <= 2

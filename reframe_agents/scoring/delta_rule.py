@@ -1,0 +1,95 @@
+"""The gated delta rule, Qwen3.5's linear attention.
+
+Each head keeps a state S [key size, value size]. A token decays it, corrects what it holds for the token's key by a
+share beta, and reads it with the query:  S <- decay * S;  S <- S + beta * k (v - k S)^T;  output = q S.
+"""
+
+from functools import cache
+from importlib.util import find_spec
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from transformers.models.qwen3_5 import modeling_qwen3_5
+
+_MAX_CHUNK = 64
+_MIN_LOG = -60.0  # a decay past this is as good as zero, and exp and its products are slow near the float's limit
+
+
+def delta_rule(
+    query: Tensor, key: Tensor, value: Tensor, log_decay: Tensor, beta: Tensor, state: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Return the outputs and the last state, for [rows, tokens, heads, size] and gates of [rows, tokens, heads]."""
+    if query.is_cuda and _has_kernels():  # transformers hands this call to flash-linear-attention
+        return modeling_qwen3_5.torch_chunk_gated_delta_rule(
+            query,
+            key,
+            value,
+            g=log_decay,
+            beta=beta,
+            initial_state=state,
+            output_final_state=True,
+            use_qk_l2norm_in_kernel=True,
+        )
+    with torch.autocast(query.device.type, enabled=False):
+        query, key = _unit(query) * query.shape[-1] ** -0.5, _unit(key)
+        output, state = _in_chunks(query, key, value.float(), log_decay[..., None], beta[..., None].float(), state)
+    return output.to(value.dtype), state
+
+
+def delta_step(query: Tensor, key: Tensor, value: Tensor, log_decay: Tensor, beta: Tensor, state: Tensor) -> Tensor:
+    """Return the output of one token a row, [rows, heads, size], and update `state` in place."""
+    with torch.autocast(query.device.type, enabled=False):
+        query, key = _unit(query)[:, :, None], _unit(key)[:, :, None]
+        state.mul_(log_decay.exp()[..., None, None])
+        state.addcmul_(key.mT, (value[:, :, None] - key @ state) * beta[..., None, None])
+        return ((query @ state)[:, :, 0] * key.shape[-1] ** -0.5).to(value.dtype)
+
+
+def _unit(vectors: Tensor) -> Tensor:
+    vectors = vectors.float()
+    return vectors * (vectors.square().sum(-1, keepdim=True) + 1e-6).rsqrt()
+
+
+def _in_chunks(
+    query: Tensor, key: Tensor, value: Tensor, log_decay: Tensor, beta: Tensor, state: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Within a chunk, each token's correction depends linearly on those before it, which one triangular solve undoes.
+
+    Only the state passes from chunk to chunk. transformers' own version indexes chunks inside that loop, which makes
+    its backward pass quadratic in the length.
+    """
+    length = query.shape[1]
+    count = -(-length // min(_MAX_CHUNK, max(16, key.shape[-1])))
+    size = -(-length // count)
+    query, key, value, log_decay, beta = (  # [chunks, rows, heads, size of a chunk, ...]
+        functional.pad(x, (0, 0, 0, 0, 0, count * size - length))
+        .unflatten(1, (count, size))
+        .permute(1, 0, 3, 2, 4)
+        .contiguous()
+        for x in (query, key, value, log_decay, beta)
+    )
+    total = log_decay.cumsum(-2)
+    between = (total - total.mT).clamp(_MIN_LOG, 0).exp().tril()
+    since_start, until_end = (x.clamp_min(_MIN_LOG).exp() for x in (total, total[..., -1:, :] - total))
+    identity = torch.eye(size, device=key.device)
+    mixing = (
+        torch.linalg.solve_triangular(key @ key.mT * between * beta, identity, upper=False, unitriangular=True)
+        * beta.mT
+    )
+    chunks = zip(
+        mixing @ value, (mixing * since_start.mT) @ key, key * until_end, since_start[..., -1:, :], strict=True
+    )
+
+    states, corrections = [], []
+    for fresh, recalled, written, decay in chunks:
+        states.append(state)
+        corrections.append(fresh - recalled @ state)
+        state = state * decay + written.mT @ corrections[-1]
+    output = (query @ torch.stack(states)) * since_start + (query @ key.mT * between) @ torch.stack(corrections)
+    return output.permute(1, 0, 3, 2, 4).flatten(1, 2)[:, :length], state
+
+
+@cache
+def _has_kernels() -> bool:
+    return find_spec("fla") is not None
