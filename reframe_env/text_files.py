@@ -12,21 +12,21 @@ from reframe_env.rules.errors import InputError
 MAX_YAML_BYTES = 2**20
 
 
-def decode(data: bytes) -> str:
-    """Return the text of a file saved as UTF-8, as UTF-16 with its mark, or in Windows' Western encoding."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", errors="replace")
+def decode(data: bytes, place: object) -> str:
+    """Return text saved as UTF-8, or as UTF-16 with its mark. Any other encoding could only be guessed at."""
     try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
+        return data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        where = f"{place}, line {line}" if line > 1 else place
+        raise InputError(f"{where} is not UTF-8 text. Save the file as UTF-8 (in Excel, as CSV UTF-8).") from None
 
 
 def read_text(path: Path, max_bytes: int) -> str:
     try:
         if path.stat().st_size > max_bytes:
             raise InputError(f"{path} is over the limit of {max_bytes / 2**20:.0f} MB for its kind. Split it.")
-        return decode(path.read_bytes())
+        return decode(path.read_bytes(), path)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
 

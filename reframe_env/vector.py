@@ -66,8 +66,8 @@ class ReframeVectorEnv(VectorEnv[Observation, Sequence[Action | None], NDArray[A
         slots = range(self.num_envs) if mask is None or not self.episodes else np.flatnonzero(mask).tolist()
         if specs is not None and len(specs) != len(slots):
             raise InputError(f"episodes has {len(specs)} items for {len(slots)} slots. Give one for each.")
-        if isinstance(seed, int):
-            super().reset(seed=seed)
+        if isinstance(seed, int | np.integer):
+            super().reset(seed=int(seed))
             seed = range(seed, seed + self.num_envs)
 
         episodes, infos = dict(enumerate(self.episodes)), dict[str, Any]()

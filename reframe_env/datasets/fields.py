@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from reframe_env.datasets.tables import TypedFloat
 from reframe_env.rules.errors import InputError
 
 
@@ -34,7 +35,7 @@ def items(row: Mapping[str, Any], name: str) -> list[Any]:
         return []
     if isinstance(value, str) and value.lstrip().startswith("[") and value.rstrip().endswith("]"):
         try:
-            return json.loads(value)
+            return json.loads(value, parse_float=TypedFloat)
         except (ValueError, RecursionError):
             raise InputError(f'{name} is not a JSON list: {value!r:.60}. Write it like ["a", "b"] or [1, 2].') from None
     return list(value) if isinstance(value, list | tuple) else [value]

@@ -1,8 +1,9 @@
 """A table of rows, in either format, as samples."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from reframe_env.datasets import fields, own_rows, reframe_100k
 from reframe_env.datasets.lazy import Lazy
@@ -37,5 +38,13 @@ class FileDataset(Lazy[Sample]):
                 raise InputError(f"question is missing. The row has: {', '.join(row):.200}. Add a question.")
             if len(question) > self.settings.max_turn_chars:
                 raise InputError(f"question is over {self.settings.max_turn_chars} characters (max_turn_chars).")
-            layout = reframe_100k if any(row.get(mark) not in (None, "") for mark in reframe_100k.MARKS) else own_rows
+            layout = reframe_100k if _is_reframe_100k(row) else own_rows
             return layout.read_row(row, str(index + 1), self.root, self.settings)
+
+
+def _is_reframe_100k(row: Mapping[str, Any]) -> bool:
+    """Tell the layouts apart by the fields that only one has. Neither's may be dropped in silence."""
+    ours, theirs = ([name for name in m.MARKS if not fields.is_blank(row.get(name))] for m in (own_rows, reframe_100k))
+    if ours and theirs:
+        raise InputError(f"it mixes our field {ours[0]} with Reframe-100K's {theirs[0]}. Use one layout's fields.")
+    return bool(theirs) or (not ours and "qid" in row)

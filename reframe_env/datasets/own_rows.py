@@ -14,6 +14,7 @@ from reframe_env.rules.sample import Evidence, Sample, box_evidence, frame_evide
 from reframe_env.rules.settings import Settings
 from reframe_env.rules.view import Source
 
+MARKS = ("options", "video", "boxes_px", "box_images", "spans_s", "extra_answers")
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".avif", ".tif", ".tiff", ".bmp", ".mpo", ".ppm", ".jp2", ".heic"}
 
 
@@ -22,7 +23,7 @@ def read_row(row: Mapping[str, Any], default_id: str, root: Path, settings: Sett
     if bool(images) == bool(video):
         raise InputError(f"it has {'both image and' if images else 'neither image nor'} video. Give exactly one.")
     question, answers = _question_and_answers(row)
-    row_id = fields.text(row, "id") or default_id
+    row_id = fields.text(row, "id") or fields.text(row, "qid") or default_id
     misplaced, fitting = ("boxes_px", "spans_s") if video else ("spans_s", "boxes_px")
     if fields.items(row, misplaced):
         raise InputError(f"{misplaced} does not apply to {'a video' if video else 'an image'}. Use {fitting}.")
@@ -52,6 +53,8 @@ def _question_and_answers(row: Mapping[str, Any]) -> tuple[str, tuple[str, ...]]
     question, options = fields.text(row, "question"), fields.texts(row, "options")
     answers = fields.texts(row, "answer") if isinstance(row.get("answer"), list) else [fields.text(row, "answer")]
     answers = [answer for answer in answers + fields.texts(row, "extra_answers") if answer]
+    if not options and fields.items(row, "choices"):
+        raise InputError("it has choices, which is not read. Call that field options.")
     if not options:
         return question, tuple(answers)
     if not 2 <= len(options) <= len(ascii_uppercase):
@@ -64,14 +67,17 @@ def _question_and_answers(row: Mapping[str, Any]) -> tuple[str, tuple[str, ...]]
 
 
 def _letter_of(answer: str, options: Mapping[str, str]) -> str:
-    letter = re.sub(r"^\\boxed\{(.*)\}$", r"\1", answer).strip("().").upper()
+    is_boxed, answer = answer.startswith("\\boxed"), re.sub(r"^\\boxed\{(.*)\}$", r"\1", answer)
+    letter = answer.strip("().").upper()
+    if is_boxed and letter in options:
+        return letter
     by_text = [key for key, text in options.items() if text == answer]
     by_text = by_text or [key for key, text in options.items() if answer.casefold() == text.casefold()]
     by_text += [key for key, text in options.items() if answer == f"{key}. {text}"]
     readings = sorted({*by_text, letter} & options.keys())
     if not readings:
         raise InputError(f"answer {answer!r:.60} is not among the options. Give a letter or an option's text.")
-    if len(readings) > 1 and not answer.startswith("\\boxed"):
+    if len(readings) > 1:
         raise InputError(
             f"answer {answer!r:.60} could mean {' or '.join(readings)}. Write it like \\boxed{{{readings[0]}}}."
         )
@@ -88,10 +94,11 @@ def _box_evidence(row: Mapping[str, Any], sources: Sequence[Source], settings: S
     images = list(map(int, numbers))
     for (x1, y1, x2, y2), image in zip(boxes, images, strict=True):
         width, height = sources[image - 1].size
-        if not (-1 <= x1 < x2 <= width + 1 and -1 <= y1 < y2 <= height + 1):  # a pixel's grace for rounding
+        inside = min(x1, y1) >= -1 and x2 <= width + 1 and y2 <= height + 1  # a pixel's grace for rounding
+        if not inside or min(x2 - x1, y2 - y1) < 1:
             raise InputError(
-                f"boxes_px holds [{x1:g}, {y1:g}, {x2:g}, {y2:g}], which is empty or outside the {width} x {height} "
-                "image. Give [x1, y1, x2, y2] in pixels of the upright image."
+                f"boxes_px holds [{x1:g}, {y1:g}, {x2:g}, {y2:g}], which is under a pixel across or outside the "
+                f"{width} x {height} image. Give [x1, y1, x2, y2] in pixels of the upright image."
             )
     return box_evidence(boxes, images, sources, settings)
 

@@ -16,7 +16,7 @@ from reframe_env.rules.sample import Applicability, Evidence, Sample
 from reframe_env.rules.settings import Settings
 from reframe_env.rules.tools import read_boxes
 
-MARKS = {"qid", "is_video", "tool_metadata", "extra_answer"}  # any of these columns identifies the layout
+MARKS = ("tool_metadata", "is_video", "extra_answer")
 
 
 def read_row(row: Mapping[str, Any], default_id: str, root: Path, settings: Settings) -> Sample:

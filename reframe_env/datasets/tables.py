@@ -6,7 +6,8 @@ import io
 import json
 from array import array
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, Self
@@ -18,6 +19,7 @@ from reframe_env.text_files import decode, read_text
 
 MAX_WHOLE_FILE_BYTES = 2**30
 MAX_ROW_BYTES = 2**26
+_END_OF_FILE = "\uffff"  # not a character; it lands inside a cell if a quote is left open
 
 Row = tuple[str, dict[str, Any]]  # where it is, for messages, and its fields
 
@@ -99,7 +101,7 @@ class _JsonLines(Lazy[Row]):
         place = f"{self.path}, line {self.line_numbers[index]}"
         with self._open() as file:
             file.seek(self.offsets[index])
-            return _as_row(place, _parse_json(decode(file.readline()).rstrip(), place))
+            return _as_row(place, _parse_json(decode(file.readline(), place).rstrip(), place))
 
 
 class _Parquet(Lazy[Row]):
@@ -107,17 +109,20 @@ class _Parquet(Lazy[Row]):
 
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
-        metadata = self._open().metadata
+        with self._opened() as file:
+            metadata = file.metadata
         sizes = (metadata.row_group(group).num_rows for group in range(metadata.num_row_groups))
         self.starts = list(accumulate(sizes, initial=0))
         self.groups: ByteCache[int, Any] = ByteCache(MAX_WHOLE_FILE_BYTES)
 
-    def _open(self) -> Any:
+    @contextmanager
+    def _opened(self) -> Iterator[Any]:
         from pyarrow import ArrowException, parquet  # slow to import, and only Parquet needs it
 
         try:
-            return parquet.ParquetFile(self.path)
-        except ArrowException:
+            with parquet.ParquetFile(self.path) as file:
+                yield file
+        except (ArrowException, OSError):
             raise InputError(f"{self.path} is not a whole Parquet file. Download or write it again.") from None
 
     def __len__(self) -> int:
@@ -126,7 +131,8 @@ class _Parquet(Lazy[Row]):
     def _get(self, index: int) -> Row:
         group = bisect_right(self.starts, index) - 1
         if (table := self.groups.get(group)) is None:
-            table = self._open().read_row_group(group)
+            with self._opened() as file:
+                table = file.read_row_group(group)
             self.groups.put(group, table, table.nbytes)
         return _as_row(f"{self.path}, row {index + 1}", table.slice(index - self.starts[group], 1).to_pylist()[0])
 
@@ -143,9 +149,11 @@ def _read_json(path: Path) -> Sequence[Row]:
 def _read_csv(path: Path) -> list[Row]:
     """Read the rows under the first line that has a `question` column, whichever delimiter shows it."""
     text = read_text(path, MAX_WHOLE_FILE_BYTES)
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_WHOLE_FILE_BYTES + 2))
     for delimiter in ",;\t|":
-        lines = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+        lines = csv.reader(
+            io.StringIO(f"{text}\n{_END_OF_FILE}", newline=""), delimiter=delimiter, skipinitialspace=True
+        )
         header = next((cells for cells in lines if "question" in map(_field_name, cells)), None)
         if header is None:
             continue
@@ -153,8 +161,15 @@ def _read_csv(path: Path) -> list[Row]:
         if repeated := [name for name in names if name and names.count(name) > 1]:
             raise InputError(f"{path} has two columns called {repeated[0]!r}. Rename or remove one.")
         rows = []
+        last_line = lines.line_num
         for cells in lines:
-            place = f"{path}, line {lines.line_num}"
+            place, last_line = f"{path}, line {last_line + 1}", lines.line_num
+            if any(_END_OF_FILE in cell for cell in cells):
+                if cells != [_END_OF_FILE]:
+                    raise InputError(
+                        f'{place} opens a quote that never closes. Close it, or write a quote in text as "".'
+                    )
+                break
             if any(cell.strip() for cell in cells[len(names) :]):
                 raise InputError(f"{place} has more cells than the header. Put quotes around cells with {delimiter!r}.")
             if any(cell.strip() for cell in cells) and cells != header:

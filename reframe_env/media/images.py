@@ -29,7 +29,8 @@ def probe_image(path: Path, settings: Settings) -> Source:
                 f"{path} is {width} x {height} pixels, over the limit of {settings.max_image_megapixels:g} megapixels. "
                 "Shrink it or raise max_image_megapixels."
             )
-        return Source("image", str(path), (height, width) if _is_sideways(image) else (width, height))
+        size = (height, width) if _is_sideways(image) else (width, height)
+        return Source("image", str(path), size, modified_ns=path.stat().st_mtime_ns)
 
 
 def read_image(path: Path) -> Image.Image:

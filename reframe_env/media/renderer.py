@@ -27,10 +27,12 @@ class Renderer(ABC, Generic[Pixels]):
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.cache: ByteCache[View | Source, Any] = ByteCache(settings.cache_mb * 2**20)
+        # Apart, or a batch's sources, which are far larger, would push out the views made from them.
+        self.views: ByteCache[View, Pixels] = ByteCache(settings.cache_mb * 2**20)
+        self.sources: ByteCache[Source, Any] = ByteCache(settings.cache_mb * 2**20)
 
     def render(self, views: Sequence[View]) -> list[Pixels]:
-        found: dict[View, Any] = {view: self.cache.get(view) for view in views}
+        found: dict[View, Any] = {view: self.views.get(view) for view in views}
         wanted: dict[Source, list[View]] = defaultdict(list)
         for view, pixels in found.items():
             if pixels is None:
@@ -38,7 +40,7 @@ class Renderer(ABC, Generic[Pixels]):
         for jobs in self._jobs(wanted):
             for (_, view), pixels in zip(jobs, self._resize(jobs), strict=True):
                 found[view] = pixels
-                self.cache.put(view, pixels, 3 * view.size[0] * view.size[1])
+                self.views.put(view, pixels, 3 * view.size[0] * view.size[1])
         return [found[view] for view in views]
 
     @abstractmethod
@@ -68,7 +70,7 @@ class Renderer(ABC, Generic[Pixels]):
     def _sources(self, sources: Collection[Source]) -> Iterator[tuple[Source, Any]]:
         missing = []
         for source in sources:
-            if (held := self.cache.get(source)) is None:
+            if (held := self.sources.get(source)) is None:
                 missing.append(source)
             else:
                 yield source, held
@@ -79,7 +81,7 @@ class Renderer(ABC, Generic[Pixels]):
                     "If it has not changed since, save it again upright."
                 )
             held = self._hold(image)
-            self.cache.put(source, held, 4 * image.width * image.height)
+            self.sources.put(source, held, 4 * image.width * image.height)
             yield source, held
 
 

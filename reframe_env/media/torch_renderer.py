@@ -71,7 +71,7 @@ def resize_by_products(regions: Sequence[Tensor], sizes: Sequence[Size]) -> list
     for (vertical_first, *bits), places in groups.items():
         count = max(1, _BATCH_VALUES >> 2 * max(bits))
         for batch in (places[start : start + count] for start in range(0, len(places), count)):
-            outputs = _resize_batch([regions[p] for p in batch], [sizes[p] for p in batch], vertical_first)
+            outputs = _resize_batch([regions[p] for p in batch], [sizes[p] for p in batch], bool(vertical_first))
             resized.update(zip(batch, outputs, strict=True))
     return [resized[place] for place in range(len(regions))]
 

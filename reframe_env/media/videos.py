@@ -45,6 +45,7 @@ class VideoIndex:
     """
 
     path: Path
+    modified_ns: int
     stamps: list[int]
     keyframes: list[int]
     times_s: list[float]
@@ -56,7 +57,7 @@ class VideoIndex:
     def source(self, frame: int) -> Source:
         if not 0 <= frame < len(self.stamps):
             raise MediaError(f"{self.path} has frames 0 to {len(self.stamps) - 1}, not {frame}. Is the file cut short?")
-        return Source("video", str(self.path), self.size, frame, self.times_s[frame])
+        return Source("video", str(self.path), self.size, frame, self.times_s[frame], self.modified_ns)
 
     def spread(self, count: int) -> list[int]:
         """Return up to `count` different frames, evenly spaced in time from the first to the last."""
@@ -76,7 +77,7 @@ def index_video(path: Path, settings: Settings) -> VideoIndex:
         stat = path.stat()
     except OSError:
         raise MediaError(f"{path} does not exist. Check the path.") from None
-    return _index(path, (stat.st_mtime_ns, stat.st_size), settings.max_video_side_px, settings.max_video_hours)
+    return _index(path, stat.st_mtime_ns, settings.max_video_side_px, settings.max_video_hours)
 
 
 def read_frames(index: VideoIndex, frames: Collection[int]) -> Iterator[tuple[int, Image.Image]]:
@@ -97,7 +98,7 @@ def read_frames(index: VideoIndex, frames: Collection[int]) -> Iterator[tuple[in
 
 
 @lru_cache(maxsize=256)
-def _index(path: Path, _version: tuple[int, int], max_side_px: int, max_hours: float) -> VideoIndex:
+def _index(path: Path, modified_ns: int, max_side_px: int, max_hours: float) -> VideoIndex:
     with _opened(path) as (container, stream):
         if max(stream.width, stream.height) > max_side_px:
             raise MediaError(
@@ -125,6 +126,7 @@ def _index(path: Path, _version: tuple[int, int], max_side_px: int, max_hours: f
         corner = tuple(np.sign(np.round(np.frombuffer(bytes(matrix), np.int32)[[0, 1, 3, 4]] / 2**16)).tolist())
     return VideoIndex(
         path=path,
+        modified_ns=modified_ns,
         stamps=stamps,
         keyframes=sorted(pts for pts, is_key, _ in packets if is_key and pts is not None),
         times_s=[(stamp - stamps[0]) * tick_s for stamp in stamps],

@@ -37,7 +37,7 @@ def explain(error: ValidationError, *, known: Iterable[str] = (), prefix: str = 
         elif item["type"] == "missing":
             sentences.append(f"{key!r} is missing. Give it a value.")
         elif item["type"] == "value_error":
-            sentences.append(f"{key}: {message}." if key else f"{message}.")
+            sentences.append((f"{key}: {message}" if key else message) + "." * (not message.endswith("?")))
         else:
             sentences.append(f"{key} is {item['input']!r:.80}, but {message[0].lower()}{message[1:]}.")
     return " Also, ".join(sentences)

@@ -34,7 +34,7 @@ def as_box(value: object) -> Box | None:
     """Return `value` as a grid box if it is four whole numbers in order and in range."""
     if not isinstance(value, list | tuple) or len(value) != 4:
         return None
-    if not all(type(v) in (int, float) and 0 <= v <= GRID and v == int(v) for v in value):
+    if not all(isinstance(v, int | float) and type(v) is not bool and 0 <= v <= GRID and v == int(v) for v in value):
         return None
     x1, y1, x2, y2 = map(int, value)
     return (x1, y1, x2, y2) if x1 < x2 and y1 < y2 else None

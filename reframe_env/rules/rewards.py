@@ -74,7 +74,7 @@ def judge(episode: Episode) -> Outcome:
 
 def decay(progress: float, rate: float) -> float:
     """Fall exponentially from 1 at the start of training to 0 at its end."""
-    return (math.exp(-rate * min(1.0, max(0.0, progress))) - math.exp(-rate)) / (1 - math.exp(-rate))
+    return 1 - math.expm1(-rate * min(1.0, max(0.0, progress))) / math.expm1(-rate)
 
 
 def _valid_attempts(episode: Episode) -> list[int]:

@@ -16,6 +16,7 @@ class Source:
         size: Width and height of the upright picture.
         frame: The frame's place in its video, from 0, in display order.
         time_s: When that frame appears.
+        modified_ns: When the file was last changed, so that a cache never serves what it used to hold.
     """
 
     kind: Literal["image", "video", "drawn", "grey"]
@@ -23,6 +24,7 @@ class Source:
     size: Size
     frame: int | None = None
     time_s: float | None = None
+    modified_ns: int | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,6 +9,7 @@ from reframe_env import InputError, MediaError, SelectFrames, Settings, load_dat
 from tests.helpers import frame_number, noise, write_video
 
 ROW = {"id": "q", "image": "pics/a.png", "question": "Café?", "options": ["x", "y"], "answer": "B"}
+NOT_OURS = {"qid": "1", "options": None}
 CSV = 'id,image,question,options,answer,boxes_px\nq,pics/a.png,Café?,"[""x"", ""y""]",B,"[[40, 20, 60, 40]]"\n'
 
 
@@ -50,7 +51,6 @@ def test_applicability_follows_coverage(load, boxes, applicability):
         ("a.csv", CSV.encode()),
         ("a.csv", CSV.replace("\n", "\r\n").encode("utf-8-sig")),
         ("a.csv", CSV.encode("utf-16")),
-        ("a.csv", CSV.encode("cp1252")),
         ("a.CSV", ("My questions\n\n" + CSV.replace("boxes_px", " Boxes PX ").replace("/", "\\") + ",,,\n").encode()),
         (
             "a.csv",
@@ -59,7 +59,7 @@ def test_applicability_follows_coverage(load, boxes, applicability):
         ("a.json", json.dumps([ROW | {"boxes_px": [[40, 20, 60, 40]]}], indent=2).encode("utf-8-sig")),
         ("a.jsonl", f"\r\n{json.dumps(ROW | {'boxes_px': [[40, 20, 60, 40]]})}\r\n\r\n".encode("utf-16")),
     ],
-    ids=range(8),
+    ids=range(7),
 )
 def test_a_file_as_people_save_it_gives_the_clean_sample(load, name, data):
     assert list(load(name=name, data=data)) == list(load(ROW | {"boxes_px": [[40, 20, 60, 40]]}))
@@ -86,13 +86,15 @@ def test_a_json_number_keeps_its_spelling(load):
         ({"options": ["B", "A"], "answer": "A"}, "could mean A or B"),
         ({"options": "x, y"}, "Give 2 to 26"),
         ({"boxes_px": [[0, 0, 500, 500]]}, "outside the 200 x 100 image"),
+        ({"boxes_px": [[0.1, 0.1, 0.3, 0.3]]}, "under a pixel across"),
+        ({"options": None, "choices": ["x", "y"]}, "Call that field options"),
         ({"boxes_px": [[0, 0, 5]]}, r"Give a list of \[x1, y1, x2, y2\]"),
         ({"boxes_px": [[0, 0, 5, 5]], "image": ["pics/a.png"] * 2}, "box_images must give"),
         ({"spans_s": [[0, 1]]}, "does not apply to an image"),
-        ({"qid": "1", "tool_metadata": "{"}, "Give a JSON object"),
-        ({"qid": "1", "tool_metadata": {"evidence_bboxes": []}}, "evidence_bboxes is"),
-        ({"qid": "1", "tool_metadata": {"evidence_bboxes": [[0, 0, 5, 5]], "evidence_target_images": [0]}}, "from 1"),
-        ({"qid": "1", "tool_metadata": {"canonical_tool_plan": [{"name": "crop", "arguments": {}}]}}, "bad boxes"),
+        (NOT_OURS | {"tool_metadata": "{"}, "Give a JSON object"),
+        (NOT_OURS | {"tool_metadata": {"evidence_bboxes": []}}, "evidence_bboxes is"),
+        (NOT_OURS | {"tool_metadata": {"evidence_bboxes": [[0, 0, 5, 5]], "evidence_target_images": [0]}}, "from 1"),
+        (NOT_OURS | {"tool_metadata": {"canonical_tool_plan": [{"name": "crop", "arguments": {}}]}}, "bad boxes"),
     ],
 )
 def test_a_bad_row_is_named_and_spares_the_others(load, change, message):
@@ -162,3 +164,30 @@ def test_drawn_tasks_are_repeatable_and_splits_share_no_scene():
         ("image", "beneficial"),
         ("video", "beneficial"),
     }
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (CSV.encode("cp1252"), "line 2 is not UTF-8"),
+        (b'image,answer,question\na.png,1,"Big sign?\na.png,2,Q2\n', "line 2 opens a quote that never closes"),
+        (b"question,image\nWhat, then?,a.png", "line 2 has more cells than the header"),
+    ],
+)
+def test_a_table_that_could_only_be_guessed_at_is_refused(load, data, message):
+    with pytest.raises(InputError, match=message):
+        load(name="a.csv", data=data)
+
+
+def test_a_qid_does_not_cost_a_row_its_options_and_evidence(load):
+    row = ROW | {"boxes_px": [[40, 20, 60, 40]]}
+    assert load(row | {"id": None, "qid": "q"})[0] == load(row)[0] == load(row | {"answer": "\\boxed{y}"})[0]
+    with pytest.raises(InputError, match="mixes our field options with Reframe-100K's is_video"):
+        load(row | {"is_video": False})[0]
+
+
+def test_a_file_that_is_written_again_is_not_served_from_the_cache(load, tmp_path):
+    env = gym.make("reframe_env:Reframe-v0", data=load(ROW))
+    before = env.reset()[0]["originals"][0]
+    noise(tmp_path / "pics" / "a.png", 200, 100, seed=1)
+    assert (env.reset()[0]["originals"][0] != before).any()
