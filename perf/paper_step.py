@@ -1,6 +1,7 @@
 """One GD-GRPO and one OG-MOPD step at the paper's token budgets: Qwen3.5-9B's shape, random weights, LoRA."""
 
 import json
+import random
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ import harness
 import torch
 from workload import QUESTION, ScriptedTurns, write_model, write_rows
 
+from reframe_agents import Rollouts
 from reframe_algos import load_recipe
 from reframe_algos.trainer import Trainer
 
@@ -22,8 +24,11 @@ def take_step(recipe: str, keys: dict[str, Any], save_to: Path | None = None) ->
     on_gpu = trainer.model.device.type == "cuda"
     if on_gpu:
         torch.cuda.reset_peak_memory_stats()
-    began = harness.clock()
-    metrics |= trainer.step(trainer.collect(trainer.batches.load(0), metrics)[1])
+    began, batch = harness.clock(), trainer.batches.load(0)
+    # The engine's own memory counts too: a full rollout batch, prefilled and decoded for a few tokens.
+    sampler = Rollouts(trainer.engine, trainer.recipe.env.replace(turn_tokens=4))
+    list(sampler.play(trainer.algorithm.episodes(batch.samples, progress=0, rng=random.Random(0))))
+    metrics |= trainer.step(trainer.collect(batch, metrics)[1])
     results = {"seconds": harness.clock() - began, "grad_norm": metrics["grad_norm"], "call_rate": metrics["call_rate"]}
     if save_to:
         trainer.model.save(save_to)
@@ -35,7 +40,7 @@ def main() -> None:
     photo, frame = ((128, 96), (64, 32)) if arguments.quick else ((4000, 3000), (1280, 720))
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
-        rows = write_rows(scratch, 1, photo)
+        rows = write_rows(scratch, 1 if arguments.quick else 7, photo)
         frames = [harness.write_photo(scratch / f"frame-{seed}.jpg", frame, seed).name for seed in range(4)]
         evidence = {"preferred_tool": "select", "tool_applicable": True, "evidence_frames": list(range(9, 17))}
         video = {"question": QUESTION["question"], "answer": "A", "is_video": True, "tool_metadata": evidence}
@@ -48,10 +53,16 @@ def main() -> None:
             "env": {"turn_tokens": 8} if arguments.quick else {},
         }
         teacher = scratch / "teacher"
-        results = {"gd_grpo": take_step("paper/image-rl", keys | {"data": rows, "questions": 1}, teacher)}
+        results = {
+            "gd_grpo": take_step(
+                "paper/image-rl", keys | {"data": rows, "questions": 1 if arguments.quick else 4}, teacher
+            )
+        }
         harness.release_memory()
         teachers = {"teachers": dict.fromkeys(("image", "video"), str(teacher))}
-        results["og_mopd"] = take_step("paper/og-mopd", keys | {"data": mixed, "questions": 2, "algorithm": teachers})
+        results["og_mopd"] = take_step(
+            "paper/og-mopd", keys | {"data": mixed, "questions": 2 if arguments.quick else 8, "algorithm": teachers}
+        )
     harness.report(arguments, results)
 
 

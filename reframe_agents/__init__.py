@@ -1,5 +1,7 @@
 """Who acts in Reframe: policies, their rollouts and their scores. Torch is loaded only with a model."""
 
+from typing import TYPE_CHECKING, Any
+
 from reframe_agents.baselines import OraclePolicy, RandomPolicy
 from reframe_agents.evaluation.scores import evaluate
 from reframe_agents.load import load_policy
@@ -8,7 +10,11 @@ from reframe_agents.rollout import Rollouts
 from reframe_agents.trajectory import Mark, Trajectory, Turn
 from reframe_env import Reply
 
+if TYPE_CHECKING:
+    from reframe_agents.models.adapter import Adapter
+
 __all__ = [
+    "Adapter",
     "Context",
     "Mark",
     "OraclePolicy",
@@ -21,3 +27,11 @@ __all__ = [
     "evaluate",
     "load_policy",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name != "Adapter":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from reframe_agents.models.adapter import Adapter  # which needs torch
+
+    return Adapter

@@ -17,7 +17,12 @@ def evaluation_settings(model: str, **changes: Any) -> Settings:
 
 
 def load_policy(
-    model: str = DEFAULT_MODEL, *, settings: Settings | None = None, temperature: float = 0.0, device: str = "auto"
+    model: str = DEFAULT_MODEL,
+    *,
+    settings: Settings | None = None,
+    temperature: float = 0.0,
+    device: str = "auto",
+    adapter: str | None = None,
 ) -> Policy:
     """Return "oracle", "random", or the model at a hub id or in a folder, which is greedy by default."""
     if model in BASELINES:
@@ -27,5 +32,5 @@ def load_policy(
     from reframe_agents.engines.sampling import Sampling
     from reframe_agents.models.loading import load_model
 
-    loaded = load_model(str(model), settings or evaluation_settings(str(model)), device=device)
+    loaded = load_model(str(model), settings or evaluation_settings(str(model)), device=device, adapter=adapter)
     return TransformersPolicy(loaded, Sampling(temperature=temperature))

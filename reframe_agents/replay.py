@@ -45,7 +45,7 @@ def replay(path: Path, changes: Mapping[str, Any], media_root: Path | None = Non
         raise InputError(f"{path} has no rows. Give rows with `turns`, or a run's trajectories.")
     for index, (place, row) in enumerate(dataset.rows):
         with blame(place):
-            stored = sample_of(row) if "sample" in row else None
+            stored = sample_of(row) if isinstance(row.get("sample"), dict) else None
             log = _read_log(row)
             settings = base.replace(**log.settings | dict(changes)) if stored else base
         if settings not in dialects:
@@ -55,7 +55,7 @@ def replay(path: Path, changes: Mapping[str, Any], media_root: Path | None = Non
 
 
 def _read_log(row: Mapping[str, Any]) -> _Log:
-    given = {key: row[key] for key in _Log.model_fields if not fields.is_blank(row.get(key))}
+    given = {key: row[key] for key in _Log.model_fields if row.get(key) not in (None, "")}
     turns = [{"text": turn} if isinstance(turn, str) else turn for turn in fields.items(row, "turns")]
     if not turns:
         raise InputError('turns is missing. Give the assistant\'s turns, as a list of {"text", "finish"}.')

@@ -27,5 +27,5 @@ class GdGrpo(Grpo, frozen=True):
         specs = super().episodes(samples, progress=progress, rng=rng)
         return [replace(spec, drop_original=rng.random() < self.drop_probability) for spec in specs]
 
-    def reward(self, trajectory: Trajectory) -> float:
+    def own_reward(self, trajectory: Trajectory) -> float:
         return trajectory.outcome.total if self.shaping else trajectory.outcome.answer

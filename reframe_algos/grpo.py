@@ -3,29 +3,40 @@
 import math
 import random
 from collections.abc import Mapping, Sequence
+from numbers import Real
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveInt, field_validator
 
 from reframe_agents import Trajectory
 from reframe_algos.advantages import group_advantages
 from reframe_algos.algorithm import Algorithm, Loss, Score, Target, Tokens
 from reframe_algos.losses import clipped_policy_loss, kl_estimate, sampler_weights
 from reframe_env import EpisodeSpec, InputError, Sample
+from reframe_env.plugins import load_object
 
 
 class Grpo(Algorithm, frozen=True):
     """Attributes:
     rollouts: Episodes for each question.
+    reward: Your own function from a trajectory to a number, as `module:function`, in place of the algorithm's.
     kl_weight: On the divergence from the starting model. At 0 no reference is loaded.
     token_divisor: Divides each turn's summed loss, in place of its own length.
     sampler_cap: The most that a turn is weighted up for a sampler that differs from the trainer.
     """
 
     rollouts: int = Field(8, ge=2)
+    reward: str | None = None
     kl_weight: float = Field(0.03, ge=0)
     clip: float = Field(0.2, gt=0)
     token_divisor: PositiveInt = 2048
     sampler_cap: float = Field(2.0, ge=1)
+
+    @field_validator("reward")
+    @classmethod
+    def _can_be_called(cls, name: str | None) -> str | None:
+        if name is not None and not callable(load_object(name, "reward")):
+            raise ValueError(f"{name!r} is not a function. Name one that takes a trajectory and returns a number")
+        return name
 
     @property
     def frozen_models(self) -> Mapping[str, str | None]:
@@ -34,13 +45,13 @@ class Grpo(Algorithm, frozen=True):
     def episodes(self, samples: Sequence[Sample], *, progress: float, rng: random.Random) -> list[EpisodeSpec]:
         return [spec for spec in super().episodes(samples, progress=progress, rng=rng) for _ in range(self.rollouts)]
 
-    def reward(self, trajectory: Trajectory) -> float:
+    def own_reward(self, trajectory: Trajectory) -> float:
         return trajectory.outcome.answer
 
     def targets(self, trajectories: Sequence[Trajectory], score: Score) -> list[Target]:
-        rewards = [self.reward(trajectory) for trajectory in trajectories]
+        rewards = list(map(load_object(self.reward, "reward") if self.reward else self.own_reward, trajectories))
         for trajectory, reward in zip(trajectories, rewards, strict=True):
-            if not math.isfinite(reward):
+            if not isinstance(reward, Real) or not math.isfinite(reward):
                 raise InputError(f"The reward on {trajectory.episode.sample.id!r} is {reward}. Return a finite number.")
         # Rollouts that lose their originals face a harder task, so they are compared only with each other.
         groups = [(t.episode.sample, t.episode.mode, t.episode.spec.drops) for t in trajectories]

@@ -25,13 +25,14 @@ from reframe_agents.records import check_version
 from reframe_algos.algorithm import Algorithm
 from reframe_algos.gd_grpo import GdGrpo
 from reframe_algos.optimizer import Optimizer
-from reframe_algos.registry import build_algorithm, describe_algorithm, dotted_keys
+from reframe_algos.registry import build_algorithm, describe_algorithm, dotted_keys, merge_algorithms
 from reframe_env import InputError, Settings
 from reframe_env.datasets.files import blame
 from reframe_env.rules.errors import explain, suggest
 from reframe_env.text_files import merge, read_overrides, read_yaml
 
 VERSION = 1
+RESOLVED = "# The resolved recipe of this run.\n"
 SHIPPED = Path(__file__).parent / "recipes"
 
 
@@ -48,6 +49,7 @@ class Recipe(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True)
 
     version: int = VERSION
     model: str = DEFAULT_MODEL
+    adapter: str | None = None
     data: str
     media_root: str | None = None
     out: str = "runs/train"
@@ -107,8 +109,6 @@ class Recipe(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True)
             raise ValueError(f"workers is {self.workers}, but training runs in one process only. Set workers=1")
         if self.sampling.temperature == 0:
             raise ValueError("sampling.temperature is 0, so every rollout would be the same. Give a positive value")
-        if self.activation_checkpointing and not self.prefix_tree:
-            raise ValueError("activation_checkpointing needs prefix_tree. Turn the first off or the second on")
         return self
 
 
@@ -131,16 +131,19 @@ def load_recipe(
 
 
 def write_recipe(recipe: Recipe, path: Path) -> None:
-    path.write_text(
-        yaml.safe_dump(recipe.model_dump(mode="json"), sort_keys=False, allow_unicode=True), encoding="utf-8"
-    )
+    text = yaml.safe_dump(recipe.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+    path.write_text(RESOLVED + text, encoding="utf-8")
 
 
 def _merge(keys: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    def spelled_out(given: Mapping[str, Any]) -> Mapping[str, Any]:
-        return {**given, "algorithm": {"name": name}} if isinstance(name := given.get("algorithm"), str) else given
+    def opened(key: str, value: Any) -> Any:
+        """Return a value that `changes` reaches into as a mapping."""
+        return value.model_dump() if isinstance(value, BaseModel) and isinstance(changes.get(key), Mapping) else value
 
-    return merge(spelled_out(keys), spelled_out(changes))
+    merged = merge({key: opened(key, value) for key, value in keys.items()}, changes)
+    if "algorithm" in keys and "algorithm" in changes:
+        merged["algorithm"] = merge_algorithms(keys["algorithm"], changes["algorithm"])
+    return merged
 
 
 def _read(name: str, within: tuple[Path, ...]) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """Algorithms by name: ours, or a user's own as `module:Class`."""
 
-import importlib
 import inspect
 from collections.abc import Mapping
 from typing import Any
@@ -14,21 +13,35 @@ from reframe_algos.mopd import Mopd
 from reframe_algos.og_mopd import OgMopd
 from reframe_algos.sft import Sft
 from reframe_env import InputError
+from reframe_env.plugins import load_object
 from reframe_env.rules.errors import explain, suggest
+from reframe_env.text_files import merge
 
+_DEFAULT = "gd-grpo"
 ALGORITHMS: dict[str, type[Algorithm]] = {"grpo": Grpo, "gd-grpo": GdGrpo, "mopd": Mopd, "og-mopd": OgMopd, "sft": Sft}
 
 
 def build_algorithm(entry: str | Mapping[str, Any]) -> Algorithm:
     """Return the algorithm that a recipe describes: by its name alone, or by `name` and its keys."""
-    if not isinstance(entry, str | Mapping):
-        raise InputError(f"algorithm is {entry!r:.60}. Give a name, or `name` and the algorithm's keys.")
-    keys = {"name": entry} if isinstance(entry, str) else dict(entry)
-    kind = _find(str(keys.pop("name", "gd-grpo")))
+    keys = _as_keys(entry)
+    kind = _find(keys.pop("name", _DEFAULT))
     try:
         return kind.model_validate(keys)
     except ValidationError as error:
         raise InputError(explain(error, known=["name", *dotted_keys(kind)], prefix="algorithm.")) from None
+
+
+def merge_algorithms(entry: Any, changes: Any) -> Any:
+    """Return one description over another. If the algorithm changes, keys that the new one lacks are left behind."""
+    if isinstance(changes, Algorithm):
+        return changes
+    if isinstance(entry, Algorithm):
+        entry = {"name": type(entry), **entry.model_dump()}
+    keys, changes = _as_keys(entry), _as_keys(changes)
+    if "name" in changes:
+        dropped = _find(keys.get("name", _DEFAULT)).model_fields.keys() - _find(changes["name"]).model_fields.keys()
+        keys = {key: value for key, value in keys.items() if key not in dropped}
+    return merge(keys, changes)
 
 
 def describe_algorithm(algorithm: Algorithm) -> dict[str, Any]:
@@ -47,20 +60,23 @@ def dotted_keys(model: type[BaseModel]) -> list[str]:
     return keys
 
 
-def _find(name: str) -> type[Algorithm]:
-    module, _, attribute = name.partition(":")
-    if not attribute:
+def _as_keys(entry: Any) -> dict[str, Any]:
+    if not isinstance(entry, str | Mapping):
+        raise InputError(f"algorithm is {entry!r:.60}. Give a name, or `name` and the algorithm's keys.")
+    return {"name": entry} if isinstance(entry, str) else dict(entry)
+
+
+def _find(name: Any) -> type[Algorithm]:
+    if inspect.isclass(name) and issubclass(name, Algorithm):
+        return name
+    name = str(name)
+    if ":" not in name:
         if (ours := ALGORITHMS.get(name.lower().replace("_", "-"))) is None:
             raise InputError(
                 f"There is no algorithm {name!r}. {suggest(name, ALGORITHMS)} Name your own as module:Class."
             )
         return ours
-    try:
-        kind = getattr(importlib.import_module(module), attribute)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(
-            f"The algorithm {name!r} cannot be imported ({error}). Put its module on PYTHONPATH."
-        ) from None
+    kind = load_object(name, "algorithm")
     if not inspect.isclass(kind) or not issubclass(kind, Algorithm) or inspect.isabstract(kind):
         raise InputError(f"{name!r} is not an algorithm. Subclass reframe_algos.Algorithm, with targets and loss.")
     return kind

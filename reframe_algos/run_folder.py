@@ -11,9 +11,9 @@ from torch.utils.tensorboard import SummaryWriter
 from reframe_agents import Trajectory
 from reframe_agents.records import write_records
 from reframe_algos.checkpoint import list_checkpoints
-from reframe_algos.recipe import Recipe, write_recipe
+from reframe_algos.recipe import RESOLVED, Recipe, write_recipe
 from reframe_env import InputError
-from reframe_env.text_files import read_yaml
+from reframe_env.text_files import MAX_YAML_BYTES, read_text, read_yaml
 
 VERSION = 1
 _FREE_TO_CHANGE = {
@@ -31,6 +31,8 @@ class RunFolder:
         self._metrics, self._recipe = self.path / "metrics.jsonl", self.path / "recipe.yaml"
         if any(path.exists() and not path.is_dir() for path in (self.path, *self.path.parents)):
             raise InputError(f"out is {self.path}, which is a file or lies under one. Give a folder.")
+        if self._recipe.exists() and not read_text(self._recipe, MAX_YAML_BYTES).startswith(RESOLVED):
+            raise InputError(f"A run would overwrite your own {self._recipe}. Rename it, or give another out=.")
         if self.model.exists() or self.latest_checkpoint() or (self._metrics.exists() and self._metrics.stat().st_size):
             self._require_same_recipe()
 

@@ -35,8 +35,7 @@ def train(recipe: Recipe | str | os.PathLike[str] | Mapping[str, Any], **keys: A
     A run that was stopped resumes from its last checkpoint, and one that has finished is left as it is.
     """
     if keys or not isinstance(recipe, Recipe):
-        given = {**recipe.model_dump(), "algorithm": recipe.algorithm} if isinstance(recipe, Recipe) else recipe
-        recipe = load_recipe(given, **keys)
+        recipe = load_recipe(dict(recipe) if isinstance(recipe, Recipe) else recipe, **keys)
     folder = RunFolder(recipe)
     if folder.model.exists():
         stderr.print(f"{folder.path} has already finished.")
@@ -61,6 +60,7 @@ class Trainer:
         self.model = load_model(
             str(resume / "model") if resume else recipe.model,
             recipe.env,
+            adapter=recipe.adapter,
             device=recipe.device,
             resize=recipe.resize,
             train=True,
@@ -73,7 +73,8 @@ class Trainer:
         self.engine = TransformersPolicy(self.model, recipe.sampling)
         player = self.algorithm.demonstrator or self.engine
         self.rollouts = Rollouts(player, recipe.env, chat=self.model.chat, batch_size=recipe.rollout_batch)
-        self.scorer = Scorer(recipe.sampling.temperature, recipe.prefix_tree, recipe.activation_checkpointing)
+        tree = recipe.prefix_tree and self.model.adapter.fast
+        self.scorer = Scorer(recipe.sampling.temperature, tree, recipe.activation_checkpointing)
         self.weights = list(self.model.trained_parameters().values())
         self.optimizer = recipe.optimizer.build(self.weights)
         self.done = checkpoint.restore_optimizer(resume, self.model, self.optimizer) if resume else 0

@@ -11,9 +11,10 @@ from reframe_agents.load import evaluation_settings
 from reframe_agents.records import write_records
 from reframe_cli import options
 from reframe_cli.output import print_json, printable
-from reframe_env import EpisodeSpec, InputError
+from reframe_env import EpisodeSpec, InputError, Settings
 from reframe_env.datasets.own_rows import IMAGE_SUFFIXES, read_row
 from reframe_env.media.renderer import PillowRenderer
+from reframe_env.media.videos import index_video
 from reframe_env.storyboard import storyboard
 
 
@@ -29,11 +30,13 @@ def run(arguments: argparse.Namespace) -> None:
     settings = evaluation_settings(arguments.model, **options.read_settings(arguments.settings))
     if not arguments.question.strip():
         raise InputError("The question is empty. Give it in quotes, after the file.")
-    modality = "image" if arguments.file.suffix.lower() in IMAGE_SUFFIXES else "video"
+    modality = "image" if _is_still(arguments.file, settings) else "video"
     sample = read_row(
         {"question": arguments.question, modality: [str(arguments.file)]}, arguments.file.name, Path.cwd(), settings
     )
-    policy = load_policy(arguments.model, settings=settings, device=arguments.device)
+    if arguments.out and (arguments.out / "episode.png").exists():
+        raise InputError(f"{arguments.out} already holds an episode. Give another --out, or remove it.")
+    policy = load_policy(arguments.model, settings=settings, device=arguments.device, adapter=arguments.adapter)
     (trajectory,) = Rollouts(policy, settings).play([EpisodeSpec(sample)], seed=arguments.seed)
 
     out = arguments.out or next(path for n in count(1) if not (path := Path("runs", "ask", str(n))).exists())
@@ -61,3 +64,9 @@ def run(arguments: argparse.Namespace) -> None:
         for attempt in episode.attempts[place : place + 1]:
             print(printable(f"-> {attempt.reason or ', '.join(str(next(saved)) for _ in attempt.pictures)}"))
     print(printable(f"\nAnswer: {answer or '(none in a box)'}\nThe episode as a picture: {out / 'episode.png'}"))
+
+
+def _is_still(path: Path, settings: Settings) -> bool:
+    if path.suffix.lower() == ".gif":
+        return len(index_video(path, settings).stamps) == 1
+    return path.suffix.lower() in IMAGE_SUFFIXES

@@ -54,7 +54,10 @@ def run(arguments: argparse.Namespace) -> None:
         raise InputError(f"{out} already holds results. Give another --out, or remove it.")
     if out:
         out.mkdir(parents=True, exist_ok=True)
-    policy, done = load_policy(arguments.model, settings=settings, device=arguments.device), 0
+    policy, done = (
+        load_policy(arguments.model, settings=settings, device=arguments.device, adapter=arguments.adapter),
+        0,
+    )
 
     def record(trajectories: Sequence[Trajectory]) -> None:
         nonlocal done

@@ -6,11 +6,11 @@ import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from reframe_cli import ask, demo, evaluate, replay, train
+from reframe_cli import ask, check, demo, evaluate, replay, train
 from reframe_cli.output import printable
 from reframe_env import InputError
 
-COMMANDS = {"demo": demo, "train": train, "eval": evaluate, "ask": ask, "replay": replay}
+COMMANDS = {"demo": demo, "train": train, "eval": evaluate, "ask": ask, "replay": replay, "check": check}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -29,8 +29,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     elif rest:
         commands.choices[arguments.command].error(f"unrecognized arguments: {' '.join(rest)}")
     try:
-        COMMANDS[arguments.command].run(arguments)
+        status = COMMANDS[arguments.command].run(arguments)
         sys.stdout.flush()
+        return status or 0
     except BrokenPipeError:  # such as from `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except InputError as error:

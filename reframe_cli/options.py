@@ -14,9 +14,14 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def add_loading(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--adapter", metavar="MODULE:CLASS", help="your own adapter for the model, or generic")
+    parser.add_argument("--device", default="auto", help="cpu, cuda or cuda:N (a GPU if there is one)")
+
+
 def add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model", default=DEFAULT_MODEL, help="a hub id, a folder, oracle or random (%(default)s)")
-    parser.add_argument("--device", default="auto", help="cpu, cuda or cuda:N (a GPU if there is one)")
+    add_loading(parser)
     parser.add_argument("--seed", type=int, default=0, help="for a policy that draws at random")
 
 

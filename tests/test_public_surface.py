@@ -8,8 +8,9 @@ SURFACE = {
     "reframe_env": """Answer Call Clip ContextTooLongError CropImage Episode EpisodeSpec Evidence InputError MediaError
         Message Move ReframeEnv ReframeVectorEnv Reply Sample SelectFrames Settings Source View load_dataset""",
     "reframe_env.strategies": "actions boxes calls crops episode_specs samples selections texts",
-    "reframe_agents": """Context Mark OraclePolicy Policy RandomPolicy Reply Rollouts Trajectory Turn evaluate
+    "reframe_agents": """Adapter Context Mark OraclePolicy Policy RandomPolicy Reply Rollouts Trajectory Turn evaluate
         load_policy""",
+    "reframe_agents.checks": "Check assert_model_works check_model",
     "reframe_algos": "Algorithm GdGrpo Grpo Loss Mopd OgMopd Recipe Sft Target Tokens load_recipe train",
 }
 

@@ -6,9 +6,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from reframe_agents.engines.decoding import Decoding
 from reframe_agents.engines.sampling import Sampling
+from reframe_agents.engines.stock import generate
 from reframe_agents.models.model import Model
 from reframe_agents.policy import Context
 from reframe_agents.scoring.forward import Memory, TreePass, run_layers
@@ -45,32 +47,49 @@ class TransformersPolicy:
     @torch.no_grad()
     def act(self, contexts: Sequence[Context], *, seeds: Sequence[int]) -> list[Reply]:
         sequences = [_Sequence(context, random.Random(seed)) for context, seed in zip(contexts, seeds, strict=True)]
-        model, turn = self.model, min(len(context.episode.attempts) for context in contexts)
-        if turn != self._memory_turn + 1:
-            self.forget()
-        with model.running():
-            prefill = TreePass(model, [context.segments for context in contexts], earlier=self._memory, remember=True)
-            hidden = prefill.run(model, np.array([path[-1] for path in prefill.tree.paths]))
-            self._memory, self._memory_turn = prefill.memory, turn
-            self._decode(sequences, hidden, Decoding(prefill.memory, model.device))
+        with self.model.running():
+            if self.model.adapter.fast:
+                self._decode(sequences, *self._prefill(contexts))
+            else:
+                for sequence in sequences:
+                    self._decode_alone(sequence)
         return [
             Reply(s.context.answer_start + self.chat.decode_reply(s.ids), s.finish or "stop", (*s.ids,), (*s.logprobs,))
             for s in sequences
         ]
 
-    def _decode(self, live: list[_Sequence], hidden: torch.Tensor, decoding: Decoding) -> None:
+    def _prefill(self, contexts: Sequence[Context]) -> tuple[Tensor, Decoding]:
+        turn = min(len(context.episode.attempts) for context in contexts)
+        if turn != self._memory_turn + 1:
+            self.forget()
+        prefill = TreePass(self.model, [context.segments for context in contexts], earlier=self._memory, remember=True)
+        hidden = prefill.run(self.model, np.array([path[-1] for path in prefill.tree.paths]))
+        self._memory, self._memory_turn = prefill.memory, turn
+        return hidden, Decoding(prefill.memory, self.model.device)
+
+    def _decode_alone(self, sequence: _Sequence) -> None:
+        def choose(logits: Tensor) -> tuple[int, bool]:
+            self._extend([sequence], logits)
+            return sequence.ids[-1], sequence.finish is not None
+
+        generate(self.model, sequence.context.segments, sequence.context.max_tokens, choose)
+
+    def _extend(self, live: list[_Sequence], logits: Tensor) -> Tensor:
+        """Draw each sequence's next token from the head's output, and return the tokens."""
+        logprobs = self.model.restrict(logits, self.sampling.temperature or 1.0).log_softmax(-1)
+        uniforms = torch.tensor([sequence.rng.random() for sequence in live], dtype=torch.float64, device=logits.device)
+        tokens = self.sampling.draw(logprobs, uniforms)
+        chosen = logprobs.gather(1, tokens[:, None])[:, 0]
+        for sequence, token, logprob in zip(live, tokens.tolist(), chosen.tolist(), strict=True):
+            sequence.ids.append(token)
+            sequence.logprobs.append(logprob)
+            sequence.finish = self._finish(sequence)
+        return tokens
+
+    def _decode(self, live: list[_Sequence], hidden: Tensor, decoding: Decoding) -> None:
         model, decoder = self.model, self.model.adapter.decoder
         while True:
-            logprobs = model.logits(hidden, self.sampling.temperature or 1.0).log_softmax(-1)
-            uniforms = torch.tensor(
-                [sequence.rng.random() for sequence in live], dtype=torch.float64, device=model.device
-            )
-            tokens = self.sampling.draw(logprobs, uniforms)
-            chosen = logprobs.gather(1, tokens[:, None])[:, 0]
-            for sequence, token, logprob in zip(live, tokens.tolist(), chosen.tolist(), strict=True):
-                sequence.ids.append(token)
-                sequence.logprobs.append(logprob)
-                sequence.finish = self._finish(sequence)
+            tokens = self._extend(live, model.network.get_output_embeddings()(hidden))
             running = [row for row, sequence in enumerate(live) if sequence.finish is None]
             if not running:
                 return

@@ -38,6 +38,8 @@ def evaluate(
         limit: Use only the first so many questions.
         on_batch: Called with the trajectories of each batch, as played with tools.
     """
+    if batch_size < 1 or (limit is not None and limit < 1):
+        raise InputError(f"limit is {limit} and batch_size is {batch_size}. Give numbers above 0.")
     settings = settings or getattr(policy, "settings", None) or Settings.for_evaluation()
     rollouts, samples = Rollouts(policy, settings, batch_size=batch_size), load_dataset(data, settings)
     count = min(len(samples), limit or len(samples))

@@ -9,9 +9,12 @@ import json
 import re
 from bisect import bisect_right
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache
 from itertools import groupby
 from typing import Any
+
+from jinja2 import TemplateError
 
 from reframe_agents.models.adapter import Adapter
 from reframe_agents.models.text import Piece, TextCodec
@@ -29,12 +32,10 @@ class Chat:
         self.adapter, self.text = adapter, TextCodec(adapter.processor.tokenizer)
         self._frame = lru_cache(maxsize=256)(self._render_frame)
         self._encode = lru_cache(maxsize=1024)(self._encode_messages)
-        if not adapter.processor.chat_template:
-            raise InputError("This model has no chat template. Use its instruction-tuned version.")
         question: Shape = (("user", (True,)),)
         probe = json.dumps({"type": "function", "function": {"name": "probe"}})
         self._explains_tools = "<function=" in "".join(self._frame(question, (probe,), False))
-        first = self.text.split_control(self._frame(question, (), True)[0])[0]
+        first = self.text.split_control(self._frame(question, (), True)[0].lstrip())[0]
         if not isinstance(first, int):
             raise InputError("This model's chat template ends a turn with no token of its own, so a reply cannot end.")
         self.end_of_turn = first
@@ -97,24 +98,26 @@ class Chat:
     def _render_frame(self, shape: Shape, schemas: tuple[str, ...], after_reply: bool) -> list[str]:
         """Return the template's text before, between and after the parts of these messages, up to the next reply."""
         text, image = {"type": "text", "text": _TEXT}, {"type": "image"}
-        messages = [
-            {"role": role, "content": [text if is_text else image for is_text in parts]} for role, parts in shape
-        ]
+        messages: list[Any] = []
+        for role, parts in shape:
+            content: list[Any] = []
+            for is_text, run in groupby(parts):  # some templates keep only the first of several texts
+                count = len(list(run))
+                content += [text | {"text": _TEXT * count}] if is_text else [image] * count
+            messages.append({"role": role, "content": content})
         if after_reply:
             earlier = [("user", "?"), ("assistant", _REPLY)]
             messages = [{"role": role, "content": [text | {"text": said}]} for role, said in earlier] + messages
-        rendered = self.adapter.processor.tokenizer.apply_chat_template(
-            messages,
-            chat_template=self.adapter.processor.chat_template,
-            tools=[json.loads(schema) for schema in schemas] or None,
-            add_generation_prompt=True,
-            enable_thinking=False,
-            tokenize=False,
-        )
-        frame = re.split(f"{_TEXT}|{re.escape(self.adapter.image_marker)}", rendered.rpartition(_REPLY)[2])
-        if len(frame) != 1 + sum(len(parts) for _, parts in shape):
-            roles = " and ".join(role for role, _ in shape)
-            raise InputError(
-                f"This model's chat template drops text or pictures from {roles} messages. Mend the template."
-            )
-        return frame
+
+        attempts = [messages]
+        if shape[0][0] == "system":  # for a template with no system role, the user gives the instructions
+            content = [*messages[0]["content"], text | {"text": "\n\n"}, *messages[1]["content"]]
+            attempts.append([{"role": "user", "content": content}, *messages[2:]])
+        for attempt in attempts:
+            with suppress(TemplateError):
+                rendered = self.adapter.render(attempt, [json.loads(schema) for schema in schemas] or None)
+                frame = re.split(f"{_TEXT}|{re.escape(self.adapter.image_marker)}", rendered.rpartition(_REPLY)[2])
+                if len(frame) == 1 + sum(len(parts) for _, parts in shape):
+                    return frame
+        roles = " and ".join(role for role, _ in shape)
+        raise InputError(f"This model's chat template drops text or pictures from {roles} messages. Mend the template.")

@@ -15,16 +15,22 @@ from safetensors import SafetensorError
 
 from reframe_agents.models.adapter import Adapter
 from reframe_agents.models.chat import Chat
-from reframe_agents.models.model import OWN_LORA, Model
-from reframe_agents.models.qwen import QwenAdapter
+from reframe_agents.models.model import OWN_LORA, Model, kept_trainable
+from reframe_agents.models.qwen import Qwen25Adapter, QwenAdapter
 from reframe_agents.models.smolvlm import SmolVLMAdapter
 from reframe_agents.models.vision import Vision
 from reframe_agents.scoring.hooks import install_hooks
 from reframe_env import InputError, Settings
 from reframe_env.media.renderer import make_renderer
 from reframe_env.media.torch_renderer import find_device
+from reframe_env.plugins import load_object
 
-ADAPTERS: dict[str, type[Adapter]] = {"qwen3_5": QwenAdapter, "qwen3_vl": QwenAdapter, "idefics3": SmolVLMAdapter}
+ADAPTERS: dict[str, type[Adapter]] = {
+    "qwen3_5": QwenAdapter,
+    "qwen3_vl": QwenAdapter,
+    "qwen2_5_vl": Qwen25Adapter,
+    "idefics3": SmolVLMAdapter,
+}
 Resize = Literal["auto", "pillow", "torch"]
 
 
@@ -39,6 +45,7 @@ def load_model(
     name: str,
     settings: Settings,
     *,
+    adapter: str | type[Adapter] | None = None,
     device: str = "auto",
     resize: Resize = "auto",
     train: bool = False,
@@ -52,26 +59,29 @@ def load_model(
     where = find_device(device)
     dtype = torch.float32 if where.type != "cuda" or (train and lora is None) else torch.bfloat16
     name = _resolve(name)
+    chosen = _find_adapter(adapter) if isinstance(adapter, str) else adapter
     with _explained(name):
         base = _base_of(name)
-        network, family = _load_network(base or name, dtype, where)
+        network = _load_network(base or name, dtype, where)
         processor = transformers.AutoProcessor.from_pretrained(base or name, trust_remote_code=False)
-        adapter = family(network, processor, settings)
-        peft = _add_lora(adapter, name if base else None, lora, train_vision) if lora else None
+    family = (chosen or ADAPTERS.get(network.config.model_type, Adapter))(network, processor, settings)
+    with _explained(name):
+        peft = _add_lora(family, name if base else None, lora, train_vision) if lora else None
         if base and not lora:
-            _peft().PeftModel.from_pretrained(network, name).merge_and_unload()
+            wrapped = _peft().PeftModel.from_pretrained(network, name)
+            if dtype == torch.float32:  # merging into bfloat16 would round most of a small update away
+                wrapped.merge_and_unload()
     if not lora:
-        network.requires_grad_(train)
-        for module in adapter.tower:
-            module.requires_grad_(train and train_vision)
+        network.requires_grad_(train and train_vision)
+        for module in (family.decoder, network.get_output_embeddings()):
+            module.requires_grad_(train)
     network.eval()  # no dropout, so that the sampler and the scorer agree
-    install_hooks(adapter.decoder)
+    if family.fast:
+        install_hooks(family.decoder)
     on_torch = resize == "torch" or (resize == "auto" and where.type == "cuda")
-    renderer = make_renderer(settings, str(where) if on_torch else None)
-    trained = any(weight.requires_grad for module in adapter.tower for weight in module.parameters())
-    return Model(
-        name, adapter, Chat(adapter), Vision(adapter, renderer, trained=trained), settings, peft, peft and OWN_LORA
-    )
+    trained = any(weight.requires_grad for module in family.tower for weight in module.parameters())
+    vision = Vision(family, make_renderer(settings, str(where) if on_torch else None), trained=trained)
+    return Model(name, family, Chat(family), vision, settings, peft, peft and OWN_LORA)
 
 
 def load_frozen(name: str, student: Model) -> Model:
@@ -82,11 +92,14 @@ def load_frozen(name: str, student: Model) -> Model:
         if student.peft is not None and (base or name) == student.network.name_or_path:
             frozen = replace(student, name=name, lora=base and f"frozen_{len(student.peft.peft_config)}")
             if base:
-                student.peft.load_adapter(name, adapter_name=frozen.lora)
-                student.peft.set_adapter(OWN_LORA)
+                with kept_trainable(student.network):
+                    student.peft.load_adapter(name, adapter_name=frozen.lora)
             same_tower = not any("lora_" in key for key in _tower_weights(student))
         else:
-            frozen = load_model(name, student.settings, device=str(student.device))
+            custom = type(student.adapter) is not ADAPTERS.get(student.network.config.model_type, Adapter)
+            frozen = load_model(
+                name, student.settings, adapter=type(student.adapter) if custom else None, device=str(student.device)
+            )
             _check_same_tokens(frozen, student)
             same_tower = not student.vision.trained and _same_tower(frozen, student)
     frozen.vision = student.vision if same_tower else Vision(frozen.adapter, student.vision.renderer)
@@ -120,16 +133,21 @@ def _base_of(name: str) -> str | None:
     return _resolve(json.loads(Path(config).read_text(encoding="utf-8"))["base_model_name_or_path"])
 
 
-def _load_network(name: str, dtype: torch.dtype, device: torch.device) -> tuple[Any, type[Adapter]]:
+def _find_adapter(name: str) -> type[Adapter]:
+    kind = Adapter if name == "generic" else load_object(name, "adapter")
+    if not isinstance(kind, type) or not issubclass(kind, Adapter):
+        raise InputError(f"{name!r} is not an adapter. Subclass reframe_agents.Adapter, or give 'generic'.")
+    return kind
+
+
+def _load_network(name: str, dtype: torch.dtype, device: torch.device) -> Any:
     config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-    if config.model_type not in ADAPTERS:
-        raise InputError(
-            f"{name} is a {config.model_type} model. Use Qwen3.5, Qwen3-VL or SmolVLM ({', '.join(ADAPTERS)})."
-        )
+    if type(config) not in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING or config.is_encoder_decoder:
+        raise InputError(f"{name} is a {config.model_type} model. Use a vision-language model that can chat.")
     network = transformers.AutoModelForImageTextToText.from_pretrained(
-        name, dtype=dtype, use_safetensors=True, trust_remote_code=False, attn_implementation="sdpa"
+        name, dtype=dtype, use_safetensors=True, trust_remote_code=False
     )
-    return network.to(device), ADAPTERS[config.model_type]
+    return network.to(device)
 
 
 def _add_lora(adapter: Adapter, start: str | None, lora: Lora, train_vision: bool) -> Any:
@@ -142,6 +160,11 @@ def _add_lora(adapter: Adapter, start: str | None, lora: Lora, train_vision: boo
                 f"{start} is an adapter of rank {config.r} and alpha {config.lora_alpha}, which training continues. "
                 "Give lora those values, or set lora=null to merge it and train every weight."
             )
+        tower = torch.nn.ModuleList(adapter.tower)
+        if train_vision and not any(weight.requires_grad for weight in tower.parameters()):
+            raise InputError(f"The adapter {start} leaves the tower alone. Set train_vision=false, or lora=null.")
+        for weight in () if train_vision else tower.parameters():
+            weight.requires_grad_(False)
         return wrapped
     roots = (adapter.decoder, *(adapter.tower if train_vision else ()))
     layers = {module for root in roots for module in root.modules() if isinstance(module, torch.nn.Linear)}

@@ -1,6 +1,6 @@
 """A loaded model: its weights, and all that is needed to prompt and run them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,15 +8,27 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from PIL import Image
 from torch import Tensor
 
 from reframe_agents.models.adapter import Adapter
 from reframe_agents.models.chat import Chat
 from reframe_agents.models.notes import write_notes
 from reframe_agents.models.vision import Vision
+from reframe_agents.segments import Segment, visuals_in
 from reframe_env import Settings
 
 OWN_LORA = "default"
+
+
+@contextmanager
+def kept_trainable(network: torch.nn.Module) -> Iterator[None]:
+    before = {weight: weight.requires_grad for weight in network.parameters()}
+    try:
+        yield
+    finally:
+        for weight in network.parameters():
+            weight.requires_grad_(before.get(weight, False))
 
 
 @dataclass
@@ -48,20 +60,32 @@ class Model:
 
     @cached_property
     def _ban(self) -> Tensor:
-        ban = torch.zeros(self.network.lm_head.out_features, device=self.device)
+        ban = torch.zeros(self.network.get_output_embeddings().out_features, device=self.device)
         ban[self.chat.text.size :] = -torch.inf
         ban[list(self.adapter.placeholder_ids)] = -torch.inf
         return ban
 
     def logits(self, hidden: Tensor, temperature: float) -> Tensor:
+        return self.restrict(self.network.get_output_embeddings()(hidden), temperature)
+
+    def restrict(self, logits: Tensor, temperature: float) -> Tensor:
         """Return float32 logits. Placeholders and ids beyond the tokenizer are ruled out, for sampler and scorer."""
-        return torch.add(self._ban, self.network.lm_head(hidden), alpha=1 / temperature)
+        return torch.add(self._ban, logits, alpha=1 / temperature)
+
+    def inputs(self, row: Sequence[Segment]) -> dict[str, Tensor]:
+        """Return the arguments of the network's own forward pass, from its own processor."""
+        pixels = self.vision.renderer.render([visual.views[0] for visual in visuals_in(row)])
+        return self.adapter.inputs(
+            row, [Image.fromarray(p.numpy(force=True) if isinstance(p, Tensor) else p) for p in pixels]
+        )
 
     @contextmanager
     def running(self) -> Iterator[None]:
         """Switch the network to this model, in bfloat16 on a GPU."""
         with ExitStack() as stack:
             stack.enter_context(torch.autocast(self.device.type, torch.bfloat16, enabled=self.device.type == "cuda"))
+            if self.peft is not None and self.lora != OWN_LORA:  # PEFT unfreezes whichever adapter it switches to
+                stack.enter_context(kept_trainable(self.network))
             if self.peft is not None and self.lora is None:
                 stack.enter_context(self.peft.disable_adapter())
             elif self.peft is not None and self.lora != OWN_LORA:

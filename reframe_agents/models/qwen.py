@@ -1,8 +1,8 @@
-"""Qwen3.5 and Qwen3-VL, which share a processor and a kind of vision tower."""
+"""Qwen3.5, Qwen3-VL and Qwen2.5-VL, which cut pictures into patches alike."""
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -15,15 +15,12 @@ _START, _END = "<|vision_start|>", "<|vision_end|>"
 
 
 class QwenAdapter(Adapter):
-    image_marker = f"{_START}<|image_pad|>{_END}"
     grid_positions = True
+    processor_options: ClassVar[dict[str, Any]] = {"do_resize": False}
 
     def __init__(self, network: Any, processor: Any, settings: Settings) -> None:
         super().__init__(network, processor, settings)
-        config, vision = network.config, network.config.vision_config
-        self.decoder, self.visual = network.model.language_model, network.model.visual
-        self.tower = (self.visual,)
-        self.placeholder_ids = (config.image_token_id, config.video_token_id)
+        self.visual, vision = network.model.visual, network.config.vision_config
         self.patch_px, self.merge, self.depth = vision.patch_size, vision.spatial_merge_size, vision.temporal_patch_size
         self.token_px = self.patch_px * self.merge
         if settings.pixels_per_token != self.token_px:
@@ -72,3 +69,11 @@ class QwenAdapter(Adapter):
             255 * patches.new_tensor(v)[:, None] for v in (image_processor.image_mean, image_processor.image_std)
         )
         return patches.sub_(mean).div_(std).flatten(1).to(self.visual.dtype)
+
+
+class Qwen25Adapter(QwenAdapter):
+    """Shows a video as separate images, which is how the agents built on this family were evaluated."""
+
+    def layout(self, picture: View | Clip) -> list[str | Visual]:
+        views = picture.frames if isinstance(picture, Clip) else (picture,)
+        return [piece for view in views for piece in self._marked((view,))]

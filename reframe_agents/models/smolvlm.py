@@ -13,14 +13,8 @@ _AROUND = "<fake_token_around_image>"
 
 
 class SmolVLMAdapter(Adapter):
-    image_marker = "<image>"
-    grid_positions = False
-
     def __init__(self, network: Any, processor: Any, settings: Settings) -> None:
         super().__init__(network, processor, settings)
-        self.decoder = network.model.text_model
-        self.tower = (network.model.vision_model, network.model.connector)
-        self.placeholder_ids = (network.config.image_token_id,)
         processor.image_processor.do_image_splitting = False  # looking closer is the crop tool's job
 
     def layout(self, picture: View | Clip) -> list[str | Visual]:

@@ -17,6 +17,7 @@ class TextCodec:
         self.size = max(self.backend.get_vocab().values()) + 1
         added = self.backend.get_added_tokens_decoder()
         self.added_ids = {token.content: token_id for token_id, token in added.items()}
+        self.special_ids = {token_id for token_id, token in added.items() if token.special}
         self._any_added = _any_of(self.added_ids)
         self._tags = _any_of(token.content for token in added.values() if not token.special)
         bare = json.loads(self.backend.to_str()) | {"added_tokens": [], "truncation": None, "padding": None}

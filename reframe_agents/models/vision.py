@@ -31,8 +31,10 @@ class Vision:
             with torch.set_grad_enabled(self.trained and torch.is_grad_enabled()):
                 found.update(zip(batch, self.adapter.encode(pictures), strict=True))
             for visual in () if self.trained else batch:
-                self.cache.put(visual, found[visual].clone(), found[visual].nbytes)  # a slice would pin its whole batch
-        return [found[visual] for visual in visuals]
+                # A copy, since a slice would pin its whole batch, and on the host, to spare a GPU's memory.
+                self.cache.put(visual, found[visual].to("cpu", copy=True), found[visual].nbytes)
+        device = self.adapter.network.device
+        return [found[visual].to(device) for visual in visuals]
 
 
 def _stack(frames: list[Any]) -> Tensor:

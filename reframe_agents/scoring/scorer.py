@@ -1,7 +1,9 @@
 """The one function from turns to log-probabilities, for the policy, the reference and the teachers alike."""
 
-from collections.abc import Hashable, Iterator, Sequence
+import inspect
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -24,8 +26,8 @@ class Scorer:
 
     Attributes:
         temperature: The sampler's.
-        tree: Compute shared prefixes once. Otherwise each turn is a row of its own, through the stock decoder.
-        checkpointing: Recompute each layer in the backward pass, in place of keeping its activations (tree only).
+        tree: Compute shared prefixes once, if the model has a fast path. Otherwise each turn is a row of its own.
+        checkpointing: Recompute each layer of the tree, or each row, in the backward pass, and keep no activations.
     """
 
     temperature: float = 1.0
@@ -39,12 +41,19 @@ class Scorer:
             return torch.zeros(0, device=model.device)
         ids = torch.tensor([token for turn in turns for token in turn.ids], device=model.device)
         with model.running():
-            return self._logprobs(model, self.hidden_states(model, turns), ids)
+            if self.tree and model.adapter.fast:
+                return self._logprobs(model, self._tree_states(model, turns), ids)
+            if model.adapter.fast:
+                return self._logprobs(model, self._row_by_row(_plain_states, model, turns), ids)
+            return self._row_by_row(partial(stock_logprobs, temperature=self.temperature), model, turns)
 
-    def hidden_states(self, model: Model, turns: Sequence[Turn]) -> Tensor:
+    def _row_by_row(self, compute: Callable[[Model, Turn], Tensor], model: Model, turns: Sequence[Turn]) -> Tensor:
+        if not self.checkpointing or not torch.is_grad_enabled():
+            return torch.cat([compute(model, turn) for turn in turns])
+        return torch.cat([checkpoint(compute, model, turn, use_reentrant=False) for turn in turns])
+
+    def _tree_states(self, model: Model, turns: Sequence[Turn]) -> Tensor:
         """Return the state from which each id is predicted. The output head sees no other position."""
-        if not self.tree:
-            return torch.cat([_plain_states(model, _row(turn))[-len(turn.ids) :] for turn in turns])
         packed = TreePass(model, [_row(turn) for turn in turns])
         places = [path[-len(turn.ids) :] for path, turn in zip(packed.tree.paths, turns, strict=True)]
         return packed.run(model, np.concatenate(places), checkpointing=self.checkpointing)
@@ -76,7 +85,7 @@ class Scorer:
         def chunk_logprobs(states: Tensor, targets: Tensor) -> Tensor:
             return -functional.cross_entropy(model.logits(states, self.temperature), targets, reduction="none")
 
-        size = max(1, _LOGITS_PER_CHUNK // model.network.lm_head.out_features)
+        size = max(1, _LOGITS_PER_CHUNK // model.network.get_output_embeddings().out_features)
         if len(ids) <= size:
             return chunk_logprobs(hidden, ids)
         chunks = zip(hidden.split(size), ids.split(size), strict=True)
@@ -87,9 +96,19 @@ def _row(turn: Turn) -> tuple[Segment, ...]:
     return (*turn.context, turn.ids[:-1])  # nothing is predicted from the last token
 
 
-def _plain_states(model: Model, row: Sequence[Segment]) -> Tensor:
+def stock_logprobs(model: Model, turn: Turn, temperature: float = 1.0) -> Tensor:
+    """Score a turn by the model's own processor and forward pass, which encodes its pictures afresh."""
+    keeps = "logits_to_keep" in inspect.signature(model.network.forward).parameters
+    output = model.network(
+        **model.inputs(_row(turn)), use_cache=False, **{"logits_to_keep": len(turn.ids)} if keeps else {}
+    )
+    logits = model.restrict(output.logits[0, -len(turn.ids) :], temperature)
+    return -functional.cross_entropy(logits, torch.tensor(turn.ids, device=logits.device), reduction="none")
+
+
+def _plain_states(model: Model, turn: Turn) -> Tensor:
     slots = Slots(model.adapter.grid_positions)
-    tokens = slots.row(row)
+    tokens = slots.row(_row(turn))
     advance, offsets = slots.geometry(tokens)
     positions = torch.from_numpy(advance.cumsum() - advance + offsets).to(model.device)
     embeds, _, extras = embed(model, slots, tokens)
@@ -99,4 +118,4 @@ def _plain_states(model: Model, row: Sequence[Segment]) -> Tensor:
         position_ids=positions[:, None] if model.adapter.grid_positions else positions[:1],
         use_cache=False,
         **({"visual_pos_masks": is_visual, "deepstack_visual_embeds": extras} if extras else {}),
-    ).last_hidden_state[0]
+    ).last_hidden_state[0, -len(turn.ids) :]

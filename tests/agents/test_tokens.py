@@ -149,6 +149,5 @@ def test_crops_reach_a_model_whose_template_drops_pictures_from_tool_messages(tm
 
 def test_a_template_that_drops_pictures_from_user_messages_is_refused_with_the_role(tmp_path):
     template = real_template("qwen3_5").replace("'<|vision_start|><|image_pad|><|vision_end|>'", "''")
-    model = load_model(write_qwen(tmp_path, template=template), SMALL, device="cpu")
-    with pytest.raises(InputError, match=r"drops text or pictures from .*user messages"):
-        last_context(model, *EPISODES["crops"])
+    with pytest.raises(InputError, match="drops pictures from user messages"):
+        load_model(write_qwen(tmp_path, template=template), SMALL, device="cpu")

@@ -62,7 +62,7 @@ def test_equal_rewards_give_exact_zeros(rewards):
 
 def test_a_reward_that_is_not_a_number_names_its_question():
     class Broken(Grpo, frozen=True):
-        def reward(self, trajectory):
+        def own_reward(self, trajectory):
             return math.nan
 
     with pytest.raises(InputError, match=f"{SAMPLE.id}' is nan"):

@@ -220,3 +220,44 @@ def test_a_recipe_as_people_type_it(tmp_path):
 def test_a_mistake_in_a_recipe_is_named_with_its_fix(override, message):
     with pytest.raises(InputError, match=message):
         load_recipe("paper/image-rl", ["data=x", override])
+
+
+def test_keys_on_top_of_a_loaded_recipe_keep_the_rest_of_it():
+    loaded = load_recipe("paper/og-mopd", data="x", lora={"rank": 4, "alpha": 1})
+    changed = load_recipe(dict(loaded), algorithm={"updates_per_batch": 2}, lora={"rank": 8})
+    assert changed.algorithm == loaded.algorithm.model_copy(update={"updates_per_batch": 2})
+    assert (changed.lora.alpha, changed.env, changed.sampling) == (1, loaded.env, loaded.sampling)
+    assert load_recipe("paper/video-rl", ["algorithm=grpo", "data=x"]).algorithm.mode == "video"
+
+
+def test_a_users_own_recipe_is_never_overwritten(recipe, tmp_path):
+    (tmp_path / "recipe.yaml").write_text("# mine\nsteps: 1\n")
+    with pytest.raises(InputError, match="would overwrite your own"):
+        train(recipe, out=tmp_path)
+    assert (tmp_path / "recipe.yaml").read_text() == "# mine\nsteps: 1\n"
+
+
+def test_train_vision_decides_for_an_adapter_that_is_trained_further(recipe, tmp_path):
+    both = train(recipe, lora={"rank": 2}, train_vision=True)
+    further = train(
+        recipe,
+        model=both,
+        lora={"rank": 2},
+        out=tmp_path / "b",
+        algorithm={"name": "grpo", "reward": f"{__name__}:first_id"},
+    )
+    before, after = weights_of(both), weights_of(further)
+    assert {"visual" in name for name in before if not torch.equal(before[name], after[name])} == {False}
+    with pytest.raises(InputError, match="leaves the tower alone"):
+        train(
+            recipe,
+            model=train(recipe, lora={"rank": 2}, out=tmp_path / "c"),
+            lora={"rank": 2},
+            train_vision=True,
+            out=tmp_path / "d",
+        )
+
+
+def first_id(trajectory):
+    """A user's reward, which differs between rollouts even for a random model."""
+    return trajectory.turns[0].ids[0]

@@ -1,8 +1,8 @@
 # Teaches SmolVLM-256M the call format, on a CPU. Give data=FILE.
 model: HuggingFaceTB/SmolVLM-256M-Instruct
 out: runs/smolvlm/sft
-steps: 40
-questions: 4
+steps: 120
+questions: 2
 algorithm: {name: sft, other_modes: [mix]}
 # The model sees every picture as one 512-pixel tile, so larger views would only be shrunk again.
 env:
@@ -17,5 +17,5 @@ env:
 lora: {rank: 16}
 optimizer: {lr: 1.0e-3, weight_decay: 0}
 micro_batch_tokens: 2048
-save_every: 10
+save_every: 20
 keep_checkpoints: 1
