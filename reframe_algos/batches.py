@@ -21,8 +21,10 @@ class Batch:
 
 
 class Batches:
-    """Args:
-    prepare: Gets a batch's samples ready to be played, and raises `InputError` if one cannot be.
+    """Cuts an endless series of shuffled epochs into batches.
+
+    Args:
+        prepare: Gets a batch's samples ready to be played, and raises `InputError` if one cannot be.
     """
 
     def __init__(self, samples: Sequence[Sample], size: int, seed: int, prepare: Callable[[Sample], None]) -> None:

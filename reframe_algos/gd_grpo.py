@@ -15,9 +15,11 @@ from reframe_env import EpisodeSpec, Sample
 
 
 class GdGrpo(Grpo, frozen=True):
-    """Attributes:
-    shaping: Reward all four terms. Otherwise only the answer.
-    drop_probability: The chance that a rollout loses its originals after its first successful call.
+    """GRPO with grounded rewards and dropout, each of which can be switched off.
+
+    Attributes:
+        shaping: Reward all four terms. Otherwise only the answer.
+        drop_probability: The chance that a rollout loses its originals after its first successful call.
     """
 
     shaping: bool = True

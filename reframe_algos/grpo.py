@@ -16,12 +16,14 @@ from reframe_env.plugins import load_object
 
 
 class Grpo(Algorithm, frozen=True):
-    """Attributes:
-    rollouts: Episodes for each question.
-    reward: Your own function from a trajectory to a number, as `module:function`, in place of the algorithm's.
-    kl_weight: On the divergence from the starting model. At 0 no reference is loaded.
-    token_divisor: Divides each turn's summed loss, in place of its own length.
-    sampler_cap: The most that a turn is weighted up for a sampler that differs from the trainer.
+    """Group-relative policy optimisation, with a divergence from the starting model.
+
+    Attributes:
+        rollouts: Episodes for each question.
+        reward: Your own function from a trajectory to a number, as `module:function`, in place of the algorithm's.
+        kl_weight: On the divergence from the starting model. At 0 no reference is loaded.
+        token_divisor: Divides each turn's summed loss, in place of its own length.
+        sampler_cap: The most that a turn is weighted up for a sampler that differs from the trainer.
     """
 
     rollouts: int = Field(8, ge=2)

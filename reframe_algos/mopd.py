@@ -21,8 +21,10 @@ class Teachers(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=Tru
 
 
 class Mopd(Algorithm, frozen=True):
-    """Attributes:
-    advantage_clip: The bound on a token's advantage: the teacher's log-probability less the student's.
+    """Pushes each sampled token towards its teacher's log-probability.
+
+    Attributes:
+        advantage_clip: The bound on a token's advantage: the teacher's log-probability less the student's.
     """
 
     teachers: Teachers

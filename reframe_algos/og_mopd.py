@@ -15,8 +15,10 @@ from reframe_env.rules.gate import review
 
 
 class OgMopd(Mopd, frozen=True):
-    """Attributes:
-    nll_weight: On the negative log-likelihood of the injected calls.
+    """MOPD with the gate on.
+
+    Attributes:
+        nll_weight: On the negative log-likelihood of the injected calls.
     """
 
     nll_weight: float = Field(1.0, ge=0)

@@ -11,9 +11,11 @@ Beta = Annotated[float, Field(ge=0, lt=1)]
 
 
 class Optimizer(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
-    """Attributes:
-    warmup: The share of the steps over which the learning rate rises.
-    schedule: How it then falls, towards zero.
+    """A recipe's `optimizer` keys.
+
+    Attributes:
+        warmup: The share of the steps over which the learning rate rises.
+        schedule: How it then falls, towards zero.
     """
 
     lr: float = Field(1e-6, ge=0)

@@ -10,8 +10,10 @@ from reframe_env.rules.state import Mode
 
 
 class Sft(Algorithm, frozen=True):
-    """Attributes:
-    other_modes: Modes to draw from beside `mode`, so that the model meets every prompt that it will be given.
+    """Imitates the oracle's turns.
+
+    Attributes:
+        other_modes: Modes to draw from beside `mode`, so that the model meets every prompt that it will be given.
     """
 
     other_modes: tuple[Mode, ...] = ()

@@ -22,6 +22,8 @@ def run(arguments: argparse.Namespace) -> None:
 
     out = arguments.out or Path("runs", f"demo-{arguments.seed}{'-neglect' * arguments.neglect}")
     demo = Demo(out, seed=arguments.seed, neglect=arguments.neglect)
+    if demo.results["models"]:
+        stderr.print(f"Keeping the models that are already in {out}. Remove it to train them again.")
     for name, scores in demo.run(baselines=arguments.baselines):
         shown = (f"{label} {scores[key]:.1f}" for key, label in _COLUMNS.items() if scores[key] is not None)
         stderr.print(f"{name}: {', '.join(shown)}", style="bold")
