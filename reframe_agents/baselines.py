@@ -5,9 +5,10 @@ import re
 from collections.abc import Sequence
 
 from reframe_agents.policy import Context
-from reframe_env import CropImage, Episode, Reply, SelectFrames
-from reframe_env.dialects.qwen_calls import write_block
-from reframe_env.rules.answers import boxed, extract_answer
+from reframe_env import Answer, Call, CropImage, Reply, SelectFrames
+from reframe_env.dialects.base import Dialect
+from reframe_env.dialects.registry import load_dialect
+from reframe_env.rules.answers import extract_answer
 from reframe_env.rules.gate import canonical_call
 from reframe_env.rules.geometry import GRID
 
@@ -16,28 +17,42 @@ class OraclePolicy:
     """Makes the canonical calls, then gives the gold answer. It reads both from the row and looks at nothing."""
 
     def act(self, contexts: Sequence[Context], *, seeds: Sequence[int]) -> list[Reply]:
-        return [Reply(self._turn(context.episode)) for context in contexts]
+        return [Reply(self._turn(context)) for context in contexts]
 
-    def _turn(self, episode: Episode) -> str:
-        if call := canonical_call(episode):
-            return write_block(call)
-        gold = next(iter(episode.sample.answers), "")
-        return boxed(extract_answer(gold) or gold)
+    def _turn(self, context: Context) -> str:
+        if (call := canonical_call(context.episode)) and (text := _write(call, context)):
+            return text
+        gold = next(iter(context.episode.sample.answers), "")
+        return _write(Answer(extract_answer(gold) or gold), context)
 
 
 class RandomPolicy:
     """Makes a random well-formed call half of the time, then picks one of the question's options."""
 
     def act(self, contexts: Sequence[Context], *, seeds: Sequence[int]) -> list[Reply]:
-        return [Reply(self._turn(c.episode, random.Random(seed))) for c, seed in zip(contexts, seeds, strict=True)]
+        return [Reply(self._turn(c, random.Random(seed))) for c, seed in zip(contexts, seeds, strict=True)]
 
-    def _turn(self, episode: Episode, rng: random.Random) -> str:
-        count = len(episode.sample.sources)
-        if episode.attempts or not episode.calls_left or rng.random() < 0.5:
-            return boxed(rng.choice(re.findall(r"^\(?([A-Z])[.):]\s", episode.sample.question, re.MULTILINE) or ["A"]))
-        if episode.sample.modality == "video" and "select" in episode.tools:
-            frames = sorted(rng.sample(range(1, count + 1), rng.randint(1, max(1, count // 2))))
-            return write_block(SelectFrames(frames).as_call())
+    def _turn(self, context: Context, rng: random.Random) -> str:
+        episode = context.episode
+        calls = not episode.attempts and episode.calls_left and rng.random() >= 0.5
+        if calls and (text := _write(self._call(context, rng), context)):
+            return text
+        letters = re.findall(r"^\(?([A-Z])[.):]\s", episode.sample.question, re.MULTILINE)
+        return _write(Answer(rng.choice(letters or ["A"])), context)
+
+    def _call(self, context: Context, rng: random.Random) -> Call:
+        episode, count = context.episode, len(context.episode.sample.sources)
+        if episode.sample.modality == "video" and "select" in episode.tools and _dialect(context).selects:
+            return SelectFrames(sorted(rng.sample(range(1, count + 1), rng.randint(1, max(1, count // 2))))).as_call()
         width, height = rng.randint(100, 700), rng.randint(100, 700)
         x, y = rng.randint(0, GRID - width), rng.randint(0, GRID - height)
-        return write_block(CropImage(rng.randint(1, count), (x, y, x + width, y + height)).as_call())
+        return CropImage(rng.randint(1, count), (x, y, x + width, y + height)).as_call()
+
+
+def _dialect(context: Context) -> Dialect:
+    return context.dialect or load_dialect(context.episode.settings)
+
+
+def _write(action: Call | Answer, context: Context) -> str:
+    """Return the action as a turn, or nothing if the dialect has no way to say it."""
+    return _dialect(context).write(action, context.episode) or ""

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from reframe_agents.segments import Segment
 from reframe_env import Episode, Message, Reply, View
+from reframe_env.dialects.base import Dialect
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,13 +17,14 @@ class Context:
     """What a policy needs for one turn.
 
     Attributes:
-        messages: The conversation so far, as text and views.
+        messages: The conversation so far, as text and views. If the last is the assistant's, the reply continues it.
         max_tokens: The most that the reply may take.
         stop: Strings that end the reply, and stay in it.
         answer_start: Text that the reply should begin with. It is already in `segments`.
         segments: The same conversation as tokens, for a policy that has a `chat`.
         episode: The whole state, gold answer included. It is there for baselines: a model must not look.
         render: Turns views into read-only uint8 RGB arrays.
+        dialect: The one in which the reply will be read.
     """
 
     messages: tuple[Message, ...]
@@ -32,6 +34,12 @@ class Context:
     segments: tuple[Segment, ...]
     episode: Episode = field(repr=False)
     render: Callable[[Sequence[View]], list[NDArray[np.uint8]]] = field(repr=False, compare=False)
+    dialect: Dialect | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def continues(self) -> bool:
+        """Whether the reply carries on an unfinished assistant message, which holds a tool's result."""
+        return self.messages[-1].role == "assistant"
 
     @property
     def pictures(self) -> list[NDArray[np.uint8]]:

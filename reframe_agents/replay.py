@@ -10,12 +10,14 @@ from reframe_agents.records import sample_of
 from reframe_env import Call, Episode, EpisodeSpec, InputError, Reply, Settings
 from reframe_env.datasets import fields
 from reframe_env.datasets.files import FileDataset, blame
-from reframe_env.dialects.qwen import QwenDialect
+from reframe_env.dialects.base import Dialect
+from reframe_env.dialects.registry import load_dialect
 from reframe_env.rules import gate
 from reframe_env.rules.actions import Finish
 from reframe_env.rules.episode import step
 from reframe_env.rules.errors import explain
 from reframe_env.rules.rewards import judge
+from reframe_env.rules.settings import from_storage
 from reframe_env.rules.state import Mode
 
 
@@ -39,7 +41,7 @@ def replay(path: Path, changes: Mapping[str, Any], media_root: Path | None = Non
 
     Turns left over when the episode ends are not used. If they run out first, it is scored as cut off.
     """
-    dialects = {(base := Settings().replace(**changes)): QwenDialect(base)}
+    dialects = {(base := Settings().replace(**changes)): load_dialect(base)}
     dataset = FileDataset(path, base, media_root)
     if not len(dataset):
         raise InputError(f"{path} has no rows. Give rows with `turns`, or a run's trajectories.")
@@ -47,9 +49,9 @@ def replay(path: Path, changes: Mapping[str, Any], media_root: Path | None = Non
         with blame(place):
             stored = sample_of(row) if isinstance(row.get("sample"), dict) else None
             log = _read_log(row)
-            settings = base.replace(**log.settings | dict(changes)) if stored else base
+            settings = base.replace(**from_storage(log.settings) | dict(changes)) if stored else base
         if settings not in dialects:
-            dialects[settings] = QwenDialect(settings)
+            dialects[settings] = load_dialect(settings)
         spec = EpisodeSpec(stored or dataset[index], log.mode or ("mix" if log.gate else None), log.drop, log.progress)
         yield _play(Episode(spec, settings), log, dialects[settings])
 
@@ -65,10 +67,15 @@ def _read_log(row: Mapping[str, Any]) -> _Log:
         raise InputError(explain(error)) from None
 
 
-def _play(episode: Episode, log: _Log, dialect: QwenDialect) -> dict[str, Any]:
+def _play(episode: Episode, log: _Log, dialect: Dialect) -> dict[str, Any]:
+    if log.gate and not dialect.repairs:
+        raise InputError(
+            f"Row {episode.sample.id!r} asks for the gate, but the {episode.settings.dialect} dialect cannot put a "
+            "call into a turn. Set the row's gate to false."
+        )
     repaired = []
     for turn in log.turns:
-        move = dialect.read(Reply(turn.text, turn.finish))
+        move = dialect.read(Reply(turn.text, turn.finish), episode)
         call = turn.injected or (gate.review(episode, move).replacement if log.gate else None)
         repaired.append(call is not None)
         episode = step(episode, dialect.inject(move.text, call).move if call else move)

@@ -11,7 +11,8 @@ from reframe_agents.seeds import derive_seed
 from reframe_agents.segments import num_tokens, visuals_in
 from reframe_agents.trajectory import Mark, StopReason, Trajectory, Turn
 from reframe_env import Call, ContextTooLongError, Episode, EpisodeSpec, InputError, Message, Move, Reply, Settings
-from reframe_env.dialects.qwen import QwenDialect
+from reframe_env.dialects.messages import join_turns
+from reframe_env.dialects.registry import load_dialect
 from reframe_env.media.renderer import PillowRenderer
 from reframe_env.rules.rewards import judge
 from reframe_env.vector import ReframeVectorEnv
@@ -34,7 +35,7 @@ class Rollouts:
     def __init__(self, policy: Policy, settings: Settings, *, chat: "Chat | None" = None, batch_size: int = 64) -> None:
         self.policy, self.settings, self.batch_size = policy, settings, batch_size
         self.chat: Chat | None = chat or getattr(policy, "chat", None)
-        self.dialect = QwenDialect(settings)
+        self.dialect = load_dialect(settings)
         self._renderer = PillowRenderer(settings)
         self._envs: dict[int, ReframeVectorEnv] = {}
 
@@ -42,6 +43,8 @@ class Rollouts:
         self, specs: Sequence[EpisodeSpec], *, seed: int = 0, intervene: Intervention | None = None
     ) -> Iterator[Trajectory]:
         """Yield a trajectory for each spec, in order. `intervene` may give a call to run in place of a turn's own."""
+        if intervene and not self.dialect.repairs:
+            self._refuse_repairs(specs, intervene)
         played: Counter[str] = Counter()
         seeds = []
         for spec in specs:
@@ -56,7 +59,7 @@ class Rollouts:
     ) -> Context:
         """Return a turn's context, `spent` tokens into the episode. In a `last` turn no call can run."""
         settings, sample = self.settings, episode.sample
-        answer_start = self.dialect.prompts["answer_start"] if last else ""
+        answer_start = self.dialect.prompts.get("answer_start", "") if last else ""
         segments = self.chat.encode(messages, self.dialect.schemas[episode.mode], answer_start) if self.chat else ()
         room = settings.context_tokens - num_tokens(segments)
         if room < 1 and not episode.attempts:
@@ -67,13 +70,20 @@ class Rollouts:
             )
         limit = (sample.modality == "video" and settings.video_turn_tokens) or settings.turn_tokens
         max_tokens = min(room, limit, settings.episode_tokens - spent if settings.episode_tokens else limit)
-        return Context(messages, max_tokens, self.dialect.stop, answer_start, segments, episode, self._renderer.render)
+        dialect, render = self.dialect, self._renderer.render
+        return Context(join_turns(messages), max_tokens, dialect.stop, answer_start, segments, episode, render, dialect)
 
     def act(self, contexts: Sequence[Context], seeds: Sequence[int]) -> list[Reply]:
         replies = self.policy.act(contexts, seeds=seeds) if contexts else []
         if len(replies) != len(contexts) or not all(isinstance(reply, Reply) for reply in replies):
             raise InputError(f"{type(self.policy).__name__}.act must return one Reply for each of its contexts.")
         return replies
+
+    def _refuse_repairs(self, specs: Sequence[EpisodeSpec], intervene: Intervention) -> None:
+        """Let the dialect object now, before anything is sampled, if a turn without a call would be given one."""
+        for spec in specs:
+            if (episode := Episode(spec, self.settings)).calls_left and (call := intervene(episode, Move(""))):
+                self.dialect.inject("", call)
 
     def _play_batch(
         self, specs: Sequence[EpisodeSpec], seeds: Sequence[int], intervene: Intervention | None
@@ -115,7 +125,7 @@ class Rollouts:
         return self.context(episode, messages, spent=_spent(turns), last=not episode.tools)
 
     def _take_turn(self, context: Context, reply: Reply, intervene: Intervention | None) -> tuple[Move, Turn]:
-        move, chat = self.dialect.read(reply), self.chat
+        move, chat = self.dialect.read(reply, context.episode), self.chat
         call = intervene(context.episode, move) if intervene and context.episode.calls_left else None
         repair = self.dialect.inject(move.text, call) if call else None
         move = repair.move if repair else move

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from reframe_env import spaces
 from reframe_env.datasets import Data, load_dataset
-from reframe_env.dialects.qwen import QwenDialect
+from reframe_env.dialects.registry import load_dialect
 from reframe_env.media.renderer import PillowRenderer, make_renderer
 from reframe_env.rules.actions import Action
 from reframe_env.rules.episode import step
@@ -65,7 +65,7 @@ class Task:
             raise InputError(f"drop_probability is {drop_probability}. Give a number from 0 to 1.")
         self.settings = Settings().replace(**dict(settings or {}) | changes)
         self.samples = load_dataset("drawn:mix" if data is None else data, self.settings, media_root=media_root)
-        self.dialect = QwenDialect(self.settings)
+        self.dialect = load_dialect(self.settings)
         self.mode, self.drop_probability, self.device = mode, drop_probability, device and str(device)
         self.renderer = None if pictures == "views" else make_renderer(self.settings, self.device)
 
@@ -90,7 +90,7 @@ class Task:
 
     def advance(self, episode: Episode, action: Action) -> tuple[Episode, float, bool, bool, Info]:
         """Return the next state, then the reward, terminated, truncated and info."""
-        episode = step(episode, self.dialect.read(action))
+        episode = step(episode, self.dialect.read(action, episode))
         info = self.describe(episode)
         if episode.final is None:
             return episode, 0.0, False, False, info | {"error": episode.attempts[-1].error}
@@ -107,7 +107,7 @@ class Task:
             {
                 "question": episode.sample.question,
                 "modality": episode.sample.modality,
-                "tools": episode.tools,
+                "tools": episode.tools if self.dialect.selects or not episode.tools else ("crop",),
                 "calls_left": episode.calls_left,
                 "feedback": self.dialect.feedback(episode),
                 "originals": episode.originals,

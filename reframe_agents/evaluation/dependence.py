@@ -1,5 +1,6 @@
 """Observation dependence: force the call that fetches the evidence, and vary only the pixels that come back."""
 
+import copy
 import hashlib
 import random
 from collections.abc import Sequence
@@ -8,7 +9,7 @@ from dataclasses import replace
 from reframe_agents.policy import Context
 from reframe_agents.rollout import Rollouts
 from reframe_agents.seeds import derive_seed
-from reframe_env import CropImage, Episode, EpisodeSpec, Message, Move, Sample, Source, View
+from reframe_env import CropImage, Episode, EpisodeSpec, Message, Sample, Source, View
 from reframe_env.rules.episode import step
 from reframe_env.rules.geometry import Box, Size, box_iou
 from reframe_env.rules.rewards import judge
@@ -37,23 +38,33 @@ def random_box(question_id: str, box_px: Box, size: Size) -> Box:
     return min(boxes, key=lambda box: box_iou(box, box_px))
 
 
+def study_rollouts(rollouts: Rollouts) -> Rollouts:
+    """Return rollouts under the study's own rules: these very ones, if their dialect has none."""
+    dialect = rollouts.dialect.for_study()
+    if dialect is rollouts.dialect:
+        return rollouts
+    studied = copy.copy(rollouts)
+    studied.dialect = dialect
+    return studied
+
+
 def forced_contexts(rollouts: Rollouts, sample: Sample) -> dict[str, Context]:
     """Return a context for each condition, with identical text. There are none if the evidence cannot be cropped."""
     evidence, dialect = sample.evidence, rollouts.dialect
     if sample.modality != "image" or evidence.focus_box is None or evidence.applicability == "unannotated":
         return {}
-    move = dialect.read(CropImage(next(iter(evidence.box_images), 1), evidence.focus_box))
-    episode = step(Episode(EpisodeSpec(sample), rollouts.settings), move)
+    episode = Episode(EpisodeSpec(sample), rollouts.settings)
+    move = dialect.read(CropImage(next(iter(evidence.box_images), 1), evidence.focus_box), episode)
+    episode = step(episode, move)
     if not episode.returned:
         return {}
-    *earlier, result = dialect.conversation(episode, [Message("assistant", (move.text,))])
-    notice = ("\n" + dialect.prompts["answer_now"],) if dialect.prompts["answer_now"] else ()
+    *earlier, result = dialect.last_chance(episode, Message("assistant", (move.text,)))
     true = episode.returned[0].view
     elsewhere = replace(true, pixel_box=random_box(sample.id, true.pixel_box, true.source.size))
     grey = View(Source("grey", "", true.size), (0, 0, *true.size), true.size)
     contexts = {}
     for condition, view in zip(CONDITIONS, (true, elsewhere, grey), strict=True):
-        shown = Message("user", (*(view if part == true else part for part in result.parts), *notice))
+        shown = Message(result.role, tuple(view if part == true else part for part in result.parts))
         contexts[condition] = rollouts.context(episode, (*earlier, shown), last=True)
     return contexts if contexts["gt"].max_tokens > 0 else {}
 
@@ -71,5 +82,5 @@ def study(rollouts: Rollouts, samples: Sequence[Sample], seed: int) -> list[dict
         seeds = [derive_seed(seed, context.episode.sample.id, condition) for _, condition, context in batch]
         replies = rollouts.act([context for _, _, context in batch], seeds)
         for (result, condition, context), reply in zip(batch, replies, strict=True):
-            result[condition] = judge(step(context.episode, Move(reply.text, None, reply.finish))).answer
+            result[condition] = judge(step(context.episode, rollouts.dialect.read_last(reply))).answer
     return results

@@ -2,17 +2,21 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from itertools import compress
 from statistics import fmean
 from typing import Any
 
-from reframe_agents.evaluation.dependence import CONDITIONS, dependence_score, study
+from reframe_agents.evaluation.dependence import CONDITIONS, dependence_score, study, study_rollouts
 from reframe_agents.policy import Policy
 from reframe_agents.rollout import Rollouts
 from reframe_agents.trajectory import Trajectory
 from reframe_env import EpisodeSpec, InputError, Sample, Settings, load_dataset
 from reframe_env.datasets import Data
+from reframe_env.dialects.base import UNREADABLE
+from reframe_env.rules.state import Mode
 
 VERSION = 1
+_UNFORCED: dict[str, Mode] = {"natural": "image", "direct": "direct"}
 
 
 def evaluate(
@@ -42,6 +46,7 @@ def evaluate(
         raise InputError(f"limit is {limit} and batch_size is {batch_size}. Give numbers above 0.")
     settings = settings or getattr(policy, "settings", None) or Settings.for_evaluation()
     rollouts, samples = Rollouts(policy, settings, batch_size=batch_size), load_dataset(data, settings)
+    studied = study_rollouts(rollouts)
     count = min(len(samples), limit or len(samples))
     tallies: dict[str, list[float]] = defaultdict(list)
     for start in range(0, count, batch_size):
@@ -49,11 +54,13 @@ def evaluate(
         for sample in batch:
             require_answer(sample)
         played = list(rollouts.play([EpisodeSpec(sample) for sample in batch], seed=seed))
-        forced = study(rollouts, batch, seed) if dependence else [{} for _ in batch]
-        wanted = [EpisodeSpec(sample, "direct") for sample, f in zip(batch, forced, strict=True) if tool_gain or f]
-        direct = iter(rollouts.play(wanted, seed=seed))
-        for trajectory, conditions in zip(played, forced, strict=True):
-            _tally(tallies, trajectory, next(direct).outcome.answer if tool_gain or conditions else None, conditions)
+        forced = study(studied, batch, seed) if dependence else [{} for _ in batch]
+        if studied is not rollouts:
+            _play_unforced(studied, batch, forced, seed)
+        needed = [tool_gain or (bool(conditions) and "direct" not in conditions) for conditions in forced]
+        direct = iter(rollouts.play([EpisodeSpec(sample, "direct") for sample in compress(batch, needed)], seed=seed))
+        for trajectory, conditions, is_needed in zip(played, forced, needed, strict=True):
+            _tally(tallies, trajectory, next(direct).outcome.answer if is_needed else None, conditions)
         if on_batch:
             on_batch(played)
 
@@ -64,6 +71,8 @@ def evaluate(
         key: percent(key)
         for key in ("accuracy", "image_accuracy", "video_accuracy", "call_rate", "iou", "invalid_rate")
     }
+    if settings.dialect != "qwen":  # whose calls need no reading beyond their layout
+        scores |= {"dialect": settings.dialect, "unreadable_rate": percent("unreadable_rate")}
     if tool_gain:
         scores |= {"direct_accuracy": percent("no_tools"), "tool_gain": percent("accuracy") - percent("no_tools")}
     if dependence:
@@ -76,6 +85,14 @@ def evaluate(
 def require_answer(sample: Sample) -> None:
     if not sample.answers:
         raise InputError(f"Question {sample.id!r} has no answer to be scored against. Fill in its answer field.")
+
+
+def _play_unforced(studied: Rollouts, samples: Sequence[Sample], forced: Sequence[dict[str, float]], seed: int) -> None:
+    """Add the two conditions without a scripted call, for a dialect whose study has rules of its own."""
+    for condition, mode in _UNFORCED.items():
+        played = studied.play([EpisodeSpec(sample, mode) for sample in compress(samples, forced)], seed=seed)
+        for conditions, trajectory in zip(filter(None, forced), played, strict=True):
+            conditions[condition] = trajectory.outcome.answer
 
 
 def _tally(
@@ -91,6 +108,7 @@ def _tally(
         "no_tools": direct,
         **({"direct": direct, "natural": outcome.answer, **conditions} if conditions else {}),
     }
+    tallies["unreadable_rate"] += [attempt.error == UNREADABLE for attempt in episode.attempts]
     for key, value in values.items():
         if value is not None:
             tallies[key].append(value)

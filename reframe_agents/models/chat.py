@@ -20,7 +20,7 @@ from reframe_agents.models.adapter import Adapter
 from reframe_agents.models.text import Piece, TextCodec
 from reframe_agents.segments import Segment, Visual
 from reframe_env import InputError, Message
-from reframe_env.dialects.messages import Markup, Part, ToolGuide
+from reframe_env.dialects.messages import Markup, Part, ToolGuide, spoken
 
 _TEXT, _REPLY = "\ue000", "\ue001"  # private-use characters, as stand-ins
 
@@ -43,12 +43,19 @@ class Chat:
     def encode(
         self, messages: Sequence[Message], schemas: tuple[str, ...] = (), start: str = ""
     ) -> tuple[Segment, ...]:
-        """Return the context of the next assistant turn, which begins with `start`."""
+        """Return the context of the next assistant turn, which begins with `start`.
+
+        If the last message is the assistant's, it is left open, and the turn continues it.
+        """
         opening = next((place for place, message in enumerate(messages) if message.role == "assistant"), len(messages))
         segments = self._encode(tuple(messages[:opening]), schemas, False)
-        for reply, result in zip(messages[opening::2], messages[opening + 1 :: 2], strict=True):
-            ids = self.encode_reply(reply.text) if reply.ids is None else reply.ids
-            segments += (self._unended(ids), *self._encode((result,), (), True))
+        for message in messages[opening:]:
+            if message.role != "assistant":
+                segments += self._encode((message,), (), True)
+            elif message.ids is not None:
+                segments += (self._unended(message.ids),)
+            else:
+                segments += self._segments([piece for part in spoken(message) for piece in self._pieces(part)])
         return (*segments, self.encode_reply(start)) if start else segments
 
     def encode_reply(self, text: str) -> tuple[int, ...]:
@@ -81,6 +88,9 @@ class Chat:
         pieces: list[Piece | Visual] = [*self.text.split_control(frame[0])]
         for part, after in zip((part for parts in contents for part in parts), frame[1:], strict=True):
             pieces += [*self._pieces(part), *self.text.split_control(after)]
+        return self._segments(pieces)
+
+    def _segments(self, pieces: Sequence[Piece | Visual]) -> tuple[Segment, ...]:
         segments: list[Segment] = []
         for is_visual, group in groupby(pieces, key=lambda piece: isinstance(piece, Visual)):
             run: list[Any] = list(group)

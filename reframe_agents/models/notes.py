@@ -9,7 +9,8 @@ import yaml
 from reframe_agents.records import check_version
 from reframe_env import InputError, Settings
 from reframe_env.datasets.files import blame
-from reframe_env.dialects.wording import load_prompts
+from reframe_env.dialects.registry import load_dialect
+from reframe_env.rules.settings import from_storage
 from reframe_env.text_files import MAX_YAML_BYTES, read_text
 
 VERSION = 1
@@ -18,7 +19,7 @@ _NOTES, _PROMPTS = "reframe.json", "prompts.yaml"
 _KEPT = {
     *("pixels_per_token", "min_tokens", "image_tokens", "frame_tokens", "crop_tokens", "selected_frame_tokens"),
     *("min_selected_frame_tokens", "select_tokens", "video_frames", "label_fps"),
-    *("context_tokens", "turn_tokens", "video_turn_tokens"),
+    *("dialect", "context_tokens", "turn_tokens", "video_turn_tokens"),
     *("max_calls", "max_boxes", "max_crop_area", "max_crop_aspect", "max_select_share"),
     *("beneficial_coverage", "neutral_coverage"),
 }
@@ -28,7 +29,7 @@ def write_notes(folder: Path, settings: Settings) -> None:
     notes = {"version": VERSION, "env": settings.model_dump(include=_KEPT, exclude_defaults=True)}
     (folder / _NOTES).write_text(json.dumps(notes, indent=2) + "\n", encoding="utf-8")
     (folder / _PROMPTS).write_text(
-        yaml.safe_dump(dict(load_prompts(settings.prompts)), sort_keys=False), encoding="utf-8"
+        yaml.safe_dump(dict(load_dialect(settings).prompts), sort_keys=False), encoding="utf-8"
     )
 
 
@@ -40,7 +41,7 @@ def read_notes(model: str) -> dict[str, Any]:
     with blame(str(path)):
         try:
             notes = json.loads(read_text(path, MAX_YAML_BYTES))
-            version, changes = notes["version"], dict(notes["env"])
+            version, changes = notes["version"], from_storage(dict(notes["env"]))
         except (ValueError, KeyError, TypeError):
             raise InputError("it is damaged. Restore it, or delete it to use the default settings.") from None
         check_version(version, VERSION)

@@ -1,5 +1,6 @@
 """A conversation, before any tokenizer has seen it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from reframe_env.rules.view import View
@@ -30,7 +31,10 @@ Part = str | View | Clip
 
 @dataclass(frozen=True, slots=True)
 class Message:
-    """One message. An assistant's also has `ids` when its tokens are known, and those are then used as they are."""
+    """One message. An assistant's also has `ids` when its tokens are known, and those are then used as they are.
+
+    An assistant's message that follows another continues it. That is how a result is put within a turn.
+    """
 
     role: str
     parts: tuple[Part, ...]
@@ -45,3 +49,19 @@ class Message:
         """Every picture in order, a clip's frames included."""
         pictures = [part for part in self.parts if not isinstance(part, str)]
         return tuple(view for part in pictures for view in (part.frames if isinstance(part, Clip) else (part,)))
+
+
+def join_turns(messages: Iterable[Message]) -> tuple[Message, ...]:
+    """Return the messages with each run of the assistant's as one, in which its own words are markup."""
+    joined: list[Message] = []
+    for message in messages:
+        if joined and joined[-1].role == message.role == "assistant":
+            joined[-1] = Message("assistant", (*spoken(joined[-1]), *spoken(message)))
+        else:
+            joined.append(message)
+    return tuple(joined)
+
+
+def spoken(message: Message) -> tuple[Part, ...]:
+    """Return the parts of an assistant's message. A lone text is the model's own, whose tags may be single tokens."""
+    return (Markup(message.text),) if len(message.parts) == 1 and not message.views else message.parts

@@ -2,46 +2,31 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
 from string import Template
 from typing import Any
 
 from reframe_env.dialects import qwen_calls
+from reframe_env.dialects.base import Dialect, Repair, as_reply
 from reframe_env.dialects.messages import Clip, Markup, Message, Part, ToolGuide
 from reframe_env.dialects.wording import load_prompts
-from reframe_env.rules.actions import Action, Answer, Call, CropImage, Move, Reply, SelectFrames
+from reframe_env.rules.actions import Action, Answer, Call, CropImage, Move, SelectFrames
 from reframe_env.rules.answers import BOX_OPENING, boxed
-from reframe_env.rules.errors import InputError
 from reframe_env.rules.settings import Settings
 from reframe_env.rules.state import TOOLS, Attempt, Episode, Picture
 
 
-@dataclass(frozen=True, slots=True)
-class Repair:
-    """A turn with a call put into it: what is `kept` of the model's text, a `separator`, then the call's text."""
-
-    kept: str
-    separator: str
-    injected: str
-    call: Call
-
-    @property
-    def move(self) -> Move:
-        return Move(self.kept + self.separator + self.injected, self.call)
-
-
-class QwenDialect:
-    """Reads turns and writes messages."""
+class QwenDialect(Dialect):
+    """Its calls are on the rules' own grid, so reading and writing them needs no episode."""
 
     stop = (qwen_calls.CLOSE,)
 
     def __init__(self, settings: Settings) -> None:
-        self.settings = settings
+        super().__init__(settings)
         self.prompts = load_prompts(settings.prompts)
         self.schemas = {mode: tuple(json.dumps(self._schema(tool)) for tool in TOOLS[mode]) for mode in TOOLS}
         self._system = {mode: self._system_parts(mode) for mode in TOOLS}
 
-    def read(self, action: Action) -> Move:
+    def read(self, action: Action, episode: Episode | None = None) -> Move:
         """Return any action as the rules take it. Text after the first call, or past the size limit, is discarded."""
         match action:
             case Move():
@@ -49,19 +34,14 @@ class QwenDialect:
             case CropImage() | SelectFrames():
                 return self.read(qwen_calls.write_block(action.as_call()))
             case Answer():
-                return Move(boxed(str(action.text)))
-            case str():
-                return self.read(Reply(action))
-            case Reply(text=text, finish=finish):
-                if len(text) > self.settings.max_turn_chars:
-                    text, finish = text[: self.settings.max_turn_chars], "length"
-                if block := qwen_calls.find_block(text):
-                    return Move(text[: block[1]], qwen_calls.parse_block(text[slice(*block)]), finish)
-                return Move(text, None, finish)
-        raise InputError(f"{action!r:.80} is not an action. Give CropImage, SelectFrames, Answer, Reply or a string.")
+                return Move(self.write(action))
+        reply = as_reply(action, self.settings)
+        if block := qwen_calls.find_block(reply.text):
+            return Move(reply.text[: block[1]], qwen_calls.parse_block(reply.text[slice(*block)]), reply.finish)
+        return Move(reply.text, None, reply.finish)
 
-    def write(self, call: Call) -> str:
-        return qwen_calls.write_block(call)
+    def write(self, action: Call | Answer, episode: Episode | None = None) -> str:
+        return boxed(str(action.text)) if isinstance(action, Answer) else qwen_calls.write_block(action)
 
     def inject(self, text: str, call: Call) -> Repair:
         """Swap a turn's call block for `call`, or append the call if there is no block."""

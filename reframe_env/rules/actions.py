@@ -6,7 +6,10 @@ box is an observation whichever way it arrives.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    from reframe_env.rules.state import Attempt
 
 Finish = Literal["stop", "length"]
 
@@ -67,11 +70,19 @@ class Reply:
 
 @dataclass(frozen=True, slots=True)
 class Move:
-    """A turn as the rules see it, once a dialect has read it: its text, and the call in it if there is one."""
+    """A turn as the rules see it, once a dialect has read it: its text, and the call in it if there is one.
+
+    Attributes:
+        attempt: What the call gives, from a dialect with tools of its own. Otherwise ours run it.
+        answer: The turn's answer, from a dialect that finds it in its own way; `faults` likewise.
+    """
 
     text: str
     call: Call | None = None
     finish: Finish = "stop"
+    attempt: "Attempt | None" = None
+    answer: str | None = None
+    faults: tuple[str, ...] | None = None
 
 
 Action = CropImage | SelectFrames | Answer | Reply | Move | str

@@ -12,4 +12,4 @@ def step(episode: Episode, move: Move) -> Episode:
         raise InputError(f"The episode on {episode.sample.id!r} has ended. Reset before the next step.")
     if move.call is None or episode.calls_left == 0:
         return Episode(episode.spec, episode.settings, episode.attempts, final=move)
-    return Episode(episode.spec, episode.settings, (*episode.attempts, execute(episode, move.call)))
+    return Episode(episode.spec, episode.settings, (*episode.attempts, move.attempt or execute(episode, move.call)))

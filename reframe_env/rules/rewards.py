@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from reframe_env.rules.actions import Call
+from reframe_env.rules.actions import Call, Move
 from reframe_env.rules.answers import extract_answer, format_faults
 from reframe_env.rules.geometry import box_iou, frame_iou
 from reframe_env.rules.matching import matches
@@ -44,8 +44,9 @@ class Outcome:
 def judge(episode: Episode) -> Outcome:
     """Score an episode. One that has not ended is scored as if it had been cut off."""
     sample, settings, evidence = episode.sample, episode.settings, episode.sample.evidence
-    text, finish = (episode.final.text, episode.final.finish) if episode.final else ("", "length")
-    prediction, faults = extract_answer(text), format_faults(text, finish)
+    final = episode.final or Move("", finish="length")
+    prediction = extract_answer(final.text) if final.answer is None else final.answer
+    faults = format_faults(final.text, final.finish) if final.faults is None else final.faults
     valid = _valid_attempts(episode)
     if evidence.graded:
         mistakes = len(episode.attempts) - len(valid)

@@ -1,13 +1,16 @@
 """Every budget and constant of the task, with the paper's training values as defaults."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, Field, PositiveInt, ValidationError, model_validator
+from pydantic import BaseModel, Field, PositiveInt, ValidationError, field_validator, model_validator
 
-from reframe_env.rules.errors import InputError, explain
+from reframe_env.rules.errors import InputError, explain, suggest
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+SHIPPED_DIALECTS = ("qwen", "pixel-reasoner", "deepeyes", "thyme", "deepeyes-v2")
+_UNCONFIRMED = "unconfirmed "
 
 
 class Settings(BaseModel, frozen=True, extra="forbid"):
@@ -26,6 +29,7 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     label_fps: float = Field(2.0, gt=0)
 
     # Text
+    dialect: str = "qwen"
     prompts: str = "default"
     context_tokens: PositiveInt = 32768
     turn_tokens: PositiveInt = 2048
@@ -68,6 +72,18 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     max_turn_chars: PositiveInt = 2**20
     cache_mb: Amount = 2048
 
+    @field_validator("dialect")
+    @classmethod
+    def _dialect_can_load(cls, name: str) -> str:
+        if name.startswith(_UNCONFIRMED):
+            raise ValueError(
+                f"a stored file asks for {name.removeprefix(_UNCONFIRMED)!r:.100}, which is not a shipped dialect, and "
+                "importing it would run its code. If you trust it, name it yourself with env.dialect=NAME"
+            )
+        if name not in SHIPPED_DIALECTS and ":" not in name:
+            raise ValueError(f"there is no {name!r}. {suggest(name, SHIPPED_DIALECTS)} Name your own as module:Class")
+        return name
+
     @model_validator(mode="after")
     def _coverage_is_ordered(self) -> Self:
         if self.beneficial_coverage > self.neutral_coverage:
@@ -88,3 +104,12 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
             return Settings.model_validate(self.model_dump() | changes)
         except ValidationError as error:
             raise InputError(f"Settings: {explain(error, known=Settings.model_fields)}") from None
+
+
+def from_storage(changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Return settings read from a model or a trajectory, in a form that cannot cause an import.
+
+    A dialect that is not shipped is marked, so that `Settings` refuses it unless the user's own choice replaces it.
+    """
+    name = changes.get("dialect", SHIPPED_DIALECTS[0])
+    return {**changes} if name in SHIPPED_DIALECTS else {**changes, "dialect": f"{_UNCONFIRMED}{name}"}

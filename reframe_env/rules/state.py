@@ -58,12 +58,17 @@ class Picture:
 
 @dataclass(frozen=True, slots=True)
 class Attempt:
-    """A counted call: the pictures that it returned, or an error code and a sentence that says what to change."""
+    """A counted call: the pictures that it returned, or an error code and a sentence that says what to change.
+
+    Attributes:
+        output: What the call printed, in a dialect whose calls are code.
+    """
 
     call: Call
     pictures: tuple[Picture, ...] = ()
     error: str | None = None
     reason: str = ""
+    output: str = ""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,99 @@
+"""What a dialect is. The environment and the rollouts know no more about one than this."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+from reframe_env.dialects.messages import Message
+from reframe_env.rules.actions import Action, Answer, Call, Move, Reply
+from reframe_env.rules.errors import InputError
+from reframe_env.rules.settings import Settings
+from reframe_env.rules.state import TOOLS, Episode
+
+UNREADABLE = "unreadable"  # the error of a call whose meaning cannot be made out; evaluations count these
+
+
+@dataclass(frozen=True, slots=True)
+class Repair:
+    """A turn with a call put into it: what is `kept` of the model's text, a `separator`, then the call's text."""
+
+    kept: str
+    separator: str
+    injected: str
+    call: Call
+
+    @property
+    def move(self) -> Move:
+        return Move(self.kept + self.separator + self.injected, self.call)
+
+
+class Dialect(ABC):
+    """One agent's text format. Only `read`, `write`, `conversation` and `feedback` have to be written.
+
+    Attributes:
+        stop: Strings that end a reply, and stay in it.
+        prompts: The wording, by key. It is saved with a trained model. `answer_start` begins a turn in which no call
+            can run, and `answer_now` follows the dependence study's scripted call; either may be absent.
+        schemas: For each mode, the tools' JSON schemas, for a chat template that explains tools itself.
+        selects: Whether frames can be selected. If not, a video's frames are cropped like images.
+    """
+
+    stop: tuple[str, ...] = ()
+    selects = True
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.prompts: Mapping[str, str] = {}
+        self.schemas: Mapping[str, tuple[str, ...]] = dict.fromkeys(TOOLS, ())
+
+    @abstractmethod
+    def read(self, action: Action, episode: Episode) -> Move:
+        """Return an action as the rules take it. No text may make this raise: a bad call is an observation."""
+
+    @abstractmethod
+    def write(self, action: Call | Answer, episode: Episode) -> str | None:
+        """Return the turn in which the agent would do this, or None for a call that it has no way to make."""
+
+    @abstractmethod
+    def conversation(self, episode: Episode, turns: Sequence[Message]) -> tuple[Message, ...]:
+        """Return what the model sees next, given its own `turns` so far. The last result is the last message."""
+
+    @abstractmethod
+    def feedback(self, episode: Episode) -> str:
+        """Return the text of the last call's result."""
+
+    @property
+    def repairs(self) -> bool:
+        """Whether `inject` has been written, as OG-MOPD's gate needs."""
+        return type(self).inject is not Dialect.inject
+
+    def inject(self, text: str, call: Call) -> Repair:
+        """Swap a turn's call for `call`, or append it."""
+        raise InputError(
+            f"The {self.settings.dialect} dialect cannot put a call into a model's turn, as OG-MOPD's gate does. "
+            "Set env.dialect=qwen, or play without the gate."
+        )
+
+    def for_study(self) -> Self:
+        """Return the dialect of the dependence study: this very one, unless the study has rules of its own."""
+        return self
+
+    def last_chance(self, episode: Episode, turn: Message) -> tuple[Message, ...]:
+        """Return the conversation after the study's scripted `turn`, with the note that the answer is due."""
+        *earlier, result = self.conversation(episode, [turn])
+        note = self.prompts.get("answer_now")
+        return (*earlier, replace(result, parts=(*result.parts, "\n" + note)) if note else result)
+
+    def read_last(self, reply: Reply) -> Move:
+        """Return the reply to `last_chance`, in which no call is run."""
+        return Move(reply.text, None, reply.finish)
+
+
+def as_reply(action: object, settings: Settings) -> Reply:
+    """Return an action that is text as a reply within the size limit."""
+    reply = Reply(action) if isinstance(action, str) else action
+    if not isinstance(reply, Reply):
+        raise InputError(f"{action!r:.80} is not an action. Give CropImage, SelectFrames, Answer, Reply or a string.")
+    limit = settings.max_turn_chars
+    return Reply(reply.text[:limit], "length") if len(reply.text) > limit else reply

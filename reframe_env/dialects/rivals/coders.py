@@ -1,0 +1,105 @@
+"""Thyme and DeepEyesV2, which write Python. It is read for the crops that it asks for, and never executed."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
+
+from reframe_env.dialects.cells.library import Workspace
+from reframe_env.dialects.cells.reader import read_cell
+from reframe_env.dialects.cells.values import Image
+from reframe_env.dialects.regions import Refusal, Region, cut
+from reframe_env.dialects.rivals.rival import Fields, Rival
+from reframe_env.rules.actions import Call
+from reframe_env.rules.state import Attempt, Episode, Picture
+
+
+class Coder(Rival):
+    """Variables and files last from one cell to the next, unless the cell fails."""
+
+    keeps_size: bool
+
+    @abstractmethod
+    def workspace(self, episode: Episode) -> Workspace:
+        """Return what the first cell starts with."""
+
+    @abstractmethod
+    def returned(self, workspace: Workspace) -> list[Region]:
+        """Return the pictures that the latest cell hands back."""
+
+    def run(self, tag: str, body: str, episode: Episode) -> Attempt:
+        if tag != "code":
+            raise Refusal("unknown_tool", "No search or other tool is offered here. Write Python in <code>.")
+        code, workspace = _unfenced(body), self.workspace(episode)
+        for earlier in episode.attempts:
+            if earlier.error is None and "code" in earlier.call.arguments:
+                read_cell(earlier.call.arguments["code"], workspace)
+        read_cell(code, workspace)
+        regions = self.returned(workspace)
+        attempt = cut(episode, regions, keep_size=self.keeps_size) if regions else Attempt(Call("code", {}))
+        call = Call(attempt.call.name, {**attempt.call.arguments, "code": code})
+        return replace(attempt, call=call, output=workspace.printed.rstrip("\n"))
+
+
+class Thyme(Coder):
+    """The inputs are files. A picture comes back, within the same message, if it is saved and its path printed."""
+
+    name, tags, stop = "thyme", ("code",), ("</code>", "</answer>")
+    result_role, keeps_size = "assistant", True
+
+    def workspace(self, episode: Episode) -> Workspace:
+        paths = self._paths(episode)
+        return Workspace({"image_path": paths[0]}, inputs=dict(zip(paths, self.inputs(episode), strict=True)))
+
+    def returned(self, workspace: Workspace) -> list[Region]:
+        printed = workspace.printed
+        paths = sorted((path for path in workspace.saved if path in printed), key=printed.find)
+        return [workspace.saved[path] for path in paths]
+
+    def spell(self, pictures: Sequence[Picture], episode: Episode) -> str:
+        lines = ["from PIL import Image", f'image = Image.open("{self._paths(episode)[pictures[0].root - 1]}")']
+        for number, picture in enumerate(pictures, 1):
+            path = f'"/mnt/data/crop_{number}.png"'
+            lines += [f"image.crop({picture.view.pixel_box}).save({path})", f"print({path})"]
+        return _fenced(lines)
+
+    def fields(self, episode: Episode) -> Fields:
+        paths, sizes = self._paths(episode), ["{}x{}".format(*source.size) for source in episode.sample.sources]
+        if episode.sample.modality == "video":
+            return {"files": self.say("frame_files", first=paths[0], last=paths[-1], size=sizes[0])}
+        return {"files": "\n".join(self.say("file", path=p, size=s) for p, s in zip(paths, sizes, strict=True))}
+
+    def _paths(self, episode: Episode) -> list[str]:
+        numbers = range(1, len(episode.sample.sources) + 1)
+        if episode.sample.modality == "video":
+            return [f"/mnt/data/frame_{number:02}.png" for number in numbers]
+        if len(numbers) > 1:
+            return [f"/mnt/data/image_{number}.png" for number in numbers]
+        return ["/mnt/data/vstar.png" if self.in_study else "/mnt/data/image.png"]
+
+
+class DeepEyesV2(Coder):
+    """The inputs are a notebook's variables, at the size at which they were shown. What is displayed comes back."""
+
+    name, tags, stop = "deepeyes-v2", ("code", "tool_call"), ("</code>", "</tool_call>")
+    sees_resized, keeps_size = True, False
+
+    def workspace(self, episode: Episode) -> Workspace:
+        return Workspace({f"image_{region.root}": Image(region) for region in self.inputs(episode)}, writable=False)
+
+    def returned(self, workspace: Workspace) -> list[Region]:
+        return workspace.shown
+
+    def spell(self, pictures: Sequence[Picture], episode: Episode) -> str:
+        lines, target = ["import matplotlib.pyplot as plt"], self.inputs(episode)[pictures[0].root - 1]
+        for picture in pictures:
+            lines += [f"plt.imshow(image_{target.root}.crop({target.locate(picture.view.pixel_box)}))", "plt.show()"]
+        return _fenced(lines)
+
+
+def _fenced(lines: Sequence[str]) -> str:
+    return "\n".join(["<code>", "```python", *lines, "```", "</code>"])
+
+
+def _unfenced(body: str) -> str:
+    _, fence, rest = body.partition("```")
+    return rest.partition("```")[0].removeprefix("python").removeprefix("py") if fence else body

@@ -1,0 +1,195 @@
+"""What the four rivals share: one tagged action a turn, their reading of an answer, and messages from templates."""
+
+import copy
+import re
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from string import Template
+from typing import Self
+
+from reframe_env.dialects.base import Dialect, as_reply
+from reframe_env.dialects.messages import Markup, Message, Part
+from reframe_env.dialects.regions import Refusal, Region
+from reframe_env.dialects.wording import SHIPPED, load_prompts
+from reframe_env.rules.actions import Action, Answer, Call, CropImage, Move, Reply, SelectFrames
+from reframe_env.rules.answers import BOX_OPENING, boxed, extract_answer
+from reframe_env.rules.errors import InputError
+from reframe_env.rules.settings import Settings
+from reframe_env.rules.state import Attempt, Episode, Picture
+from reframe_env.rules.tools import execute
+
+ANSWER_OPENING = re.compile("<answer>")
+Fields = Mapping[str, str | Sequence[Part]]
+
+
+class Rival(Dialect):
+    """Attributes:
+    name: The prompt file's.
+    tags: The elements that hold an action.
+    marker: What begins an answer. If it comes before the action, the turn is the last.
+    result_role: Whose message a result is. The assistant's continues its unfinished one.
+    sees_resized: Whether coordinates are pixels of the picture as shown, not of the original.
+    in_study: Whether the dependence study's rules apply.
+    """
+
+    name: str
+    tags: tuple[str, ...]
+    marker = ANSWER_OPENING
+    result_role = "user"
+    sees_resized = False
+    in_study = False
+    selects = False
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        defaults = SHIPPED / "rivals" / f"{self.name}.yaml"
+        self.prompts = load_prompts(settings.prompts, defaults)
+        for key, text in load_prompts("default", defaults).items():
+            needed = {"pictures", "question"}.intersection(Template(text).get_identifiers())
+            if lost := needed.difference(Template(self.prompts[key]).get_identifiers()):
+                raise InputError(
+                    f"{settings.prompts}: {key} lacks ${min(lost)}, so the model would not see it. Add it."
+                )
+
+    @abstractmethod
+    def run(self, tag: str, body: str, episode: Episode) -> Attempt:
+        """Return what the action within an element gives, or raise a `Refusal`."""
+
+    @abstractmethod
+    def spell(self, pictures: Sequence[Picture], episode: Episode) -> str:
+        """Return the element that asks for these crops, which are all of one input."""
+
+    def fields(self, episode: Episode) -> Fields:
+        """Return any further fields of the system and the user message."""
+        return {}
+
+    def read(self, action: Action, episode: Episode) -> Move:
+        """Only a turn's first action counts, and the text after it is discarded."""
+        if isinstance(action, Move):
+            return action
+        if isinstance(action, Answer):
+            return Move(self.write(action, episode) or "", answer=str(action.text).strip(), faults=())
+        if isinstance(action, CropImage | SelectFrames):
+            call = action.as_call()
+            text = self.write(call, episode)
+            return self.read(text, episode) if text else Move("", call, attempt=_by_our_rules(episode, call))
+        reply = as_reply(action, self.settings)
+        block = self._first_action(reply.text)
+        if block is None or self.marker.search(reply.text, 0, block[1]):
+            return self.read_last(reply)
+        tag, start, end = block
+        move = self.read_last(Reply(reply.text[: end + len(f"</{tag}>")], reply.finish))
+        if not episode.calls_left:
+            return replace(move, call=Call(tag, {}))
+        try:
+            attempt = self.run(tag, reply.text[start:end], episode)
+        except Refusal as refusal:
+            attempt = Attempt(Call(tag, {}), error=refusal.code, reason=refusal.reason)
+        return replace(move, call=attempt.call, attempt=attempt)
+
+    def read_last(self, reply: Reply) -> Move:
+        """The answer element comes before a box. The study prefers the box, and voids a turn that calls or is cut."""
+        text, cut_off = reply.text, reply.finish == "length"
+        calls = any(f"<{tag}>" in text for tag in self.tags)
+        _, opened, rest = text.rpartition("<answer>")
+        element = rest.partition("</answer>")[0].strip() if opened else ""
+        box = extract_answer(text) if BOX_OPENING.search(text) else ""
+        answer = extract_answer(element) or element or box
+        if self.in_study:
+            answer = "" if calls or cut_off else box or answer
+        faults = {"unexecuted_tool_call": calls, "no_answer": not (element or box), "length": cut_off}
+        return Move(text, None, reply.finish, answer=answer, faults=tuple(name for name in faults if faults[name]))
+
+    def write(self, action: Call | Answer, episode: Episode) -> str | None:
+        if isinstance(action, Answer):
+            return f"<answer>{action.text}</answer>" if self.marker is ANSWER_OPENING else boxed(str(action.text))
+        pictures = _by_our_rules(episode, action).pictures
+        return self.say("call_start") + self.spell(pictures, episode) if pictures else None
+
+    def conversation(self, episode: Episode, turns: Sequence[Message]) -> tuple[Message, ...]:
+        prefix = "" if episode.tools else "direct_"
+        fields = {"max_calls": str(self.settings.max_calls), **self.fields(episode)}
+        fields |= {"pictures": self._originals(episode), "question": (episode.sample.question,)}
+        system = self.fill(f"{prefix}system", fields)
+        messages = [Message("system", system)] if system else []
+        messages.append(Message("user", self.fill(f"{prefix}user", fields)))
+        for place, turn in enumerate(turns):
+            messages += [turn, self._result(episode, place)]
+        return tuple(messages)
+
+    def feedback(self, episode: Episode) -> str:
+        return self._result(episode, len(episode.attempts) - 1).text if episode.attempts else ""
+
+    def for_study(self) -> Self:
+        """There the paper takes every agent's pixels as the original's."""
+        dialect = copy.copy(self)
+        dialect.in_study, dialect.sees_resized = True, False
+        return dialect
+
+    def last_chance(self, episode: Episode, turn: Message) -> tuple[Message, ...]:
+        return (*self.conversation(episode, ()), turn, self._result(episode, 0, "last_result"))
+
+    def inputs(self, episode: Episode) -> list[Region]:
+        """Return the images, or the video's frames, in the pixels that the agent counts in."""
+        return [
+            Region(root, view.pixel_box, view.size if self.sees_resized else view.source.size)
+            for root, view in enumerate(Episode(episode.spec, episode.settings).originals, 1)
+        ]
+
+    def say(self, key: str, **fields: object) -> str:
+        return Template(self.prompts[key]).safe_substitute(fields)
+
+    def fill(self, key: str, fields: Fields) -> tuple[Part, ...]:
+        """Return an entry as parts. Its wording and any `str` field are markup; other fields' parts stay as given."""
+        template, position = self.prompts[key], 0
+        parts: list[Part] = []
+        wording = ""
+        for found in Template.pattern.finditer(template):
+            value = fields.get(found["named"] or found["braced"], "$")
+            wording, position = wording + template[position : found.start()], found.end()
+            if isinstance(value, str):
+                wording += value
+            else:
+                parts, wording = [*parts, Markup(wording), *value], ""
+        return tuple(part for part in (*parts, Markup(wording + template[position:])) if part)
+
+    def _first_action(self, text: str) -> tuple[str, int, int] | None:
+        """Return the tag of the closed element that opens first, and the span of what it holds."""
+        blocks = [
+            (tag, start + len(f"<{tag}>"), end)
+            for tag in self.tags
+            if (start := text.find(f"<{tag}>")) >= 0 and (end := text.find(f"</{tag}>", start)) >= 0
+        ]
+        return min(blocks, key=lambda block: block[1], default=None)
+
+    def _originals(self, episode: Episode) -> list[Part]:
+        views = episode.originals
+        if episode.sample.modality == "image" or not views:
+            return list(views)
+        parts: list[Part] = [self.say("video_start", count=len(views))]
+        for place, view in enumerate(views):
+            label = self.say("time_label", seconds=f"{(place + 0.5) / self.settings.label_fps:.1f}")
+            parts += [view] if place % 2 else [label, view]
+        return parts
+
+    def _result(self, episode: Episode, place: int, key: str = "result") -> Message:
+        attempt = episode.attempts[place]
+        views = [picture.view for picture in attempt.pictures]
+        boxes = [view.pixel_box for view in views]
+        drops = episode.dropped and views and not any(earlier.pictures for earlier in episode.attempts[:place])
+        fields: Fields = {
+            "pictures": [*views, self.say("dropped")] if drops else views,
+            "size": ", ".join(f"{x2 - x1}x{y2 - y1}" for x1, y1, x2, y2 in boxes),
+            "output": (attempt.output,),
+            "reason": (attempt.reason,),
+        }
+        key = "error_result" if attempt.error else key if views else "text_result"
+        parts = self.fill(key, fields)
+        # An assistant's lone text would pass for the model's own words.
+        return Message(self.result_role, (*parts, "") if self.result_role == "assistant" and len(parts) < 2 else parts)
+
+
+def _by_our_rules(episode: Episode, call: Call) -> Attempt:
+    """Return what a call on our own grid gives where crop is the one tool."""
+    return execute(replace(episode, spec=replace(episode.spec, mode="image")), call)
