@@ -82,5 +82,6 @@ def study(rollouts: Rollouts, samples: Sequence[Sample], seed: int) -> list[dict
         seeds = [derive_seed(seed, context.episode.sample.id, condition) for _, condition, context in batch]
         replies = rollouts.act([context for _, _, context in batch], seeds)
         for (result, condition, context), reply in zip(batch, replies, strict=True):
-            result[condition] = judge(step(context.episode, rollouts.dialect.read_last(reply))).answer
+            move = replace(rollouts.dialect.read(reply, context.episode), text=reply.text, call=None)
+            result[condition] = judge(step(context.episode, move)).answer
     return results

@@ -85,10 +85,6 @@ class Dialect(ABC):
         note = self.prompts.get("answer_now")
         return (*earlier, replace(result, parts=(*result.parts, "\n" + note)) if note else result)
 
-    def read_last(self, reply: Reply) -> Move:
-        """Return the reply to `last_chance`, in which no call is run."""
-        return Move(reply.text, None, reply.finish)
-
 
 def as_reply(action: object, settings: Settings) -> Reply:
     """Return an action that is text as a reply within the size limit."""

@@ -8,9 +8,19 @@ from typing import Any
 
 from reframe_env.dialects.cells import pictures
 from reframe_env.dialects.cells.library import CONSTANTS, PRELOADED, Workspace, call_function, call_method
-from reframe_env.dialects.cells.values import MAX_TEXT, Image, Symbol, Unique, bounded, formatted, known, unreadable
+from reframe_env.dialects.cells.values import (
+    MAX_TEXT,
+    Image,
+    Symbol,
+    Unique,
+    bounded,
+    formatted,
+    known,
+    leaves,
+    unreadable,
+)
 
-MAX_STEPS, MAX_LOOP_ITEMS, MAX_ITERATIONS = 4096, 32, 64
+MAX_STEPS, MAX_LOOP_ITEMS, MAX_ITERATIONS = 16384, 32, 64
 _OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
     **{ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv},
     **{ast.FloorDiv: operator.floordiv, ast.Mod: operator.mod, ast.Pow: math.pow},
@@ -21,17 +31,18 @@ _OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
 
 
 class Expressions:
-    """Works out one cell's values, and counts the work."""
+    """Works out one cell's values, and counts the work: a step for each value, and for each item within it."""
 
     def __init__(self, workspace: Workspace) -> None:
         self.workspace, self.variables = workspace, workspace.variables
         self._steps = self._iterations = 0
 
     def value(self, node: ast.expr | None) -> Any:
-        self._steps += 1
+        value = None if node is None else bounded(self._value(node))
+        self._steps += len(leaves(value))
         if self._steps > MAX_STEPS:
             raise unreadable(f"The code takes over {MAX_STEPS} steps")
-        return None if node is None else bounded(self._value(node))
+        return value
 
     def assign(self, target: ast.expr, value: Any) -> None:
         if isinstance(target, ast.Name):

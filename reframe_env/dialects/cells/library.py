@@ -13,7 +13,7 @@ from reframe_env.dialects.cells.pictures import as_image
 from reframe_env.dialects.cells.values import MAX_ITEMS, Enhancer, Image, Symbol, Unique, formatted, known, unreadable
 from reframe_env.dialects.regions import Refusal, Region
 
-MAX_PRINTED = 2048
+MAX_PRINTED, MAX_FILES = 2048, 64
 PLOT = "matplotlib.pyplot"
 # Names that need no import, as in the agents' own sandboxes.
 PRELOADED = {"np": "numpy", "plt": PLOT, "Image": "PIL.Image", **{name: name for name in ("cv2", "math", "os")}}
@@ -52,7 +52,8 @@ class Workspace:
         return Image(region, is_array, pictures.means_grey(mode))
 
     def exists(self, path: Any) -> bool:
-        return any(f"{file}/".startswith(posixpath.join(path, "")) for file in (*self.inputs, *self.saved))
+        folder = posixpath.join(path, "")
+        return any(f"{file}/".startswith(folder) for file in (*self.inputs, *self.saved))
 
     def save(self, path: Any, image: Any, /, *args: Any, **options: Any) -> bool:
         if not self.writable:
@@ -60,6 +61,8 @@ class Workspace:
         if not isinstance(path, str) or not path:
             raise unreadable("A picture is saved to something other than a path")
         self.saved[path] = as_image(image).region
+        if len(self.saved) > MAX_FILES:
+            raise unreadable(f"Over {MAX_FILES} files are saved")
         return True
 
     def print(self, *values: Any, sep: str = " ", end: str = "\n", flush: bool = False) -> None:

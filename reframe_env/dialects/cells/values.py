@@ -80,4 +80,4 @@ def known(value: Any) -> Any:
 def formatted(value: Any, spec: str = "") -> str:
     if not _FORMAT.fullmatch(spec):
         raise unreadable(f"The format {spec[:20]!r} is not supported")
-    return format(known(value), spec)
+    return bounded(format(known(value), spec))

@@ -77,9 +77,9 @@ class Rival(Dialect):
         reply = as_reply(action, self.settings)
         block = self._first_action(reply.text)
         if block is None or self.marker.search(reply.text, 0, block[1]):
-            return self.read_last(reply)
+            return self._as_final(reply)
         tag, start, end = block
-        move = self.read_last(Reply(reply.text[: end + len(f"</{tag}>")], reply.finish))
+        move = self._as_final(Reply(reply.text[: end + len(f"</{tag}>")], reply.finish))
         if not episode.calls_left:
             return replace(move, call=Call(tag, {}))
         try:
@@ -87,19 +87,6 @@ class Rival(Dialect):
         except Refusal as refusal:
             attempt = Attempt(Call(tag, {}), error=refusal.code, reason=refusal.reason)
         return replace(move, call=attempt.call, attempt=attempt)
-
-    def read_last(self, reply: Reply) -> Move:
-        """The answer element comes before a box. The study prefers the box, and voids a turn that calls or is cut."""
-        text, cut_off = reply.text, reply.finish == "length"
-        calls = any(f"<{tag}>" in text for tag in self.tags)
-        _, opened, rest = text.rpartition("<answer>")
-        element = rest.partition("</answer>")[0].strip() if opened else ""
-        box = extract_answer(text) if BOX_OPENING.search(text) else ""
-        answer = extract_answer(element) or element or box
-        if self.in_study:
-            answer = "" if calls or cut_off else box or answer
-        faults = {"unexecuted_tool_call": calls, "no_answer": not (element or box), "length": cut_off}
-        return Move(text, None, reply.finish, answer=answer, faults=tuple(name for name in faults if faults[name]))
 
     def write(self, action: Call | Answer, episode: Episode) -> str | None:
         if isinstance(action, Answer):
@@ -153,6 +140,19 @@ class Rival(Dialect):
             else:
                 parts, wording = [*parts, Markup(wording), *value], ""
         return tuple(part for part in (*parts, Markup(wording + template[position:])) if part)
+
+    def _as_final(self, reply: Reply) -> Move:
+        """The answer element comes before a box. The study prefers the box, and voids a turn that calls or is cut."""
+        text, cut_off = reply.text, reply.finish == "length"
+        calls = any(f"<{tag}>" in text for tag in self.tags)
+        _, opened, rest = text.rpartition("<answer>")
+        element = rest.partition("</answer>")[0].strip() if opened else ""
+        box = extract_answer(text) if BOX_OPENING.search(text) else ""
+        answer = extract_answer(element) or element or box
+        if self.in_study:
+            answer = "" if calls or cut_off else box or answer
+        faults = {"unexecuted_tool_call": calls, "no_answer": not (element or box), "length": cut_off}
+        return Move(text, None, reply.finish, answer=answer, faults=tuple(name for name in faults if faults[name]))
 
     def _first_action(self, text: str) -> tuple[str, int, int] | None:
         """Return the tag of the closed element that opens first, and the span of what it holds."""
