@@ -54,5 +54,4 @@ def _dialect(context: Context) -> Dialect:
 
 
 def _write(action: Call | Answer, context: Context) -> str:
-    """Return the action as a turn, or nothing if the dialect has no way to say it."""
-    return _dialect(context).write(action, context.episode) or ""
+    return _dialect(context).write(action, context.episode)

@@ -52,8 +52,8 @@ class Dialect(ABC):
         """Return an action as the rules take it. No text may make this raise: a bad call is an observation."""
 
     @abstractmethod
-    def write(self, action: Call | Answer, episode: Episode) -> str | None:
-        """Return the turn in which the agent would do this, or None for a call that it has no way to make."""
+    def write(self, action: Call | Answer, episode: Episode) -> str:
+        """Return the turn in which the agent would do this, or "" for a call that it has no way to make."""
 
     @abstractmethod
     def conversation(self, episode: Episode, turns: Sequence[Message]) -> tuple[Message, ...]:

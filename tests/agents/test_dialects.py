@@ -16,6 +16,7 @@ from reframe_agents.segments import Visual
 from reframe_algos import OgMopd, load_recipe, train
 from reframe_cli.main import main
 from reframe_env import EpisodeSpec, Evidence, InputError, Settings
+from tests.families import write_family
 from tests.helpers import IMAGES, SMALL, Script, play
 from tests.transcripts import RIVALS, cell, grey_sample, paper_settings, zoom
 
@@ -225,3 +226,17 @@ def test_a_stored_file_imports_nothing_that_the_user_has_not_named(plugin, tmp_p
         assert not use({"dialect": "qwen"})
     assert "my_dialect" not in sys.modules
     assert all(use({"dialect": plugin}) for use in uses)
+
+
+@pytest.mark.parametrize("dialect", RIVALS)
+def test_the_rivals_own_family_is_asked_and_studied(tmp_path, capsys, dialect):
+    Image.new("RGB", (640, 480)).save(tmp_path / "a.png")
+    model = ["--model", write_family(tmp_path / "model", "qwen2_5_vl"), "--json", "--out"]
+    keys = [f"env.dialect={dialect}", "env.pixels_per_token=28", "env.turn_tokens=2", "env.image_tokens=9"]
+    main(["ask", *model, str(tmp_path / "ask"), str(tmp_path / "a.png"), "What?", *keys])
+    assert len(json.loads(capsys.readouterr().out)["turns"]) == 1
+    main(
+        ["eval", *model, str(tmp_path / "eval"), "--data", "drawn:image,rows=1", "--dependence", *keys, "crop_tokens=4"]
+    )
+    scores = json.loads(capsys.readouterr().out)
+    assert (scores["dialect"], scores["conditions"]["n"], scores["dependence"]) == (dialect, 1, 0)

@@ -18,6 +18,7 @@ def as_image(value: Any) -> Image:
 def measure(image: Image, name: str) -> Any:
     width, height = image.region.size
     shape = (height, width) if image.grey else (height, width, 3)
+    facts: dict[str, Any]
     if image.is_array:
         facts = {"shape": shape, "ndim": len(shape), "size": width * height * (1 if image.grey else 3)}
     else:

@@ -69,7 +69,7 @@ class Rival(Dialect):
         if isinstance(action, Move):
             return action
         if isinstance(action, Answer):
-            return Move(self.write(action, episode) or "", answer=str(action.text).strip(), faults=())
+            return Move(self.write(action, episode), answer=str(action.text).strip(), faults=())
         if isinstance(action, CropImage | SelectFrames):
             call = action.as_call()
             text = self.write(call, episode)
@@ -88,11 +88,11 @@ class Rival(Dialect):
             attempt = Attempt(Call(tag, {}), error=refusal.code, reason=refusal.reason)
         return replace(move, call=attempt.call, attempt=attempt)
 
-    def write(self, action: Call | Answer, episode: Episode) -> str | None:
+    def write(self, action: Call | Answer, episode: Episode) -> str:
         if isinstance(action, Answer):
             return f"<answer>{action.text}</answer>" if self.marker is ANSWER_OPENING else boxed(str(action.text))
         pictures = _by_our_rules(episode, action).pictures
-        return self.say("call_start") + self.spell(pictures, episode) if pictures else None
+        return self.say("call_start") + self.spell(pictures, episode) if pictures else ""
 
     def conversation(self, episode: Episode, turns: Sequence[Message]) -> tuple[Message, ...]:
         prefix = "" if episode.tools else "direct_"
@@ -178,8 +178,9 @@ class Rival(Dialect):
         views = [picture.view for picture in attempt.pictures]
         boxes = [view.pixel_box for view in views]
         drops = episode.dropped and views and not any(earlier.pictures for earlier in episode.attempts[:place])
+        pictures: list[Part] = [*views, self.say("dropped") if drops else ""]
         fields: Fields = {
-            "pictures": [*views, self.say("dropped")] if drops else views,
+            "pictures": pictures,
             "size": ", ".join(f"{x2 - x1}x{y2 - y1}" for x1, y1, x2, y2 in boxes),
             "output": (attempt.output,),
             "reason": (attempt.reason,),
