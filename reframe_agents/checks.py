@@ -95,7 +95,7 @@ class _Probe:
             "crop": self._turns(EpisodeSpec(self.images[0]), _CROP)[1],
             "video": self._turns(EpisodeSpec(self.video), Answer("A"))[0],
         }
-        if "select" in self.rollouts.dialect.write(SelectFrames([1]).as_call()):
+        if self.rollouts.dialect.selects:
             places["selected frame"] = self._turns(EpisodeSpec(self.video), SelectFrames([1]))[1]
         for kind, turn in places.items():
             last = max(place for place, segment in enumerate(turn.context) if isinstance(segment, Visual))
@@ -156,7 +156,8 @@ class _Probe:
 
         rollouts = Rollouts(self.rollouts.policy, self.model.settings.replace(turn_tokens=8))
         specs = [EpisodeSpec(self.images[0], drop_original=drop) for drop in (False, True)]
-        turns = [turn for trajectory in rollouts.play(specs, intervene=crop_first) for turn in trajectory.turns]
+        played = rollouts.play(specs, intervene=crop_first if rollouts.dialect.repairs else None)
+        turns = [turn for trajectory in played for turn in trajectory.turns]
         counts = [turn.marks.count(Mark.SAMPLED) for turn in turns]
         scored = torch.cat([self._score(turn)[:count] for turn, count in zip(turns, counts, strict=True)])
         reported = [
@@ -176,7 +177,8 @@ class _Probe:
         return f"{valid} of {_SAMPLED_EPISODES} sampled episodes made a valid call{advice}"
 
     def _turns(self, spec: EpisodeSpec, action: Action) -> tuple[Turn, ...]:
-        texts = [self.rollouts.dialect.read(move).text for move in (action, Answer("A"))]
+        episode = Episode(spec, self.model.settings)
+        texts = [self.rollouts.dialect.read(move, episode).text for move in (action, Answer("A"))]
         return next(Rollouts(_Script(texts), self.model.settings, chat=self.model.chat).play([spec])).turns
 
     def _score(self, turn: Turn) -> Tensor:

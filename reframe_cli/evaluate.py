@@ -21,6 +21,7 @@ _LABELS = {
     "call_rate": "Episodes with a call",
     "iou": "Overlap of valid calls with the evidence",
     "invalid_rate": "Badly formed final turns",
+    "unreadable_rate": "Calls that could not be read",
     "direct_accuracy": "Accuracy without tools",
     "tool_gain": "Tool gain",
     "dependence": "Observation dependence",

@@ -3,6 +3,7 @@
 import gymnasium
 
 from reframe_env.datasets import load_dataset
+from reframe_env.dialects.base import Dialect
 from reframe_env.dialects.messages import Clip, Message
 from reframe_env.env import ReframeEnv
 from reframe_env.rules.actions import Answer, Call, CropImage, Move, Reply, SelectFrames
@@ -19,6 +20,7 @@ __all__ = [
     "Clip",
     "ContextTooLongError",
     "CropImage",
+    "Dialect",
     "Episode",
     "EpisodeSpec",
     "Evidence",

@@ -5,8 +5,9 @@ import importlib
 import pytest
 
 SURFACE = {
-    "reframe_env": """Answer Call Clip ContextTooLongError CropImage Episode EpisodeSpec Evidence InputError MediaError
-        Message Move ReframeEnv ReframeVectorEnv Reply Sample SelectFrames Settings Source View load_dataset""",
+    "reframe_env": """Answer Call Clip ContextTooLongError CropImage Dialect Episode EpisodeSpec Evidence InputError
+        MediaError Message Move ReframeEnv ReframeVectorEnv Reply Sample SelectFrames Settings Source View
+        load_dataset""",
     "reframe_env.strategies": "actions boxes calls crops episode_specs samples selections texts",
     "reframe_agents": """Adapter Context Mark OraclePolicy Policy RandomPolicy Reply Rollouts Trajectory Turn evaluate
         load_policy""",

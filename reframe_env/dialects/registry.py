@@ -24,7 +24,7 @@ def load_dialect(settings: Settings) -> Dialect:
     kind = DIALECTS.get(name) or load_object(name, "dialect")
     if not inspect.isclass(kind) or not issubclass(kind, Dialect) or inspect.isabstract(kind):
         raise InputError(
-            f"{name!r} is not a dialect. Name a subclass of reframe_env.dialects.base.Dialect that has read, write, "
+            f"{name!r} is not a dialect. Name a subclass of reframe_env.Dialect that has read, write, "
             "conversation and feedback."
         )
     return kind(settings)

@@ -54,6 +54,8 @@ def stock_inputs(model, context, *, native_tools=False, **options):
     schemas = Rollouts(None, model.settings).dialect.schemas[context.episode.mode] if native_tools else ()
     processor, tools = model.adapter.processor, [json.loads(schema) for schema in schemas] or None
     text = processor.apply_chat_template(messages, tools=tools, add_generation_prompt=True, enable_thinking=False)
+    if "get_text_with_replacements" not in vars(type(processor)):  # older releases left a spare pair of markers
+        text = text.replace("<|vision_start|><|video_pad|><|vision_end|>", "<|video_pad|>")
     for clip in clips:
         count = len(clip.frames)
         options |= {"videos": [[pixels.copy() for pixels in context.render(clip.frames)]], "do_sample_frames": False}
