@@ -20,7 +20,7 @@ from reframe_env import EpisodeSpec, Settings, load_dataset
 
 
 def main() -> None:
-    parser = harness.parser(__doc__, repeats=5)
+    parser = harness.parser(__doc__, repeats=3)
     parser.add_argument("--shape", default="8M", choices=["toy", "8M", "9B"], help="the model's size (8M)")
     arguments = harness.start(parser)
     side, shape = (128, "toy") if arguments.quick else (1024, arguments.shape)

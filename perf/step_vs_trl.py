@@ -114,7 +114,7 @@ def trl_trainer(ours: Trainer, arguments: argparse.Namespace, scratch: str) -> A
 
 
 def main() -> None:
-    parser = harness.parser(__doc__, repeats=5)
+    parser = harness.parser(__doc__, repeats=3)
     parser.add_argument("--trl-micro-batch", type=int, choices=[1, 2, 4, 8], help="rows in TRL's passes (CPU 1, GPU 8)")
     parser.add_argument("--keep", type=Path, default=Path("runs/perf"), help="where the warmed model is kept")
     arguments = harness.start(parser)
