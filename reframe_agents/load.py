@@ -1,11 +1,15 @@
 """A policy by name."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from reframe_agents.baselines import OraclePolicy, RandomPolicy
+from reframe_agents.engines.endpoint import Endpoint, is_endpoint
+from reframe_agents.engines.engine import EngineName, check_engine, start_engine
+from reframe_agents.engines.remote import EndpointPolicy
 from reframe_agents.models.notes import read_notes
 from reframe_agents.policy import Policy
-from reframe_env import Settings
+from reframe_env import InputError, Settings
 
 DEFAULT_MODEL = "Qwen/Qwen3.5-9B"
 BASELINES: dict[str, type[Policy]] = {"oracle": OraclePolicy, "random": RandomPolicy}
@@ -23,14 +27,31 @@ def load_policy(
     temperature: float = 0.0,
     device: str = "auto",
     adapter: str | None = None,
+    engine: EngineName = "transformers",
+    engine_options: Mapping[str, Any] | None = None,
+    served_model: str | None = None,
 ) -> Policy:
-    """Return "oracle", "random", or the model at a hub id or in a folder, which is greedy by default."""
+    """Return "oracle", "random", or the model at a hub id, in a folder or behind an address. It is greedy by default.
+
+    Args:
+        engine: What runs a model in this process.
+        engine_options: For vLLM or an endpoint. `docs/engines.md` lists them.
+        served_model: The model's name at an endpoint that serves several.
+    """
+    if is_endpoint(str(model)):
+        if engine != "transformers":
+            raise InputError(f"The model is an endpoint, which the {engine} engine cannot run. Leave --engine out.")
+        endpoint = Endpoint(model, served_model, engine_options)
+        return EndpointPolicy(endpoint, settings or Settings.for_evaluation(), temperature)
+    if served_model:
+        raise InputError(f"--served-model is for an endpoint, and {model} is not one. Give its http(s) address.")
     if model in BASELINES:
         return BASELINES[model]()
     # The baselines need no torch, which takes seconds to import.
-    from reframe_agents.engines.local import TransformersPolicy
     from reframe_agents.engines.sampling import Sampling
     from reframe_agents.models.loading import load_model
 
+    sampling, options = Sampling(temperature=temperature), engine_options or {}
+    check_engine(engine, sampling, options)
     loaded = load_model(str(model), settings or evaluation_settings(str(model)), device=device, adapter=adapter)
-    return TransformersPolicy(loaded, Sampling(temperature=temperature))
+    return start_engine(engine, loaded, sampling, options, train=False)

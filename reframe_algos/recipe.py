@@ -17,6 +17,7 @@ from pydantic import (
     model_validator,
 )
 
+from reframe_agents.engines.engine import EngineName
 from reframe_agents.engines.sampling import Sampling
 from reframe_agents.load import DEFAULT_MODEL
 from reframe_agents.models.loading import Lora, Resize
@@ -66,6 +67,8 @@ class Recipe(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True)
 
     # The rest change how a run is carried out and recorded, not what it learns.
     device: str = "auto"
+    engine: EngineName = "transformers"
+    engine_options: dict[str, Any] = {}
     workers: int = 1
     rollout_batch: PositiveInt = 64
     micro_batch_tokens: PositiveInt = 16384

@@ -19,6 +19,7 @@ VERSION = 1
 _FREE_TO_CHANGE = {
     *("out", "device", "workers", "rollout_batch", "micro_batch_tokens", "prefix_tree", "activation_checkpointing"),
     *("save_every", "keep_checkpoints", "trajectories_every", "max_skipped_share", "eval", "env.cache_mb"),
+    *("engine", "engine_options"),
 }
 
 

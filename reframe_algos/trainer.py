@@ -4,6 +4,7 @@ import math
 import os
 import random
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ import torch
 from torch import Tensor
 
 from reframe_agents import Rollouts, Trajectory, Turn, evaluate
-from reframe_agents.engines.local import TransformersPolicy
+from reframe_agents.engines.engine import check_engine, start_engine
 from reframe_agents.engines.sampling import Sampling
 from reframe_agents.evaluation.scores import require_answer
 from reframe_agents.models.loading import load_frozen, load_model
@@ -40,7 +41,9 @@ def train(recipe: Recipe | str | os.PathLike[str] | Mapping[str, Any], **keys: A
     if folder.model.exists():
         stderr.print(f"{folder.path} has already finished.")
     else:
-        Trainer(recipe, folder.latest_checkpoint()).run(folder)
+        trainer = Trainer(recipe, folder.latest_checkpoint())
+        with closing(trainer.engine):
+            trainer.run(folder)
     return folder.model
 
 
@@ -51,6 +54,7 @@ class Trainer:
 
     def __init__(self, recipe: Recipe, resume: Path | None = None) -> None:
         self.recipe, self.algorithm = recipe, recipe.algorithm
+        check_engine(recipe.engine, recipe.sampling, recipe.engine_options)
         samples = load_dataset(recipe.data, recipe.env, media_root=recipe.media_root)
         self.held_out = recipe.eval and load_dataset(recipe.eval.data, recipe.env, media_root=recipe.media_root)
         self.batches = Batches(samples, recipe.questions, recipe.seed, self._prepare)
@@ -70,7 +74,7 @@ class Trainer:
         names = {role: name or recipe.model for role, name in self.algorithm.frozen_models.items()}
         loaded = {name: load_frozen(name, self.model) for name in dict.fromkeys(names.values())}
         self.frozen = {role: loaded[name] for role, name in names.items()}
-        self.engine = TransformersPolicy(self.model, recipe.sampling)
+        self.engine = start_engine(recipe.engine, self.model, recipe.sampling, recipe.engine_options, train=True)
         player = self.algorithm.demonstrator or self.engine
         self.rollouts = Rollouts(player, recipe.env, chat=self.model.chat, batch_size=recipe.rollout_batch)
         tree = recipe.prefix_tree and self.model.adapter.fast
@@ -115,10 +119,10 @@ class Trainer:
         """Play a batch and work out what to learn from it, adding what is measured to `metrics`."""
         self._count_skipped(batch)
         seed = derive_seed(self.recipe.seed, "episodes", self.done)
-        with timed(metrics, "rollout"):
+        with timed(metrics, "rollout"), self.engine.playing(self.done, self.recipe.sampling):
             specs = self.algorithm.episodes(batch.samples, progress=self.done / self.steps, rng=random.Random(seed))
             trajectories = list(self.rollouts.play(specs, seed=seed, intervene=self.algorithm.intervene))
-            self.engine.forget()
+        self._require_fresh(trajectories)
         with timed(metrics, "targets"):
             targets = self.algorithm.targets(trajectories, self.score) if trajectories else []
             update = Update(targets, self.scorer, self.recipe.micro_batch_tokens)
@@ -146,12 +150,9 @@ class Trainer:
 
     def evaluate(self) -> dict[str, float]:
         metrics: dict[str, float] = {}
-        with timed(metrics, "eval"):
-            policy, limit = (
-                TransformersPolicy(self.model, Sampling(temperature=0)),
-                self.recipe.eval.limit if self.recipe.eval else None,
-            )
-            scores = evaluate(policy, self.held_out or (), limit=limit, batch_size=self.recipe.rollout_batch)
+        with timed(metrics, "eval"), self.engine.playing(self.done, Sampling(temperature=0)):
+            limit = self.recipe.eval.limit if self.recipe.eval else None
+            scores = evaluate(self.engine, self.held_out or (), limit=limit, batch_size=self.recipe.rollout_batch)
         return metrics | {f"eval/{key}": value for key, value in scores.items() if isinstance(value, float)}
 
     def score(self, name: str, turns: Sequence[Turn]) -> list[Tensor]:
@@ -163,6 +164,15 @@ class Trainer:
         episode = Episode(EpisodeSpec(sample, self.algorithm.mode), self.recipe.env)
         self.rollouts.context(episode, self.rollouts.dialect.conversation(episode, ()))
         self.model.vision.renderer.render(episode.originals)
+
+    def _require_fresh(self, trajectories: Sequence[Trajectory]) -> None:
+        for trajectory in trajectories:
+            if stale := {turn.reply.weights_version for turn in trajectory.turns} - {None, self.done}:
+                raise InputError(
+                    f"Question {trajectory.episode.sample.id!r} was played by the weights of step {stale.pop()}, but "
+                    f"the model is at step {self.done}, so the {self.recipe.engine} engine has missed an update. "
+                    "Run the recipe again to resume from its last checkpoint."
+                )
 
     def _count_skipped(self, batch: Batch) -> None:
         """Report skipped rows, and stop once they are too many to be bad luck."""

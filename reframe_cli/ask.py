@@ -6,7 +6,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from reframe_agents import Rollouts, load_policy
+from reframe_agents import Rollouts
 from reframe_agents.load import evaluation_settings
 from reframe_agents.records import write_records
 from reframe_cli import options
@@ -36,7 +36,7 @@ def run(arguments: argparse.Namespace) -> None:
     )
     if arguments.out and (arguments.out / "episode.png").exists():
         raise InputError(f"{arguments.out} already holds an episode. Give another --out, or remove it.")
-    policy = load_policy(arguments.model, settings=settings, device=arguments.device, adapter=arguments.adapter)
+    policy = options.read_policy(arguments, settings)
     (trajectory,) = Rollouts(policy, settings).play([EpisodeSpec(sample)], seed=arguments.seed)
 
     out = arguments.out or next(path for n in count(1) if not (path := Path("runs", "ask", str(n))).exists())

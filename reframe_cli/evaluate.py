@@ -5,7 +5,8 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from reframe_agents import Trajectory, evaluate, load_policy
+from reframe_agents import Trajectory, evaluate
+from reframe_agents.engines.remote import EndpointPolicy
 from reframe_agents.evaluation.scores import require_answer
 from reframe_agents.load import evaluation_settings
 from reframe_agents.progress import progress_bar
@@ -55,10 +56,7 @@ def run(arguments: argparse.Namespace) -> None:
         raise InputError(f"{out} already holds results. Give another --out, or remove it.")
     if out:
         out.mkdir(parents=True, exist_ok=True)
-    policy, done = (
-        load_policy(arguments.model, settings=settings, device=arguments.device, adapter=arguments.adapter),
-        0,
-    )
+    policy, done = options.read_policy(arguments, settings), 0
 
     def record(trajectories: Sequence[Trajectory]) -> None:
         nonlocal done
@@ -71,6 +69,8 @@ def run(arguments: argparse.Namespace) -> None:
         chosen = {key: getattr(arguments, key) for key in ("tool_gain", "dependence", "limit", "seed", "batch_size")}
         scores = evaluate(policy, samples, settings=settings, on_batch=record, **chosen)
     scores |= {"model": arguments.model, "data": arguments.data}
+    if isinstance(policy, EndpointPolicy):
+        scores["served_model"] = policy.endpoint.model
     if out:
         (out / "results.json").write_text(json.dumps(scores, indent=2) + "\n", encoding="utf-8")
     if arguments.json:

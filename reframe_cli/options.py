@@ -2,9 +2,12 @@
 
 import argparse
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, get_args
 
+from reframe_agents import Policy, load_policy
+from reframe_agents.engines.engine import EngineName
 from reframe_agents.load import DEFAULT_MODEL
+from reframe_env import Settings
 from reframe_env.text_files import read_overrides
 
 
@@ -20,9 +23,29 @@ def add_loading(parser: argparse.ArgumentParser) -> None:
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--model", default=DEFAULT_MODEL, help="a hub id, a folder, oracle or random (%(default)s)")
+    parser.add_argument(
+        "--model", default=DEFAULT_MODEL, help="a hub id, a folder, an http(s) address, oracle or random (%(default)s)"
+    )
+    parser.add_argument("--served-model", metavar="NAME", help="the model at that address, if it serves several")
+    parser.add_argument("--engine", choices=get_args(EngineName), default="transformers", help="(%(default)s)")
+    parser.add_argument(
+        "--engine-option", action="append", default=[], metavar="KEY=VALUE", help="for vLLM or an endpoint; repeatable"
+    )
     add_loading(parser)
     parser.add_argument("--seed", type=int, default=0, help="for a policy that draws at random")
+
+
+def read_policy(arguments: argparse.Namespace, settings: Settings) -> Policy:
+    """Return the policy that the arguments of `add_model` describe."""
+    return load_policy(
+        arguments.model,
+        settings=settings,
+        device=arguments.device,
+        adapter=arguments.adapter,
+        engine=arguments.engine,
+        engine_options=read_overrides(arguments.engine_option),
+        served_model=arguments.served_model,
+    )
 
 
 def add_settings(parser: argparse.ArgumentParser) -> None:

@@ -1,7 +1,8 @@
 """The transformers engine: a model in this process, as a policy."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -39,6 +40,16 @@ class TransformersPolicy:
         self.sampling = sampling or Sampling()
         self._memory: Memory | None = None
         self._memory_turn = -1
+        self._version: int | None = None
+
+    @contextmanager
+    def playing(self, version: int, sampling: Sampling) -> Iterator[None]:
+        self._version, self.sampling = version, sampling  # the weights are the model's own, so there is no copying
+        yield
+        self.forget()
+
+    def close(self) -> None:
+        self.forget()
 
     def forget(self) -> None:
         """Free what is being carried to the next turn."""
@@ -54,7 +65,13 @@ class TransformersPolicy:
                 for sequence in sequences:
                     self._decode_alone(sequence)
         return [
-            Reply(s.context.answer_start + self.chat.decode_reply(s.ids), s.finish or "stop", (*s.ids,), (*s.logprobs,))
+            Reply(
+                s.context.answer_start + self.chat.decode_reply(s.ids),
+                s.finish or "stop",
+                tuple(s.ids),
+                tuple(s.logprobs),
+                self._version,
+            )
             for s in sequences
         ]
 

@@ -60,12 +60,14 @@ class Reply:
         finish: "length" if a token limit cut it off.
         ids: The tokens exactly as sampled, where the engine knows them.
         logprobs: The sampler's log-probability of each, after temperature and before top-p.
+        weights_version: In training, how many optimiser steps lay behind the weights that drew it.
     """
 
     text: str
     finish: Finish = "stop"
     ids: tuple[int, ...] | None = None
     logprobs: tuple[float, ...] | None = None
+    weights_version: int | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,90 @@
+"""Contexts as vLLM's inputs. Its processor prepares the pixels and nothing else: every id around them stays ours."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from reframe_agents.models.model import Model
+from reframe_agents.policy import Context
+from reframe_agents.seeds import derive_seed
+from reframe_agents.segments import Visual, visuals_in
+from reframe_env import InputError
+
+# For each family that has been compared with the scorer: what stops its processor from sizing pictures itself.
+_AS_THEY_ARE = {
+    "qwen3_5": {"do_resize": False},
+    "qwen3_vl": {"do_resize": False},
+    "idefics3": {"do_image_splitting": False},
+}
+
+
+class Prompts:
+    """A visual of one view goes to vLLM as an image, and one of merged frames as a video of its own."""
+
+    def __init__(self, model: Model) -> None:
+        self.name, self.config = model.name, model.network.config
+        if self.config.model_type not in _AS_THEY_ARE:
+            raise InputError(
+                f"{model.name} is a {self.config.model_type} model, and the vllm engine runs Qwen3.5, Qwen3-VL and "
+                "SmolVLM. Use the transformers engine, or evaluate it through `vllm serve`."
+            )
+
+    def build(self, context: Context, renderer: Any) -> dict[str, Any]:
+        """Return the engine's input. `renderer` is vLLM's, and expects each input that it has seen to be submitted."""
+        from vllm.multimodal.inputs import PlaceholderRange
+
+        (processed,) = renderer.render_cmpl([self._pictures_alone(context)]) if visuals_in(context.segments) else [None]
+        theirs = {kind: iter(ranges) for kind, ranges in (processed["mm_placeholders"] if processed else {}).items()}
+        ours: dict[str, list[Any]] = {kind: [] for kind in theirs}
+        ids: list[int] = []
+        for segment in context.segments:
+            if not isinstance(segment, Visual):
+                ids += segment
+                continue
+            kind, size = _kind(segment), len(segment)
+            if (found := next(theirs[kind]).get_num_embeds()) != size:
+                raise InputError(
+                    f"vLLM gives a picture of question {context.episode.sample.id!r} {found} tokens, not {size}. "
+                    f"Check that the processor's files in {self.name} are its own, or use the transformers engine."
+                )
+            if kind == "image":
+                ours[kind].append(PlaceholderRange(len(ids), size))
+            else:  # vLLM finds a video's grid by the marker before it
+                ours[kind].append(PlaceholderRange(len(ids) - 1, size + 1, torch.arange(size + 1) > 0))
+            ids += [self._placeholder(kind)] * size
+        if processed is None:
+            return renderer.render_cmpl([{"prompt_token_ids": ids}])[0]
+        return processed | {"prompt_token_ids": ids, "mm_placeholders": ours}
+
+    def _placeholder(self, kind: str) -> int:
+        return getattr(self.config, f"{kind}_token_id")
+
+    def _pictures_alone(self, context: Context) -> dict[str, Any]:
+        visuals = visuals_in(context.segments)
+        pixels = iter(context.render([view for visual in visuals for view in visual.views]))
+        media: dict[str, list[Any]] = {}
+        names: dict[str, list[str]] = {}  # a view is a cache key, so vLLM need not hash its pixels
+        for visual in visuals:
+            media.setdefault(_kind(visual), []).append(_medium([next(pixels) for _ in visual.views]))
+            names.setdefault(_kind(visual), []).append(str(derive_seed(repr(visual))))
+        return {
+            "prompt_token_ids": [self._placeholder(_kind(visual)) for visual in visuals],
+            "multi_modal_data": media,
+            "multi_modal_uuids": names,
+            "mm_processor_kwargs": _AS_THEY_ARE[self.config.model_type],
+        }
+
+
+def _kind(visual: Visual) -> str:
+    return "image" if len(visual.views) == 1 else "video"
+
+
+def _medium(frames: Sequence[Any]) -> Any:
+    if len(frames) == 1:
+        return Image.fromarray(frames[0])
+    count = len(frames)  # the times only make labels, which we discard
+    timing = {"fps": 1.0, "duration": count, "total_num_frames": count, "frames_indices": list(range(count))}
+    return np.stack(frames), timing | {"do_sample_frames": False}

@@ -1,0 +1,122 @@
+"""Starting vLLM in this process, set up to draw from the distribution that the scorer scores."""
+
+import dataclasses
+import importlib.util
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, redirect_stdout, suppress
+from typing import Any
+
+import torch
+import yaml
+from torch import Tensor
+
+from reframe_agents.engines.sampling import Sampling
+from reframe_agents.models.model import Model
+from reframe_env import InputError
+from reframe_env.rules.errors import suggest
+
+# vLLM reads these when it is imported. It would log to stdout, report usage, and ask the network for its own address.
+_ENVIRONMENT = {
+    "VLLM_LOGGING_STREAM": "ext://sys.stderr",
+    "VLLM_LOGGING_LEVEL": "WARNING",
+    "VLLM_NO_USAGE_STATS": "1",
+    "VLLM_HOST_IP": "127.0.0.1",
+}
+_FIXED = {
+    "generation_config": "vllm",  # not the checkpoint's
+    "load_format": "safetensors",
+    "trust_remote_code": False,
+    # Weights are handed over as tensors, which only a worker in this process can take.
+    "distributed_executor_backend": "uni",
+    "tensor_parallel_size": 1,
+    "pipeline_parallel_size": 1,
+    "data_parallel_size": 1,
+}
+_OURS = {*_FIXED, "model", "tokenizer", "logprobs_mode", "mm_processor_kwargs", "enable_sleep_mode"}
+_GPU_SHARE = 0.3  # beside a trainer
+
+
+def check_request(sampling: Sampling, options: Mapping[str, Any]) -> None:
+    if sampling.top_p < 1 and sampling.temperature not in (0, 1):
+        raise InputError(
+            f"sampling.top_p is {sampling.top_p} and sampling.temperature is {sampling.temperature}, but vLLM reports "
+            "log-probabilities either before the temperature or after top-p. Set one of the two to 1."
+        )
+    if taken := sorted(_OURS & options.keys()):
+        raise InputError(f"The engine option {taken[0]} is set by Reframe, which depends on its value. Remove it.")
+    if importlib.util.find_spec("vllm") is None:
+        raise InputError("The vllm engine needs vLLM, which is not installed. Run: pip install 'reframe-gym[vllm]'")
+
+
+def import_vllm() -> Any:
+    os.environ.update(_ENVIRONMENT | dict(os.environ) | {"VLLM_ENABLE_V1_MULTIPROCESSING": "0"})
+    import vllm
+
+    return vllm
+
+
+def start_vllm(model: Model, sampling: Sampling, options: Mapping[str, Any], *, shared_gpu: bool) -> Any:
+    """Return a `vllm.LLM` that holds the checkpoint under `model`, without any adapter or later training."""
+    check_request(sampling, options)
+    vllm, config = import_vllm(), model.network.config
+    known = {field.name for field in dataclasses.fields(vllm.EngineArgs)}
+    if unknown := sorted(options.keys() - known):
+        raise InputError(f"vLLM has no option {unknown[0]!r}. {suggest(unknown[0], known - _OURS):.200}")
+    # On a CPU, vLLM's linear attention has bfloat16 kernels only.
+    half = torch.cuda.is_available() or config.model_type == "qwen3_5"
+    arguments = {
+        "dtype": "bfloat16" if half else "float32",
+        "max_model_len": min(model.settings.context_tokens, config.get_text_config().max_position_embeddings),
+        "enable_prefix_caching": True,
+        "use_tqdm_on_load": False,
+        **({"enable_sleep_mode": True, "gpu_memory_utilization": _GPU_SHARE} if shared_gpu else {}),
+        **{key: _typed(value) for key, value in options.items()},
+        **_FIXED,
+        "logprobs_mode": "processed_logprobs" if sampling.top_p == 1 else "raw_logprobs",
+    }
+    try:
+        with redirect_stdout(sys.stderr), _own_configs():
+            llm = vllm.LLM(model.network.name_or_path, **arguments)
+    except (ValueError, RuntimeError, OSError) as error:
+        cause = " ".join(str(error).split())
+        raise InputError(
+            f"vLLM cannot start with {model.name}: {cause:.600} Change the engine's options, such as "
+            "gpu_memory_utilization, or use the transformers engine."
+        ) from None
+    llm.apply_model(lambda network: _ban_tokens(network, model))
+    return llm
+
+
+def _typed(value: Any) -> Any:
+    """Return the number or truth value that a command line gave as text."""
+    with suppress(yaml.YAMLError):
+        return yaml.safe_load(value) if isinstance(value, str) else value
+    return value
+
+
+def _ban_tokens(network: Any, model: Model) -> None:
+    """Rule out what `Model.logits` does. A request's `logit_bias` would be missing from raw log-probabilities."""
+    compute_logits, size, placeholders = network.compute_logits, model.chat.text.size, model.adapter.placeholder_ids
+
+    def compute_allowed_logits(hidden: Tensor) -> Tensor:
+        logits = compute_logits(hidden)
+        logits[:, size:] = -torch.inf
+        for token in placeholders:
+            logits[:, token] = -torch.inf
+        return logits
+
+    network.compute_logits = compute_allowed_logits
+
+
+@contextmanager
+def _own_configs() -> Iterator[None]:
+    """vLLM registers its own class for Qwen3.5's configuration, with which transformers could load no further model."""
+    from transformers import CONFIG_MAPPING
+
+    before = dict(CONFIG_MAPPING._extra_content)
+    try:
+        yield
+    finally:
+        CONFIG_MAPPING._extra_content = before
