@@ -11,9 +11,9 @@ from PIL import Image
 
 from reframe_agents.engines.endpoint import Completion, Endpoint
 from reframe_agents.policy import Context
-from reframe_env import Call, Clip, Message, Reply, Settings, View
+from reframe_env import Call, Clip, InputError, Message, Reply, Settings, View
 from reframe_env.dialects import qwen_calls
-from reframe_env.dialects.messages import Markup, Part, ToolGuide
+from reframe_env.dialects.messages import Markup, Part, ToolGuide, join_turns
 from reframe_env.dialects.qwen import QwenDialect
 
 # The server tokenizes, so all that we can do is to break up what looks like a control token, with a zero-width space.
@@ -30,6 +30,8 @@ class EndpointPolicy:
     def __init__(self, endpoint: Endpoint, settings: Settings, temperature: float = 0.0) -> None:
         self.endpoint, self.settings, self.temperature = endpoint, settings, temperature
         self._native = endpoint.options.tool_calls == "native"
+        if self._native and settings.dialect != "qwen":
+            raise InputError(f"The {settings.dialect} dialect writes its calls as text. Leave tool_calls=native out.")
 
     def act(self, contexts: Sequence[Context], *, seeds: Sequence[int]) -> list[Reply]:
         pixels = {}
@@ -42,14 +44,15 @@ class EndpointPolicy:
     def _ask(self, context: Context, seed: int, urls: Mapping[View, str]) -> Reply:
         fields: Json = {"max_completion_tokens": context.max_tokens, "seed": seed % 2**31}
         fields |= {"temperature": self.temperature, "top_p": 1.0}
+        start = [Message("assistant", (context.answer_start,))] if context.answer_start else []
+        conversation = join_turns([*context.messages, *start])
         if self._native:
-            messages = _native_messages(context.messages, urls)
+            messages = _native_messages(conversation, urls)
             fields["tools"] = list(map(json.loads, QwenDialect(self.settings).schemas[context.episode.mode])) or None
         else:
-            messages = [_message(message.role, message.parts, urls) for message in context.messages]
+            messages = [_message(message.role, message.parts, urls) for message in conversation]
             fields["stop"] = list(context.stop) or None
-        if context.answer_start:
-            messages.append({"role": "assistant", "content": context.answer_start})
+        if conversation[-1].role == "assistant":
             fields |= {"continue_final_message": True, "add_generation_prompt": False}
         completion = self.endpoint.complete(messages, **fields)
         text = context.answer_start + completion.text.removeprefix(context.answer_start)

@@ -118,7 +118,11 @@ def test_a_stop_string_that_the_server_names_is_put_back(server):
 
 def test_native_calls_run_and_a_broken_one_is_reported_to_the_model(server):
     good = json.dumps({"target_frames": [2, 3]})
-    server.answers = [said(None, calls=[("select", "{")]), said("Closer.", calls=[("select", good)]), said("\\boxed{A}")]
+    server.answers = [
+        said(None, calls=[("select", "{")]),
+        said("Closer.", calls=[("select", good)]),
+        said("\\boxed{A}"),
+    ]
     episode = play(server, EpisodeSpec(VIDEOS[0]), tool_calls="native").episode
     request = server.requests[-1]
     messages = request["messages"]
@@ -242,6 +246,10 @@ def test_one_of_several_models_must_be_named(server, capsys):
         ("--model=URL --engine-option=timeout=5", "Did you mean 'timeout_s'"),
         (f"--model=URL --engine-option=key_variable={KEY}", "names no environment variable"),
         ("--model=URL --engine-option=key_variable=ODD_KEY", "characters that no key has"),
+        (
+            "--model=URL --served-model=a --engine-option=tool_calls=native env.dialect=thyme",
+            "writes its calls as text",
+        ),
         ("--model=oracle --served-model=large", "is for an endpoint"),
     ],
 )

@@ -58,6 +58,7 @@ def server(smolvlm, tmp_path_factory):
     command += [f"--{key}" if value is True else f"--{key}={value}" for key, value in OPTIONS.items()]
     command += ["--dtype=float32", "--generation-config=vllm", '--mm-processor-kwargs={"do_image_splitting": false}']
     command += ["--enable-auto-tool-choice", "--tool-call-parser=hermes"]
+    command += ['--structured-outputs-config={"backend": "xgrammar", "disable_any_whitespace": true}']
     log = tmp_path_factory.mktemp("server") / "log"
     with log.open("w") as file:
         env = os.environ | {"VLLM_API_KEY": KEY, "VLLM_LOGGING_LEVEL": "INFO", "VLLM_ENABLE_V1_MULTIPROCESSING": "1"}
@@ -105,7 +106,7 @@ def test_a_servers_native_calls_run_and_it_accepts_their_results(server, monkeyp
     settings = evaluation_settings(server, turn_tokens=64, max_calls=1)
     policy = load_policy(server, settings=settings, engine_options={"tool_calls": "native", "request": request})
     (trajectory,) = Rollouts(policy, settings).play([EpisodeSpec(IMAGES[0])])
-    assert [picture.box for picture in trajectory.episode.returned] == [(0, 0, 500, 500)]
+    assert [picture.box for picture in trajectory.episode.returned] == [(0, 0, 500, 500)], trajectory.turns
     assert len(trajectory.turns) == 2
 
 

@@ -32,9 +32,9 @@ def recipe(warm, tmp_path):
     return {"model": warm, "data": DATA, "out": tmp_path / "run", "engine": "vllm", "engine_options": OPTIONS, **keys}
 
 
-def modes_with_a_second_turn(model):
+def modalities_with_a_second_turn(model):
     lines = [line for path in model.parent.glob("trajectories/*") for line in path.read_text().splitlines()]
-    return {record["mode"] for record in map(json.loads, lines) if len(record["turns"]) > 1}
+    return {record["sample"]["modality"] for record in map(json.loads, lines) if len(record["turns"]) > 1}
 
 
 def test_gd_grpo_trains_on_images_and_video_and_its_evaluations_are_greedy(recipe):
@@ -44,7 +44,7 @@ def test_gd_grpo_trains_on_images_and_video_and_its_evaluations_are_greedy(recip
     assert all(row["sampler_gap"] < 1e-4 and row["grad_norm"] > 0 for row in log)
     assert log[0]["kl"] == 0 < log[-1]["kl"]
     assert any(row["dropped_rate"] for row in log)
-    assert modes_with_a_second_turn(folder) == {"image", "video"}
+    assert modalities_with_a_second_turn(folder) == {"image", "video"}
     scores = evaluate(load_policy(str(folder), device="cpu"), DATA)
     assert all(log[-1][f"eval/{key}"] == scores[key] for key in ("accuracy", "call_rate", "iou"))
 
@@ -64,7 +64,7 @@ def test_og_mopd_stops_on_a_missed_sync_and_resumes_to_train_an_adapter(recipe, 
     assert [row["step"] for row in log] == [1, 2, 3, 4, 5, 6]
     assert all(row["sampler_gap"] < 1e-4 and row["grad_norm"] > 0 for row in log)
     assert any(row.get("repair_rate") for row in log)
-    assert modes_with_a_second_turn(folder) == {"image", "video"}
+    assert modalities_with_a_second_turn(folder) == {"image", "video"}
 
 
 @pytest.mark.parametrize(
