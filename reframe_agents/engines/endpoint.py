@@ -125,7 +125,7 @@ class Endpoint:
             problem = f"answered {error.status_code}: {cause:.400}. {self._advice(error.status_code)}"
         except (openai.OpenAIError, ValueError, TypeError, AttributeError, LookupError):  # the client checks no shapes
             problem = "answered with something other than the OpenAI API. Give the API's root, which often ends in /v1."
-        raise InputError(f"The endpoint {self.url} {problem}")  # out here, so that no error with the key is chained
+        raise InputError(f"The endpoint {self.url} {problem}") from None  # the client's error may hold the key
 
     def _advice(self, status: int) -> str:
         if status in (401, 403):

@@ -16,7 +16,10 @@ EngineName = Literal["transformers", "vllm"]
 
 class Engine(Policy, Protocol):
     def playing(self, version: int, sampling: "Sampling") -> AbstractContextManager[None]:
-        """Play with the model's weights as they are now, which replies will call `version`, and then free memory."""
+        """Play with the model's weights as they are now, which replies will call `version`, and then free memory.
+
+        `sampling` is the one that the engine was started with, or greedy.
+        """
 
     def close(self) -> None:
         """Give back all that the engine holds."""

@@ -34,7 +34,7 @@ class EndpointPolicy:
             raise InputError(f"The {settings.dialect} dialect writes its calls as text. Leave tool_calls=native out.")
 
     def act(self, contexts: Sequence[Context], *, seeds: Sequence[int]) -> list[Reply]:
-        pixels = {}
+        pixels: dict[View, Any] = {}
         for context in contexts:  # here, because a renderer is not for threads
             views = [view for message in context.messages for view in message.views]
             pixels.update(zip(views, context.render(views), strict=True))
@@ -62,7 +62,7 @@ class EndpointPolicy:
 
 
 def _removed_stop(completion: Completion, stops: Sequence[str]) -> str:
-    """Return the stop string that the API cut off. Few servers name it, but a closing tag can be told by its opening."""
+    """Return the stop string that the API cut off. Few servers name it, but an open tag implies its closing."""
     text = completion.text
     for stop in stops if completion.finish == "stop" else ():
         unclosed = stop.startswith("</") and text.rfind(stop.replace("/", "", 1)) > text.rfind(stop)

@@ -78,7 +78,7 @@ class VllmPolicy:
         engine = self.llm.llm_engine
         for context in contexts:
             self._require_fit(context, engine.model_config.max_model_len)
-        outputs = {}
+        outputs: dict[str, Any] = {}
         try:
             for number, (context, seed) in enumerate(zip(contexts, seeds, strict=True)):
                 prompt = self._prompts.build(context, self.llm.renderer)

@@ -126,7 +126,7 @@ def test_native_calls_run_and_a_broken_one_is_reported_to_the_model(server):
     episode = play(server, EpisodeSpec(VIDEOS[0]), tool_calls="native").episode
     request = server.requests[-1]
     messages = request["messages"]
-    assert {tool["function"]["name"] for tool in request["tools"]} == {"select", "crop"}
+    assert {tool["function"]["name"] for tool in request["tools"]} == {"select"}
     assert [m["role"] for m in messages] == ["system", "user", "assistant", "tool", "assistant", "tool", "user"]
     assert messages[3]["content"].startswith("Tool error")
     (call,) = messages[4]["tool_calls"]
