@@ -100,10 +100,11 @@ def test_a_servers_native_calls_run_and_it_accepts_their_results(server, monkeyp
     """SmolVLM cannot call by itself, so the server is made to constrain it to the tool's schema."""
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     box = {"target_image": {"const": 1}, "bbox_2d": {"const": [0, 0, 500, 500]}}
-    function = {"name": "crop", "parameters": {"type": "object", "properties": box, "required": list(box)}}
+    parameters = {"type": "object", "properties": box, "required": list(box), "additionalProperties": False}
+    function = {"name": "crop", "parameters": parameters, "strict": True}
     request = {"tools": [{"type": "function", "function": function}]}
     request |= {"tool_choice": {"type": "function", "function": {"name": "crop"}}}
-    settings = evaluation_settings(server, turn_tokens=64, max_calls=1)
+    settings = evaluation_settings(server, turn_tokens=128, max_calls=1)
     policy = load_policy(server, settings=settings, engine_options={"tool_calls": "native", "request": request})
     (trajectory,) = Rollouts(policy, settings).play([EpisodeSpec(IMAGES[0])])
     assert [picture.box for picture in trajectory.episode.returned] == [(0, 0, 500, 500)], trajectory.turns
