@@ -6,6 +6,7 @@ import pytest
 
 from reframe_agents import evaluate, load_policy
 from reframe_agents.engines.vllm import VllmPolicy
+from reframe_agents.records import sample_of
 from reframe_algos import train
 from reframe_env import InputError
 from tests.algos.test_trainer import metrics_of
@@ -34,7 +35,7 @@ def recipe(warm, tmp_path):
 
 def modalities_with_a_second_turn(model):
     lines = [line for path in model.parent.glob("trajectories/*") for line in path.read_text().splitlines()]
-    return {record["sample"]["modality"] for record in map(json.loads, lines) if len(record["turns"]) > 1}
+    return {sample_of(record).modality for record in map(json.loads, lines) if len(record["turns"]) > 1}
 
 
 def test_gd_grpo_trains_on_images_and_video_and_its_evaluations_are_greedy(recipe):
