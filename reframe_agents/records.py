@@ -62,6 +62,8 @@ def _turn_record(turn: Turn) -> dict[str, Any]:
         record["injected"] = {"name": turn.injected.name, "arguments": turn.injected.arguments}
     if turn.ids:
         record |= {"ids": turn.ids, "marks": "".join(mark.name[0] for mark in turn.marks)}
+    if turn.reply.weights_version is not None:
+        record["weights_version"] = turn.reply.weights_version
     if turn.reply.logprobs:
         record["logprobs"] = [round(value, 6) for value in turn.reply.logprobs]
     return record

@@ -48,9 +48,7 @@ def train(recipe: Recipe | str | os.PathLike[str] | Mapping[str, Any], **keys: A
 
 
 class Trainer:
-    """Attributes:
-    done: Optimiser steps taken, out of `steps`.
-    """
+    """A recipe's models and optimiser, of whose `steps` it has taken `done`."""
 
     def __init__(self, recipe: Recipe, resume: Path | None = None) -> None:
         self.recipe, self.algorithm = recipe, recipe.algorithm

@@ -63,7 +63,7 @@ class Endpoint:
         try:
             import openai
         except ImportError:
-            raise InputError("An endpoint needs the openai client. Run: pip install 'reframe-gym[endpoint]'") from None
+            raise InputError("An endpoint needs the openai client. Run: pip install openai") from None
         self._key = _read_key(self.options)
         self._client = openai.OpenAI(
             base_url=url, api_key=self._key or "none", timeout=self.options.timeout_s, max_retries=self.options.retries

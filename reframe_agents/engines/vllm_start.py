@@ -47,7 +47,7 @@ def check_request(sampling: Sampling, options: Mapping[str, Any]) -> None:
     if taken := sorted(_OURS & options.keys()):
         raise InputError(f"The engine option {taken[0]} is set by Reframe, which depends on its value. Remove it.")
     if importlib.util.find_spec("vllm") is None:
-        raise InputError("The vllm engine needs vLLM, which is not installed. Run: pip install 'reframe-gym[vllm]'")
+        raise InputError("The vllm engine needs vLLM, which is not installed. Run: pip install 'vllm>=0.35'")
 
 
 def import_vllm() -> Any:
