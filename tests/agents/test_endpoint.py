@@ -264,7 +264,7 @@ def test_a_mistake_is_named_with_its_fix(arguments, message, capsys, monkeypatch
     assert message in error and KEY not in error
 
 
-def test_a_missing_client_names_its_extra(server, monkeypatch):
+def test_a_missing_client_names_what_to_install(server, monkeypatch):
     monkeypatch.setitem(sys.modules, "openai", None)
-    with pytest.raises(InputError, match=r"reframe-gym\[endpoint\]"):
+    with pytest.raises(InputError, match="pip install openai"):
         Endpoint(server.url)
