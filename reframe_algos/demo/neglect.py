@@ -16,7 +16,7 @@ from reframe_algos.demo.corpus import Corpus
 from reframe_env import EpisodeSpec
 from reframe_env.rules.answers import boxed
 
-_STEPS, _LR, _SCENES_PER_TASK = 40, 1e-3, 3
+_STEPS, _LR, _SCENES_PER_TASK = 200, 2e-3, 3
 
 
 def plant_neglect(start: Path, folder: Path, seed: int) -> None:
