@@ -97,7 +97,7 @@ def _typed(value: Any) -> Any:
 
 
 def _ban_tokens(network: Any, model: Model) -> None:
-    """Rule out what `Model.logits` does. A request's `logit_bias` would be missing from raw log-probabilities."""
+    """Rule out what `Model.restrict` does. A request's `logit_bias` would be missing from raw log-probabilities."""
     compute_logits, size, placeholders = network.compute_logits, model.chat.text.size, model.adapter.placeholder_ids
 
     def compute_allowed_logits(hidden: Tensor) -> Tensor:
