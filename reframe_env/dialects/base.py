@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from string import Template
 from typing import Self
 
 from reframe_env.dialects.messages import Message
@@ -74,6 +75,10 @@ class Dialect(ABC):
             f"The {self.settings.dialect} dialect cannot put a call into a model's turn, as OG-MOPD's gate does. "
             "Set env.dialect=qwen, or play without the gate."
         )
+
+    def say(self, key: str, **fields: object) -> str:
+        """Return an entry of `prompts` with its `$name` fields filled in."""
+        return Template(self.prompts[key]).safe_substitute(fields)
 
     def for_study(self) -> Self:
         """Return the dialect of the dependence study: this very one, unless the study has rules of its own."""

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from string import Template
 from typing import Any
 
 from reframe_env.dialects import qwen_calls
@@ -57,7 +56,7 @@ class QwenDialect(Dialect):
         originals: tuple[Part, ...] = episode.originals
         if sample.modality == "video":
             count = len(sample.sources)
-            if "select" in episode.tools and (note := self._say("video_note", count=count)):
+            if "select" in episode.tools and (note := self.say("video_note", count=count)):
                 system = (*system, "\n" + note)
             if frames := episode.originals:
                 originals = (Clip(frames, tuple(place / self.settings.label_fps for place in range(count))),)
@@ -75,9 +74,6 @@ class QwenDialect(Dialect):
         parts = (*self._report(episode, episode.attempts[-1]), *self._notice(episode, len(episode.attempts) - 1))
         return Message("user", parts).text
 
-    def _say(self, key: str, **fields: object) -> str:
-        return Template(self.prompts[key]).safe_substitute(fields)
-
     def _system_parts(self, mode: str) -> tuple[Part, ...]:
         settings, tools = self.settings, TOOLS[mode]
         fields = {
@@ -87,36 +83,36 @@ class QwenDialect(Dialect):
             "max_share": f"{settings.max_select_share:.0%}",
         }
         keys = ["task" if tools else "direct_task", *(f"{tool}_rules" for tool in tools), "answer_format"]
-        instructions = "\n".join(filter(None, (self._say(key, **fields).strip() for key in keys)))
-        guide = self._say("tool_guide", schemas="\n".join(self.schemas[mode])) if tools else ""
+        instructions = "\n".join(filter(None, (self.say(key, **fields).strip() for key in keys)))
+        guide = self.say("tool_guide", schemas="\n".join(self.schemas[mode])) if tools else ""
         return tuple(filter(None, (guide and ToolGuide(guide + "\n\n"), Markup(instructions))))
 
     def _schema(self, tool: str) -> dict[str, Any]:
         integers = {"type": "array", "items": {"type": "integer"}}
-        properties: dict[str, Any] = {"target_frames": integers | {"description": self._say("select_frames")}}
+        properties: dict[str, Any] = {"target_frames": integers | {"description": self.say("select_frames")}}
         if tool == "crop":
             properties = {
-                "target_image": {"type": "integer", "description": self._say("crop_target")},
-                "bbox_2d": integers | {"description": self._say("crop_box")},
-                "bboxes_2d": {"type": "array", "items": integers, "description": self._say("crop_boxes")},
+                "target_image": {"type": "integer", "description": self.say("crop_target")},
+                "bbox_2d": integers | {"description": self.say("crop_box")},
+                "bboxes_2d": {"type": "array", "items": integers, "description": self.say("crop_boxes")},
             }
         parameters = {"type": "object", "properties": properties, "required": list(properties)[:1]}
-        function = {"name": tool, "description": self._say(f"{tool}_tool"), "parameters": parameters}
+        function = {"name": tool, "description": self.say(f"{tool}_tool"), "parameters": parameters}
         return {"type": "function", "function": function}
 
     def _report(self, episode: Episode, attempt: Attempt) -> list[Part]:
         pictures = attempt.pictures
         if attempt.error:
-            return [self._say("error_result", reason=attempt.reason)]
+            return [self.say("error_result", reason=attempt.reason)]
         parts: list[Part]
         if attempt.call.name == "select":
             frames, count = [picture.root for picture in pictures], len(episode.sample.sources)
-            line = self._say(
+            line = self.say(
                 "select_result", frames=frames, count=count, first_id=pictures[0].id, last_id=pictures[-1].id
             )
             parts = [line, *(picture.view for picture in pictures)]
         else:
-            parts = [self._say("frame_crop_note")] if episode.sample.modality == "video" else []
+            parts = [self.say("frame_crop_note")] if episode.sample.modality == "video" else []
             for picture in pictures:
                 line = self._crop_line(episode, attempt.call.arguments["target_image"], picture)
                 parts += ["\n" + line if line and any(parts) else line, picture.view]
@@ -125,7 +121,7 @@ class QwenDialect(Dialect):
     def _crop_line(self, episode: Episode, target: int, picture: Picture) -> str:
         key = "crop_result" if target == picture.root else "nested_crop_result"
         x1, y1, x2, y2 = picture.view.pixel_box
-        return self._say(
+        return self.say(
             "frame_crop_result" if episode.sample.modality == "video" else key,
             id=picture.id,
             target=target,
@@ -140,5 +136,5 @@ class QwenDialect(Dialect):
         """Return the dropout notice, if the attempt at `place` is the one that removed the originals."""
         if not episode.dropped or place != next(n for n, attempt in enumerate(episode.attempts) if attempt.pictures):
             return ()
-        notice = self._say("video_dropped" if episode.sample.modality == "video" else "images_dropped")
+        notice = self.say("video_dropped" if episode.sample.modality == "video" else "images_dropped")
         return ("\n" + notice,) if notice else ()

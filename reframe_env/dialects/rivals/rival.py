@@ -124,9 +124,6 @@ class Rival(Dialect):
             for root, view in enumerate(Episode(episode.spec, episode.settings).originals, 1)
         ]
 
-    def say(self, key: str, **fields: object) -> str:
-        return Template(self.prompts[key]).safe_substitute(fields)
-
     def fill(self, key: str, fields: Fields) -> tuple[Part, ...]:
         """Return an entry as parts. Its wording and any `str` field are markup; other fields' parts stay as given."""
         template, position = self.prompts[key], 0
