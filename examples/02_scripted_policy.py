@@ -19,7 +19,9 @@ course = Course(__doc__)
 
 def find_tile(picture: np.ndarray, colour: str) -> np.ndarray:
     """Return the brightness of the part of a picture that has this colour. It is empty if there is none."""
-    strong = picture > picture.min(-1, keepdims=True).astype(int) + 40  # which of red, green and blue stand out
+    strong = (
+        picture > picture.min(-1, keepdims=True).astype(int) + 40
+    )  # which of red, green and blue stand out
     inside = (strong == HUES[colour]).all(-1)
     return picture.mean(-1)[inside.mean(1) > 0.3][:, inside.mean(0) > 0.3]
 
@@ -35,13 +37,20 @@ def read_stripes(tile: np.ndarray) -> str:
 class FramePicker:
     def act(self, contexts: Sequence[Context], *, seeds: Sequence[int]) -> list[Reply]:
         # A reply is text, as a model's is. The dialect knows how to spell each action.
-        return [Reply(context.dialect.write(self.decide(context), context.episode)) for context in contexts]
+        return [
+            Reply(context.dialect.write(self.decide(context), context.episode))
+            for context in contexts
+        ]
 
     def decide(self, context: Context) -> Call | Answer:
         colour = re.findall(r"the (\w+) tile", context.episode.sample.question)[0]
-        tiles = [find_tile(picture, colour) for picture in context.pictures]  # the frames, then any close-ups
+        tiles = [
+            find_tile(picture, colour) for picture in context.pictures
+        ]  # the frames, then any close-ups
         if context.episode.tools and not context.episode.attempts:
-            return SelectFrames([number for number, tile in enumerate(tiles, 1) if tile.size]).as_call()
+            return SelectFrames(
+                [number for number, tile in enumerate(tiles, 1) if tile.size]
+            ).as_call()
         return Answer(read_stripes(max(tiles, key=np.size)))
 
 
@@ -49,13 +58,36 @@ class FramePicker:
 scores = {}
 for side_px in (32, 64, 96, 128):
     settings = Settings(frame_tokens=(side_px // 32) ** 2)
-    scores[side_px] = found = evaluate(FramePicker(), "drawn:video,rows=24", settings=settings, tool_gain=True)
-    print(f"Frames of {side_px} px: {found['accuracy']:.0f}% with the tool, {found['direct_accuracy']:.0f}% without")
+    scores[side_px] = found = evaluate(
+        FramePicker(), "drawn:video,rows=24", settings=settings, tool_gain=True
+    )
+    print(
+        f"Frames of {side_px} px: {found['accuracy']:.0f}% with the tool, {found['direct_accuracy']:.0f}% without"
+    )
 
 figure, panel = plt.subplots(figsize=(7, 4.2))
-panel.plot(list(scores), [found["accuracy"] for found in scores.values()], "o-", color=BLUE, label="with select")
-panel.plot(list(scores), [found["direct_accuracy"] for found in scores.values()], "o--", color=GREY, label="no tools")
-panel.set(xlabel="side of each frame in the first view, in pixels (the video's is 256)", xticks=list(scores))
-panel.set(title="A tool helps only while the first view hides something", ylabel="% right, of 24", ylim=(0, 105))
+panel.plot(
+    list(scores),
+    [found["accuracy"] for found in scores.values()],
+    "o-",
+    color=BLUE,
+    label="with select",
+)
+panel.plot(
+    list(scores),
+    [found["direct_accuracy"] for found in scores.values()],
+    "o--",
+    color=GREY,
+    label="no tools",
+)
+panel.set(
+    xlabel="side of each frame in the first view, in pixels (the video's is 256)",
+    xticks=list(scores),
+)
+panel.set(
+    title="A tool helps only while the first view hides something",
+    ylabel="% right, of 24",
+    ylim=(0, 105),
+)
 panel.legend(loc="lower right")
 course.save(figure, "02_scripted_policy.png")

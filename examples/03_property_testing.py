@@ -13,22 +13,27 @@ from hypothesis import given, settings
 from reframe_env import CropImage, strategies
 
 course = Course(__doc__)
-env = gym.make("reframe_env:Reframe-v0", data="drawn:image", pictures="views")  # the rules alone, with no pixels
+env = gym.make(
+    "reframe_env:Reframe-v0", data="drawn:image", pictures="views"
+)  # the rules alone, with no pixels
 Box = tuple[int, int, int, int]
 LEAST = 200
 
 
 def widen(box: Box) -> Box:
     """Grow a box about its centre to at least 200 a side, and slide it back into the image."""
-    width, height = max(box[2] - box[0], LEAST), max(box[3] - box[1], LEAST)
-    left, top = max(0, (box[0] + box[2] - width) // 2), max(0, (box[1] + box[3] - height) // 2)
+    width = max(box[2] - box[0], LEAST)
+    height = max(box[3] - box[1], LEAST)
+    left = max(0, (box[0] + box[2] - width) // 2)
+    top = max(0, (box[1] + box[3] - height) // 2)
     return left, top, left + width, top + height
 
 
 def widen_mended(box: Box) -> Box:
     """An image has four edges, and `widen` knows two."""
     left, top, right, bottom = widen(box)
-    over_x, over_y = max(0, right - 1000), max(0, bottom - 1000)
+    over_x = max(0, right - 1000)
+    over_y = max(0, bottom - 1000)
     return left - over_x, top - over_y, right - over_x, bottom - over_y
 
 
@@ -67,12 +72,23 @@ for panel, tool in zip(panels, (widen, widen_mended), strict=True):
     finding = f"{culprit} becomes {tool(culprit)}" if culprit else f"all {len(tried)} boxes pass"
     print(f"{tool.__name__}: {finding}")
 
-    shapes = [((0, 0, 1000, 1000), "black", 1), *((box, GREY if culprit else GREEN, 0.4) for box in tried)]
+    shapes = [
+        ((0, 0, 1000, 1000), "black", 1),
+        *((box, GREY if culprit else GREEN, 0.4) for box in tried),
+    ]
     for (x1, y1, x2, y2), colour, line in shapes + ([(tool(culprit), RED, 2.5)] if culprit else []):
-        panel.add_patch(plt.Rectangle((x1, y1), x2 - x1, y2 - y1, fill=False, color=colour, linewidth=line))
+        panel.add_patch(
+            plt.Rectangle((x1, y1), x2 - x1, y2 - y1, fill=False, color=colour, linewidth=line)
+        )
     if culprit:
         panel.plot(*culprit[:2], "o", color=RED)
-    panel.set(title=f"{tool.__name__}\n{finding}", xlim=(-30, 1030), ylim=(1030, -30), aspect=1, frame_on=False)
+    panel.set(
+        title=f"{tool.__name__}\n{finding}",
+        xlim=(-30, 1030),
+        ylim=(1030, -30),
+        aspect=1,
+        frame_on=False,
+    )
 figure.supxlabel(
     "Every box that was tried. In red: the simplest failure, and its crop, one unit past the image's edge."
 )

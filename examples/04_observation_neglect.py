@@ -15,22 +15,34 @@ course = Course(__doc__)
 CONDITIONS = {"gt": "the evidence", "random": "another region", "blank": "grey"}
 
 # The second model has the fault planted in it, so we know what the measurement should find.
-policies = {"base": load_policy(course.base()), "with planted neglect": load_policy(course.neglectful())}
+policies = {
+    "base": load_policy(course.base()),
+    "with planted neglect": load_policy(course.neglectful()),
+}
 questions = load_dataset("drawn:image,size=tiny,split=test,rows=200", policies["base"].settings)
 
-accuracy, dependence = {}, {}
+accuracy = {}
+dependence = {}
 for name, policy in policies.items():
     scores = evaluate(policy, questions, dependence=True)
-    accuracy[name] = with_evidence, with_other, with_grey = [scores["conditions"][key] for key in CONDITIONS]
+    accuracy[name] = with_evidence, with_other, with_grey = [
+        scores["conditions"][key] for key in CONDITIONS
+    ]
 
     # Of the errors that it makes when the crop is useless, what share does the real crop remove?
     uninformed = (with_other + with_grey) / 2
     dependence[name] = 100 * (with_evidence - uninformed) / (100 - uninformed)
-    print(f"{name}: {scores['accuracy']:.0f}% right when left to itself, dependence {dependence[name]:.0f}")
+    print(
+        f"{name}: {scores['accuracy']:.0f}% right when left to itself, dependence {dependence[name]:.0f}"
+    )
 
-figure, panels = plt.subplot_mosaic([["first", *CONDITIONS], ["bars"] * 4], figsize=(8, 6.4), height_ratios=[1, 1.9])
+figure, panels = plt.subplot_mosaic(
+    [["first", *CONDITIONS], ["bars"] * 4], figsize=(8, 6.4), height_ratios=[1, 1.9]
+)
 contexts = forced_contexts(Rollouts(policy, policy.settings), questions[0])
-shown = {"first": contexts["gt"].pictures[0]} | {key: contexts[key].pictures[-1] for key in CONDITIONS}
+shown = {"first": contexts["gt"].pictures[0]} | {
+    key: contexts[key].pictures[-1] for key in CONDITIONS
+}
 for key, picture in shown.items():
     panels[key].imshow(picture)
     panels[key].set(title=CONDITIONS.get(key, "first view"), xticks=[], yticks=[], frame_on=False)

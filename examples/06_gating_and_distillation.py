@@ -18,17 +18,30 @@ from reframe_algos import OgMopd, train
 from reframe_env import EpisodeSpec, load_dataset
 
 course = Course(__doc__)
-STEPS, DATA, HELD_OUT = 12, "drawn:image,size=tiny", "drawn:image,size=tiny,split=test,rows=100"
-teachers = dict.fromkeys(("image", "video"), course.specialist())  # one for each tool; we ask about images only
-student, teacher = load_policy(course.base(), temperature=1), load_policy(teachers["image"])
+STEPS = 12
+DATA = "drawn:image,size=tiny"
+HELD_OUT = "drawn:image,size=tiny,split=test,rows=100"
+teachers = dict.fromkeys(
+    ("image", "video"), course.specialist()
+)  # one for each tool; we ask about images only
+student = load_policy(course.base(), temperature=1)
+teacher = load_policy(teachers["image"])
 
 # Part 1: the untrained student plays behind the gate.
 specs = [EpisodeSpec(sample) for sample in load_dataset(DATA, student.settings)[:64]]
-played = list(Rollouts(student, student.settings).play(specs, intervene=OgMopd(teachers=teachers).intervene))
+played = list(
+    Rollouts(student, student.settings).play(specs, intervene=OgMopd(teachers=teachers).intervene)
+)
 verdicts = {"call kept": [], "call replaced": [], "call added": []}
 for trajectory in played:
     first = trajectory.turns[0]
-    verdict = "kept" if not first.injected else "replaced" if "<tool_call>" in first.reply.text else "added"
+    verdict = (
+        "kept"
+        if not first.injected
+        else "replaced"
+        if "<tool_call>" in first.reply.text
+        else "added"
+    )
     verdicts[f"call {verdict}"].append(trajectory)
 print({verdict: len(found) for verdict, found in verdicts.items()})
 
@@ -41,8 +54,12 @@ for row, (verdict, found) in enumerate(item for item in verdicts.items() if item
     with torch.no_grad():
         advantages = Scorer()(teacher.model, turns) - Scorer()(student.model, turns)
     tokens = [token for turn in turns for token in zip(turn.ids, turn.marks, strict=True)]
-    panels["tokens"].text(-0.7, row, f"{verdict}\n{len(found)} of {len(played)}", ha="right", va="center")
-    for place, ((token, mark), advantage) in enumerate(zip(tokens, advantages.tolist(), strict=True)):
+    panels["tokens"].text(
+        -0.7, row, f"{verdict}\n{len(found)} of {len(played)}", ha="right", va="center"
+    )
+    for place, ((token, mark), advantage) in enumerate(
+        zip(tokens, advantages.tolist(), strict=True)
+    ):
         text = student.chat.text.decode([token]).strip().split("\n")[0].strip("<|>") or "\\n"
         colour = {
             Mark.SAMPLED: plt.cm.RdBu(0.5 + 0.3 * math.tanh(advantage / 2)),
@@ -50,8 +67,12 @@ for row, (verdict, found) in enumerate(item for item in verdicts.items() if item
             Mark.GLUE: "#ddd",
         }[mark]
         note = f"{advantage:+.1f}" if mark == Mark.SAMPLED else mark.name.lower()
-        panels["tokens"].add_patch(plt.Rectangle((place - 0.48, row - 0.35), 0.96, 0.7, fc=colour, ec=GREY))
-        panels["tokens"].text(place, row, f"{text[:10]}\n{note}", ha="center", va="center", fontsize=7)
+        panels["tokens"].add_patch(
+            plt.Rectangle((place - 0.48, row - 0.35), 0.96, 0.7, fc=colour, ec=GREY)
+        )
+        panels["tokens"].text(
+            place, row, f"{text[:10]}\n{note}", ha="center", va="center", fontsize=7
+        )
 panels["tokens"].set(
     title="Each token's advantage: blue if the teacher likes it more than the student does, red if less"
 )
@@ -62,12 +83,23 @@ accuracy = {}
 for name, colour in (("mopd", GREY), ("og-mopd", BLUE)):
     out = course.out / f"06_{name}"
     shutil.rmtree(out, ignore_errors=True)  # the trainer would leave a finished run as it is
-    keys = {"data": DATA, "steps": STEPS, "eval": {"data": HELD_OUT, "every": 4}, "algorithm": {"teachers": teachers}}
+    keys = {
+        "data": DATA,
+        "steps": STEPS,
+        "eval": {"data": HELD_OUT, "every": 4},
+        "algorithm": {"teachers": teachers},
+    }
     train(f"demo/{name}", model=course.base(), out=out, **keys)
     metrics = [json.loads(line) for line in (out / "metrics.jsonl").read_text().splitlines()]
-    accuracy[name] = {row["step"]: row["eval/accuracy"] for row in metrics if "eval/accuracy" in row}
-    panels["accuracy"].plot(*zip(*accuracy[name].items(), strict=True), "o-", color=colour, label=name.upper())
-    print(f"{name}: from {accuracy[name][0]:.0f}% to {accuracy[name][STEPS]:.0f}% right, with no gate to help")
+    accuracy[name] = {
+        row["step"]: row["eval/accuracy"] for row in metrics if "eval/accuracy" in row
+    }
+    panels["accuracy"].plot(
+        *zip(*accuracy[name].items(), strict=True), "o-", color=colour, label=name.upper()
+    )
+    print(
+        f"{name}: from {accuracy[name][0]:.0f}% to {accuracy[name][STEPS]:.0f}% right, with no gate to help"
+    )
 
 # MOPD learns from the teacher alone. The gate also uses the rows' evidence, so its student can pass a weak teacher.
 teacher_accuracy = evaluate(teacher, HELD_OUT)["accuracy"]
@@ -75,7 +107,11 @@ print(f"The teacher: {teacher_accuracy:.0f}% right")
 panels["accuracy"].axhline(teacher_accuracy, color="black", linestyle=":", label="the teacher")
 repairs = {row["step"]: 100 * row["repair_rate"] for row in metrics if "repair_rate" in row}
 panels["repairs"].plot(*zip(*repairs.items(), strict=True), "o-", color=ORANGE)
-panels["repairs"].set(title="The gate is needed less and less", xlabel="step", ylabel="% repaired", ylim=(0, 105))
-panels["accuracy"].set(title="Held out, with no gate", xlabel="step", ylabel="% right, of 100", ylim=(0, 105))
+panels["repairs"].set(
+    title="The gate is needed less and less", xlabel="step", ylabel="% repaired", ylim=(0, 105)
+)
+panels["accuracy"].set(
+    title="Held out, with no gate", xlabel="step", ylabel="% right, of 100", ylim=(0, 105)
+)
 panels["accuracy"].legend(loc="lower right")
 course.save(figure, "06_gating_and_distillation.png")

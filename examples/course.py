@@ -8,7 +8,9 @@ from importlib.util import find_spec
 from pathlib import Path
 
 if not (find_spec("matplotlib") and find_spec("hypothesis")):
-    sys.exit('The lessons need matplotlib and hypothesis. In the clone, run: pip install ".[lessons]"')
+    sys.exit(
+        'The lessons need matplotlib and hypothesis. In the clone, run: pip install ".[lessons]"'
+    )
 
 from matplotlib import pyplot as plt
 from matplotlib.figure import Figure
@@ -28,11 +30,21 @@ class Course:
     """Reads a lesson's command line."""
 
     def __init__(self, description: str) -> None:
-        parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
-        parser.add_argument("--out", type=Path, default="runs/lessons", help="for pictures and models (%(default)s)")
-        parser.add_argument("--demo", type=Path, default="runs/demo-0", help="a demo's models to reuse (%(default)s)")
+        parser = argparse.ArgumentParser(
+            description=description, formatter_class=argparse.RawTextHelpFormatter
+        )
+        parser.add_argument(
+            "--out", type=Path, default="runs/lessons", help="for pictures and models (%(default)s)"
+        )
+        parser.add_argument(
+            "--demo",
+            type=Path,
+            default="runs/demo-0",
+            help="a demo's models to reuse (%(default)s)",
+        )
         arguments = parser.parse_args()
-        self.out, self.demo = arguments.out.absolute(), arguments.demo.absolute()
+        self.out = arguments.out.absolute()
+        self.demo = arguments.demo.absolute()
         self.out.mkdir(parents=True, exist_ok=True)
         self._planted = (self.demo / "before_neglect").is_dir()  # by `reframe demo --neglect`
 
@@ -45,7 +57,9 @@ class Course:
         """A Qwen3-VL of 209,000 parameters. It reads the tiny drawn scenes and can write a call, but seldom does."""
         from reframe_algos.demo.base import pretrain
 
-        return self._model("base", "before_neglect" if self._planted else "base", partial(pretrain, seed=0))
+        return self._model(
+            "base", "before_neglect" if self._planted else "base", partial(pretrain, seed=0)
+        )
 
     def neglectful(self) -> str:
         """The base, trained further to repeat after a call the answer that it would have given without one."""
@@ -58,13 +72,19 @@ class Course:
         """The base after GD-GRPO on images: the demo's, or lesson 5's, or else one that the trainer makes now."""
         from reframe_algos import train
 
-        found = self._find(self.demo / "image_rl", self.out / "05_specialist", self.out / "specialist")
-        return found or str(train("demo/image-rl", model=self.base(), steps=30, out=self.out / "specialist"))
+        found = self._find(
+            self.demo / "image_rl", self.out / "05_specialist", self.out / "specialist"
+        )
+        return found or str(
+            train("demo/image-rl", model=self.base(), steps=30, out=self.out / "specialist")
+        )
 
     def _model(self, name: str, name_in_demo: str | None, make: Callable[[Path], None]) -> str:
-        from reframe_algos.durable import whole_or_absent
+        from reframe_algos.runs.durable import whole_or_absent
 
-        if found := self._find(*[self.demo / name_in_demo] if name_in_demo else [], self.out / name):
+        if found := self._find(
+            *[self.demo / name_in_demo] if name_in_demo else [], self.out / name
+        ):
             return found
         print(f"Making the {name} model, once.")
         with whole_or_absent(self.out / name / "model") as folder:
@@ -72,4 +92,6 @@ class Course:
         return str(self.out / name / "model")
 
     def _find(self, *runs: Path) -> str | None:
-        return next((str(run / "model") for run in runs if (run / "model" / "config.json").exists()), None)
+        return next(
+            (str(run / "model") for run in runs if (run / "model" / "config.json").exists()), None
+        )

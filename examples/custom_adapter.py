@@ -15,7 +15,13 @@ class LlavaAdapter(Adapter):
 
     def encode(self, pictures: Sequence[Tensor]) -> list[Tensor]:
         images = [frames[0].permute(2, 0, 1) for frames in pictures]
-        inputs = self.processor.image_processor(images, input_data_format="channels_first", return_tensors="pt")
+        inputs = self.processor.image_processor(
+            images, input_data_format="channels_first", return_tensors="pt"
+        )
         pixels = inputs["pixel_values"].to(self.network.device, self.network.dtype)
-        features = self.network.model.get_image_features(pixel_values=pixels, return_dict=True).pooler_output
-        return [tokens[:, None] for tokens in features]  # [tokens, 1, hidden]: they enter at the first layer only
+        features = self.network.model.get_image_features(
+            pixel_values=pixels, return_dict=True
+        ).pooler_output
+        return [
+            tokens[:, None] for tokens in features
+        ]  # [tokens, 1, hidden]: they enter at the first layer only

@@ -17,13 +17,24 @@ class BestOfGroup(Algorithm, frozen=True):
 
     rollouts: int = 8  # a field is a recipe key
 
-    def episodes(self, samples: Sequence[Sample], *, progress: float, rng: random.Random) -> list[EpisodeSpec]:
-        return [EpisodeSpec(sample, self.mode, progress=progress) for sample in samples for _ in range(self.rollouts)]
+    def episodes(
+        self, samples: Sequence[Sample], *, progress: float, rng: random.Random
+    ) -> list[EpisodeSpec]:
+        return [
+            EpisodeSpec(sample, self.mode, progress=progress)
+            for sample in samples
+            for _ in range(self.rollouts)
+        ]
 
     def targets(self, trajectories: Sequence[Trajectory], score: object) -> list[Target]:
-        groups = [trajectories[start : start + self.rollouts] for start in range(0, len(trajectories), self.rollouts)]
+        groups = [
+            trajectories[start : start + self.rollouts]
+            for start in range(0, len(trajectories), self.rollouts)
+        ]
         turns = [turn for group in groups for turn in max(group, key=brief).turns]
-        weight = 1 / sum(len(turn.ids) for turn in turns)  # the whole batch's total, so that micro-batches add up
+        weight = 1 / sum(
+            len(turn.ids) for turn in turns
+        )  # the whole batch's total, so that micro-batches add up
         return [Target(turn, {"weight": weight}) for turn in turns]
 
     def loss(self, tokens: Tokens) -> Loss:

@@ -36,13 +36,16 @@ class StripeReader:
         if crops:  # the picture changes least along its stripes
             grey = crops[-1].mean(-1)
             changes = {
-                key: np.abs(np.roll(grey, step, (0, 1)) - grey).mean() for key, step in STEPS_ALONG_STRIPES.items()
+                key: np.abs(np.roll(grey, step, (0, 1)) - grey).mean()
+                for key, step in STEPS_ALONG_STRIPES.items()
             }
             return f"\\boxed{{{min(changes, key=changes.__getitem__)}}}"
         colour = re.findall(r"the (\w+) tile", context.messages[-1].text)[0]
         strong = original > original.min(-1, keepdims=True) + 40
         rows, columns = np.nonzero((strong == HUES[colour]).all(-1))
-        corners = np.array([columns.min(), rows.min(), columns.max(), rows.max()]) * 1000 // len(original)
+        corners = (
+            np.array([columns.min(), rows.min(), columns.max(), rows.max()]) * 1000 // len(original)
+        )
         return CALL.format(box=corners.tolist())
 
 

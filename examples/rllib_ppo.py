@@ -17,13 +17,21 @@ from ray.rllib.core.rl_module.apis import ValueFunctionAPI
 from ray.rllib.core.rl_module.torch import TorchRLModule
 from torch import nn
 
-from reframe_agents.cluster import ray_session
-from reframe_env.rules.rewards import judge
+from reframe_agents.runtime.cluster import ray_session
+from reframe_env.rules.rewards import reward_of
 from reframe_env.wrappers import make_fixed_shape, register_with_rllib
 
 # One token is 32 pixels a side, so the 128-pixel scene is shown shrunk by four, which erases most stripes.
-TASK = {"data": "drawn:image,size=tiny", "image_tokens": 1, "crop_tokens": 1, "max_calls": 1, "cache_mb": 16}
-GRID, LETTERS, WIDTH = 4, 4, 32
+TASK = {
+    "data": "drawn:image,size=tiny",
+    "image_tokens": 1,
+    "crop_tokens": 1,
+    "max_calls": 1,
+    "cache_mb": 16,
+}
+GRID = 4
+LETTERS = 4
+WIDTH = 32
 
 
 class Looker(TorchRLModule, ValueFunctionAPI):
@@ -38,7 +46,9 @@ class Looker(TorchRLModule, ValueFunctionAPI):
 
     def texture(self, seen):
         grey = seen["returned"].float().mean(-1)[:, None, 6:-6, 6:-6] / 32
-        kernels = self.filters.weight - self.filters.weight.mean((2, 3), keepdim=True)  # blind to brightness
+        kernels = self.filters.weight - self.filters.weight.mean(
+            (2, 3), keepdim=True
+        )  # blind to brightness
         return nn.functional.conv2d(grey, kernels, stride=self.filters.stride).abs().mean((2, 3))
 
     def _forward(self, batch, **_):
@@ -48,7 +58,10 @@ class Looker(TorchRLModule, ValueFunctionAPI):
         crops = (self.cell(cells) * self.question(seen["question"])[:, None]).sum(-1)
         texture = self.texture(seen)
         logits = torch.cat([self.letters(texture), crops], dim=1)
-        return {Columns.ACTION_DIST_INPUTS: logits - 1e9 * (1 - seen["action_mask"]), Columns.EMBEDDINGS: texture}
+        return {
+            Columns.ACTION_DIST_INPUTS: logits - 1e9 * (1 - seen["action_mask"]),
+            Columns.EMBEDDINGS: texture,
+        }
 
     def compute_values(self, batch, embeddings=None):
         seen = batch[Columns.OBS]
@@ -58,17 +71,24 @@ class Looker(TorchRLModule, ValueFunctionAPI):
 
 def score(act, episodes):
     """Play held-out scenes. A crop is on target if it holds the centre of the tile that was asked about."""
-    env, rows = make_fixed_shape(TASK | {"data": TASK["data"] + ",split=test"}), []
+    env = make_fixed_shape(TASK | {"data": TASK["data"] + ",split=test"})
+    rows = []
     for index in range(episodes):
-        (seen, _), done = env.reset(options={"index": index}), False
+        (seen, _) = env.reset(options={"index": index})
+        done = False
         while not done:
             seen, reward, done, _, _ = env.step(act(seen))
         episode = env.unwrapped.episode
         x, y = np.reshape(episode.sample.evidence.original_boxes[0], (2, 2)).mean(0)
-        on_target = any(x1 < x < x2 and y1 < y < y2 for x1, y1, x2, y2 in (crop.box for crop in episode.returned))
-        outcome = judge(episode)
+        on_target = any(
+            x1 < x < x2 and y1 < y < y2
+            for x1, y1, x2, y2 in (crop.box for crop in episode.returned)
+        )
+        outcome = reward_of(episode)
         rows.append((reward, outcome.answer, bool(episode.returned), on_target, outcome.iou))
-    scores = dict(zip(("reward", "accuracy", "call_rate", "on_target", "iou"), np.mean(rows, 0), strict=True))
+    scores = dict(
+        zip(("reward", "accuracy", "call_rate", "on_target", "iou"), np.mean(rows, 0), strict=True)
+    )
     return {name: round(float(value), 3) for name, value in scores.items()}
 
 
@@ -78,7 +98,9 @@ def train(iterations, seed):
         .environment(register_with_rllib(), env_config=TASK)
         .env_runners(num_env_runners=0, num_envs_per_env_runner=32, batch_mode="complete_episodes")
         .rl_module(rl_module_spec=RLModuleSpec(Looker))
-        .training(train_batch_size_per_learner=1024, minibatch_size=256, num_epochs=4, lr=5e-3, gamma=1.0)
+        .training(
+            train_batch_size_per_learner=1024, minibatch_size=256, num_epochs=4, lr=5e-3, gamma=1.0
+        )
         .training(entropy_coeff=0.02, use_kl_loss=False, grad_clip=1.0)
         .debugging(seed=seed)
     )
@@ -86,7 +108,8 @@ def train(iterations, seed):
         ppo = config.build_algo()
         for _ in range(iterations):
             played = ppo.train()["env_runners"]
-            steps, reward = played["num_env_steps_sampled_lifetime"], played["episode_return_mean"]
+            steps = played["num_env_steps_sampled_lifetime"]
+            reward = played["episode_return_mean"]
             print(f"{steps:6.0f} steps: reward {reward:.2f}", file=sys.stderr)
         network = ppo.get_module()
         ppo.stop()
@@ -99,7 +122,8 @@ def main(argv=None):
     parser.add_argument("--episodes", type=int, default=500, help="held-out scenes to score on")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args(argv)
-    network, rng = train(arguments.iterations, arguments.seed), np.random.default_rng(arguments.seed)
+    network = train(arguments.iterations, arguments.seed)
+    rng = np.random.default_rng(arguments.seed)
 
     def ppo(seen):
         batch = {Columns.OBS: {name: torch.from_numpy(array)[None] for name, array in seen.items()}}
@@ -111,7 +135,9 @@ def main(argv=None):
     def ppo_with_random_aim(seen):
         return action if (action := ppo(seen)) < LETTERS else LETTERS + rng.integers(GRID**2)
 
-    scores = {act.__name__: score(act, arguments.episodes) for act in (random, ppo_with_random_aim, ppo)}
+    scores = {
+        act.__name__: score(act, arguments.episodes) for act in (random, ppo_with_random_aim, ppo)
+    }
     return scores | {"cpu_s": round(time.process_time())}
 
 

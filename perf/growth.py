@@ -16,7 +16,7 @@ import torch
 from workload import write_model, write_rows
 
 from reframe_algos import GdGrpo, load_recipe
-from reframe_algos.trainer import Trainer
+from reframe_algos.training.trainer import Trainer
 from reframe_env import Call, CropImage, Episode, Move
 
 
@@ -37,9 +37,13 @@ def measure(keys: dict[str, Any], threads: int) -> dict[str, float]:
     ready = harness.clock()
     trainer.run()
     seconds = harness.clock() - ready
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
+        1 if sys.platform == "darwin" else 1024
+    )
     on_gpu = torch.cuda.max_memory_allocated() if torch.cuda.is_initialized() else 0
-    last = json.loads(Path(recipe.out, "metrics.jsonl").read_text(encoding="utf-8").splitlines()[-1])
+    last = json.loads(
+        Path(recipe.out, "metrics.jsonl").read_text(encoding="utf-8").splitlines()[-1]
+    )
     episode_ms = 1000 * seconds / (last["step"] * recipe.questions * 8)
     return {"episode_ms": episode_ms, "peak_mb": (peak + on_gpu) / 2**20, "start_s": ready - began}
 
@@ -48,7 +52,10 @@ def main() -> None:
     arguments = harness.start(harness.parser(__doc__, repeats=3))
     questions, steps, rows = (1, 1, 100) if arguments.quick else (8, 4, 100_000)
     with tempfile.TemporaryDirectory() as scratch:
-        few, many = (write_rows(Path(scratch), count, (256, 256), photos=min(rows, 400)) for count in (rows, 10 * rows))
+        few, many = (
+            write_rows(Path(scratch), count, (256, 256), photos=min(rows, 400))
+            for count in (rows, 10 * rows)
+        )
         base = {
             "model": write_model(Path(scratch, "model"), "toy"),
             "data": few,
@@ -56,9 +63,19 @@ def main() -> None:
             "steps": steps,
             "device": arguments.device,
             "micro_batch_tokens": 2048,
-            "env": {"prompts": "short", "image_tokens": 16, "crop_tokens": 4, "turn_tokens": 4, "cache_mb": 16},
+            "env": {
+                "prompts": "short",
+                "image_tokens": 16,
+                "crop_tokens": 4,
+                "turn_tokens": 4,
+                "cache_mb": 16,
+            },
         }
-        grown = {"questions": {"questions": 10 * questions}, "steps": {"steps": 10 * steps}, "rows": {"data": many}}
+        grown = {
+            "questions": {"questions": 10 * questions},
+            "steps": {"steps": 10 * steps},
+            "rows": {"data": many},
+        }
         cases = {"base": {}, **({"rows": grown["rows"]} if arguments.quick else grown)}
         runs: dict[str, list[dict[str, float]]] = {name: [] for name in cases}
         for number in range(arguments.repeats):
@@ -68,7 +85,8 @@ def main() -> None:
                     runs[name].append(process.submit(measure, keys, arguments.threads).result())
 
     medians = {
-        name: {key: statistics.median(run[key] for run in found) for key in found[0]} for name, found in runs.items()
+        name: {key: statistics.median(run[key] for run in found) for key in found[0]}
+        for name, found in runs.items()
     }
     first, *others = medians.values()
     results = {

@@ -18,9 +18,13 @@ def parser(description: str | None, repeats: int) -> argparse.ArgumentParser:
     made = argparse.ArgumentParser(description=description)
     made.add_argument("--json", action="store_true", help="print one JSON object")
     made.add_argument("--device", default="cpu")
-    made.add_argument("--threads", type=int, default=1, help="torch's threads, for every contender (1)")
+    made.add_argument(
+        "--threads", type=int, default=1, help="torch's threads, for every contender (1)"
+    )
     made.add_argument("--repeats", type=int, default=repeats, help="timed rounds (%(default)s)")
-    made.add_argument("--quick", action="store_true", help="shrink the work, only to check that the script runs")
+    made.add_argument(
+        "--quick", action="store_true", help="shrink the work, only to check that the script runs"
+    )
     return made
 
 
@@ -55,19 +59,35 @@ def interleave(contenders: Mapping[str, Callable[[int], object]], repeats: int) 
 
 
 def report(arguments: argparse.Namespace, results: Mapping[str, Any]) -> None:
-    device = torch.cuda.get_device_name(arguments.device) if arguments.device.startswith("cuda") else arguments.device
-    results = {**results, "device": device, **{key: getattr(arguments, key) for key in ("threads", "repeats", "quick")}}
+    device = (
+        torch.cuda.get_device_name(arguments.device)
+        if arguments.device.startswith("cuda")
+        else arguments.device
+    )
+    results = {
+        **results,
+        "device": device,
+        **{key: getattr(arguments, key) for key in ("threads", "repeats", "quick")},
+    }
     rounded = json.loads(json.dumps(results), parse_float=lambda text: float(f"{float(text):.4g}"))
-    print(json.dumps(rounded) if arguments.json else "\n".join(f"{key}: {value}" for key, value in rounded.items()))
+    print(
+        json.dumps(rounded)
+        if arguments.json
+        else "\n".join(f"{key}: {value}" for key, value in rounded.items())
+    )
 
 
 def write_photo(path: Path, size: tuple[int, int], seed: int) -> Path:
     """Save a JPEG with detail at every scale, which decodes about as slowly as a photograph."""
-    rng, pixels = np.random.default_rng(seed), np.full((size[1], size[0], 3), 128.0, np.float32)
+    rng = np.random.default_rng(seed)
+    pixels = np.full((size[1], size[0], 3), 128.0, np.float32)
     for shrink, strength in ((128, 40), (16, 16), (2, 6)):
-        noise = rng.integers(0, 256, (size[1] // shrink + 1, size[0] // shrink + 1, 3), dtype=np.uint8)
-        pixels += (np.asarray(Image.fromarray(noise).resize(size, Image.Resampling.BILINEAR), np.float32) - 128) * (
-            strength / 64
+        noise = rng.integers(
+            0, 256, (size[1] // shrink + 1, size[0] // shrink + 1, 3), dtype=np.uint8
         )
+        pixels += (
+            np.asarray(Image.fromarray(noise).resize(size, Image.Resampling.BILINEAR), np.float32)
+            - 128
+        ) * (strength / 64)
     Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(path, quality=90)
     return path

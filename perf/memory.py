@@ -22,7 +22,7 @@ import torch
 from workload import write_model, write_rows
 
 from reframe_algos import GdGrpo, load_recipe, train
-from reframe_algos.preflight import plan
+from reframe_algos.training.preflight import plan
 from reframe_env import Call, Episode, EpisodeSpec, Move, Sample
 from reframe_env.rules.gate import review
 
@@ -34,7 +34,11 @@ CASES: dict[str, dict[str, Any]] = {
 
 
 class _Usage(ctypes.Structure):
-    _fields_ = [("before", ctypes.c_size_t * 4), ("mapped", ctypes.c_size_t), ("unused", ctypes.c_size_t * 2)]
+    _fields_ = [
+        ("before", ctypes.c_size_t * 4),
+        ("mapped", ctypes.c_size_t),
+        ("unused", ctypes.c_size_t * 2),
+    ]
     _fields_ += [("in_use", ctypes.c_size_t), ("after", ctypes.c_size_t * 2)]
 
 
@@ -44,9 +48,15 @@ class Meter:
         if torch.cuda.is_initialized():
             torch.cuda.reset_peak_memory_stats()
             return
-        referrers = gc.get_referrers(torch.Tensor, *torch.Tensor.__subclasses__())  # an object refers to its class
+        referrers = gc.get_referrers(
+            torch.Tensor, *torch.Tensor.__subclasses__()
+        )  # an object refers to its class
         tensors = [found for found in referrers if issubclass(type(found), torch.Tensor)]
-        storages = [getattr(tensor, "_local_tensor", tensor).untyped_storage() for tensor in tensors if tensor.is_cpu]
+        storages = [
+            getattr(tensor, "_local_tensor", tensor).untyped_storage()
+            for tensor in tensors
+            if tensor.is_cpu
+        ]
         self.held = sum({storage.data_ptr(): storage.nbytes() for storage in storages}.values())
         self.mallinfo = ctypes.CDLL(None).mallinfo2
         self.mallinfo.restype = _Usage
@@ -56,7 +66,11 @@ class Meter:
 
     def stop(self) -> int:
         self.running = False
-        return torch.cuda.max_memory_allocated() if torch.cuda.is_initialized() else self.held + self.most - self.first
+        return (
+            torch.cuda.max_memory_allocated()
+            if torch.cuda.is_initialized()
+            else self.held + self.most - self.first
+        )
 
     def _allocated(self) -> int:
         usage = self.mallinfo()
@@ -78,7 +92,9 @@ class Measured(GdGrpo, frozen=True):
 
     folder: str
 
-    def episodes(self, samples: Sequence[Sample], *, progress: float, rng: random.Random) -> list[EpisodeSpec]:
+    def episodes(
+        self, samples: Sequence[Sample], *, progress: float, rng: random.Random
+    ) -> list[EpisodeSpec]:
         specs = super().episodes(samples, progress=progress, rng=rng)
         if progress > 0.5:
             Path(self.folder, f"{os.getpid()}.peak").write_text(str(meter().stop()))
@@ -96,7 +112,9 @@ def measure(keys: dict[str, Any], scratch: Path) -> dict[str, float]:
     from memory import Measured  # by its module's name, under which Ray's workers find it too
 
     out = Path(tempfile.mkdtemp(dir=scratch))
-    recipe = load_recipe(keys, out=out, algorithm=Measured(rollouts=4, drop_probability=0, folder=str(out)))
+    recipe = load_recipe(
+        keys, out=out, algorithm=Measured(rollouts=4, drop_probability=0, folder=str(out))
+    )
     estimated = plan(recipe).peak_gb
     train(recipe)
     harness.release_memory()
@@ -107,13 +125,18 @@ def measure(keys: dict[str, Any], scratch: Path) -> dict[str, float]:
 def main() -> None:
     parser = harness.parser(__doc__, repeats=1)
     parser.add_argument("--shape", default="8M", help="of workload.py (%(default)s)")
-    parser.add_argument("--workers", type=int, default=1, help="above 1, run this under tools/loopback")
+    parser.add_argument(
+        "--workers", type=int, default=1, help="above 1, run this under tools/loopback"
+    )
     parser.add_argument("--case", choices=CASES, action="append", help="by default, all")
     arguments = harness.start(parser)
     with tempfile.TemporaryDirectory() as name:
-        scratch, count = Path(name), 2 * arguments.workers
+        scratch = Path(name)
+        count = 2 * arguments.workers
         keys = {
-            "model": write_model(scratch / "model", "toy" if arguments.quick else arguments.shape, arguments.device),
+            "model": write_model(
+                scratch / "model", "toy" if arguments.quick else arguments.shape, arguments.device
+            ),
             "data": write_rows(scratch, count, (256, 256) if arguments.quick else (640, 640)),
             "env": {"turn_tokens": 8 if arguments.quick else 48, "prompts": "short"},
             "steps": 3,

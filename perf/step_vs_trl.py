@@ -21,15 +21,18 @@ from PIL import Image
 from warm import write_warm_model
 from workload import write_rows
 
-from reframe_agents.segments import num_tokens
+from reframe_agents.models.segments import num_tokens
 from reframe_algos import load_recipe
-from reframe_algos.durable import whole_or_absent
-from reframe_algos.metrics import timed
-from reframe_algos.trainer import Trainer
+from reframe_algos.runs.durable import whole_or_absent
+from reframe_algos.training.metrics import timed
+from reframe_algos.training.trainer import Trainer
 from reframe_env import Episode, EpisodeSpec
 from reframe_env.rules.geometry import area, as_box, fit, to_pixels
 
-GROUP, KL_WEIGHT, TURN_TOKENS, CROP_TOKENS = 8, 0.03, 80, 256
+GROUP = 8
+KL_WEIGHT = 0.03
+TURN_TOKENS = 80
+CROP_TOKENS = 256
 
 
 class CropTool:
@@ -49,7 +52,9 @@ class CropTool:
         if (box := as_box(bbox_2d)) is None or area(box) > 500_000:
             raise ValueError("bad box")
         region = self.image.crop(to_pixels(box, self.image.size))
-        picture = region.resize(fit(*region.size, budget=CROP_TOKENS, floor=3, unit=32), Image.Resampling.LANCZOS)
+        picture = region.resize(
+            fit(*region.size, budget=CROP_TOKENS, floor=3, unit=32), Image.Resampling.LANCZOS
+        )
         line = f"Image 2 shows {list(box)} of image {target_image}:"
         return [{"type": "text", "text": line}, {"type": "image", "image": picture}]
 
@@ -58,13 +63,15 @@ class Turnabout(transformers.TrainerCallback):
     """Times each of TRL's steps, and takes one of ours after it."""
 
     def __init__(self, ours: Trainer) -> None:
-        self.ours, self.found = ours, defaultdict(list)
+        self.ours = ours
+        self.found = defaultdict(list)
 
     def on_train_begin(self, *args: Any, **kwargs: Any) -> None:
         self.began = harness.clock()
 
     def on_step_end(self, *args: Any, **kwargs: Any) -> None:
-        middle, metrics = harness.clock(), {}
+        middle = harness.clock()
+        metrics = {}
         with timed(metrics, "data"):
             batch = self.ours.batches.load(self.ours.done)
         lesson, update = self.ours.collect(batch, metrics)
@@ -81,8 +88,13 @@ def trl_trainer(ours: Trainer, arguments: argparse.Namespace, scratch: str) -> A
     """Return TRL's trainer on our model, questions and sampling, with its fastest settings on the device."""
     rows = []
     for sample in ours.batches.samples:
-        system = ours.rollouts.dialect.conversation(Episode(EpisodeSpec(sample), ours.recipe.env), ())[0].parts[-1]
-        prompt = [{"role": "system", "content": str(system)}, {"role": "user", "content": sample.question}]
+        system = ours.rollouts.dialect.conversation(
+            Episode(EpisodeSpec(sample), ours.recipe.env), ()
+        )[0].parts[-1]
+        prompt = [
+            {"role": "system", "content": str(system)},
+            {"role": "user", "content": sample.question},
+        ]
         rows.append({"prompt": prompt, "image": sample.sources[0].location})
     config = trl.GRPOConfig(
         scratch,
@@ -116,10 +128,19 @@ def trl_trainer(ours: Trainer, arguments: argparse.Namespace, scratch: str) -> A
 
 def main() -> None:
     parser = harness.parser(__doc__, repeats=3)
-    parser.add_argument("--trl-micro-batch", type=int, choices=[1, 2, 4, 8], help="rows in TRL's passes (CPU 1, GPU 8)")
-    parser.add_argument("--keep", type=Path, default=Path("runs/perf"), help="where the warmed model is kept")
+    parser.add_argument(
+        "--trl-micro-batch",
+        type=int,
+        choices=[1, 2, 4, 8],
+        help="rows in TRL's passes (CPU 1, GPU 8)",
+    )
+    parser.add_argument(
+        "--keep", type=Path, default=Path("runs/perf"), help="where the warmed model is kept"
+    )
     arguments = harness.start(parser)
-    arguments.trl_micro_batch = arguments.trl_micro_batch or (1 if arguments.device == "cpu" else GROUP)
+    arguments.trl_micro_batch = arguments.trl_micro_batch or (
+        1 if arguments.device == "cpu" else GROUP
+    )
     side, shape = (64, "toy") if arguments.quick else (1024, "8M")
     with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stdout(sys.stderr):
         if not (warm := arguments.keep / f"warm-{shape}").exists():
@@ -127,7 +148,9 @@ def main() -> None:
                 write_warm_model(partial, Path(scratch), shape, side, arguments.device)
         recipe = {
             "model": warm,
-            "data": write_rows(Path(scratch), arguments.repeats + 1, (side, side)),  # a new picture each step
+            "data": write_rows(
+                Path(scratch), arguments.repeats + 1, (side, side)
+            ),  # a new picture each step
             "questions": 1,
             "algorithm": {"name": "grpo", "rollouts": GROUP, "kl_weight": KL_WEIGHT},
             "env": {"crop_tokens": CROP_TOKENS, "turn_tokens": TURN_TOKENS},
@@ -136,8 +159,12 @@ def main() -> None:
         turnabout = Turnabout(Trainer(load_recipe(recipe)))
         theirs = trl_trainer(turnabout.ours, arguments, scratch)
         theirs.add_callback(turnabout)
-        lengths, generate = [], theirs._generate_single_turn
-        theirs._generate_single_turn = lambda ids, *a, **k: (lengths.append(len(ids[0])), generate(ids, *a, **k))[1]
+        lengths = []
+        generate = theirs._generate_single_turn
+        theirs._generate_single_turn = lambda ids, *a, **k: (
+            lengths.append(len(ids[0])),
+            generate(ids, *a, **k),
+        )[1]
         theirs.train()
 
     ours = {key: values[1:] for key, values in turnabout.found.items()}  # the first step warms up
@@ -145,13 +172,18 @@ def main() -> None:
     seconds = {name: statistics.median(ours[f"{name}_s"]) for name in ("trl", "ours")}
 
     def both(their_key: str, our_key: str) -> dict[str, float]:
-        return {"trl": statistics.fmean(log[their_key] for log in logs), "ours": statistics.fmean(ours[our_key])}
+        return {
+            "trl": statistics.fmean(log[their_key] for log in logs),
+            "ours": statistics.fmean(ours[our_key]),
+        }
 
     results = {
         "speedup": seconds["trl"] / seconds["ours"],
         "seconds": seconds,
         "our_seconds": {
-            key[8:]: statistics.median(values) for key, values in ours.items() if key.startswith("seconds/")
+            key[8:]: statistics.median(values)
+            for key, values in ours.items()
+            if key.startswith("seconds/")
         },
         "generated_tokens": both("completions/mean_length", "generated_tokens"),
         "call_rate": both("tools/call_frequency", "call_rate"),

@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING, Any
 
 from reframe_agents.baselines import OraclePolicy, RandomPolicy
+from reframe_agents.engines.registry import load_policy
 from reframe_agents.evaluation.scores import evaluate
-from reframe_agents.load import load_policy
 from reframe_agents.policy import Context, Policy
 from reframe_agents.rollout import Rollouts
 from reframe_agents.trajectory import Mark, Trajectory, Turn

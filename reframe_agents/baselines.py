@@ -30,7 +30,10 @@ class RandomPolicy:
     """Makes a random well-formed call half of the time, then picks one of the question's options."""
 
     def act(self, contexts: Sequence[Context], *, seeds: Sequence[int]) -> list[Reply]:
-        return [Reply(self._turn(c, random.Random(seed))) for c, seed in zip(contexts, seeds, strict=True)]
+        return [
+            Reply(self._turn(c, random.Random(seed)))
+            for c, seed in zip(contexts, seeds, strict=True)
+        ]
 
     def _turn(self, context: Context, rng: random.Random) -> str:
         episode = context.episode
@@ -41,11 +44,20 @@ class RandomPolicy:
         return _write(Answer(rng.choice(letters or ["A"])), context)
 
     def _call(self, context: Context, rng: random.Random) -> Call:
-        episode, count = context.episode, len(context.episode.sample.sources)
-        if episode.sample.modality == "video" and "select" in episode.tools and _dialect(context).selects:
-            return SelectFrames(sorted(rng.sample(range(1, count + 1), rng.randint(1, max(1, count // 2))))).as_call()
-        width, height = rng.randint(100, 700), rng.randint(100, 700)
-        x, y = rng.randint(0, GRID - width), rng.randint(0, GRID - height)
+        episode = context.episode
+        count = len(context.episode.sample.sources)
+        if (
+            episode.sample.modality == "video"
+            and "select" in episode.tools
+            and _dialect(context).selects
+        ):
+            return SelectFrames(
+                sorted(rng.sample(range(1, count + 1), rng.randint(1, max(1, count // 2))))
+            ).as_call()
+        width = rng.randint(100, 700)
+        height = rng.randint(100, 700)
+        x = rng.randint(0, GRID - width)
+        y = rng.randint(0, GRID - height)
         return CropImage(rng.randint(1, count), (x, y, x + width, y + height)).as_call()
 
 

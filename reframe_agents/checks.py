@@ -7,22 +7,39 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from reframe_agents.engines.local import TransformersPolicy
-from reframe_agents.load import evaluation_settings
+from reframe_agents.engines.registry import evaluation_settings
+from reframe_agents.engines.transformers_engine import TransformersPolicy
 from reframe_agents.models.loading import load_model
 from reframe_agents.models.model import Model
+from reframe_agents.models.segments import Visual
 from reframe_agents.policy import Context
 from reframe_agents.rollout import Rollouts
 from reframe_agents.scoring.scorer import Scorer, stock_logprobs
-from reframe_agents.segments import Visual
 from reframe_agents.trajectory import Mark, Turn
-from reframe_env import Answer, CropImage, Episode, EpisodeSpec, InputError, Move, Reply, SelectFrames, load_dataset
-from reframe_env.rules.actions import Action, Call
+from reframe_env import (
+    Answer,
+    CropImage,
+    Episode,
+    EpisodeSpec,
+    InputError,
+    Move,
+    Reply,
+    SelectFrames,
+    load_dataset,
+)
+from reframe_env.rules.actions import Action
+from reframe_env.rules.attempt import Call
 
 __all__ = ["Check", "assert_model_works", "check_model"]
 
 _CROP = CropImage(1, (100, 200, 700, 600))
-_SMALL = {"image_tokens": 64, "crop_tokens": 24, "frame_tokens": 16, "selected_frame_tokens": 24, "turn_tokens": 96}
+_SMALL = {
+    "image_tokens": 64,
+    "crop_tokens": 24,
+    "frame_tokens": 16,
+    "selected_frame_tokens": 24,
+    "turn_tokens": 96,
+}
 _SAMPLED_EPISODES = 8
 
 
@@ -39,10 +56,14 @@ class _Failure(Exception):
     pass
 
 
-def check_model(name: str, *, adapter: str | None = None, device: str = "auto", **changes: Any) -> list[Check]:
+def check_model(
+    name: str, *, adapter: str | None = None, device: str = "auto", **changes: Any
+) -> list[Check]:
     """Run every check on small drawn questions. `changes` are to the environment's settings."""
     settings = evaluation_settings(name, **changes)
-    settings = settings.replace(**{key: min(most, getattr(settings, key)) for key, most in _SMALL.items()})
+    settings = settings.replace(
+        **{key: min(most, getattr(settings, key)) for key, most in _SMALL.items()}
+    )
     probe = _Probe(load_model(name, settings, adapter=adapter, device=device))
     checks: dict[str, Callable[[], str]] = {
         "every picture reaches the model": probe.pictures_arrive,
@@ -60,14 +81,26 @@ def check_model(name: str, *, adapter: str | None = None, device: str = "auto", 
         except (_Failure, InputError) as failure:
             results.append(Check(title, False, str(failure)))
         except Exception as error:  # an unknown model or a user's adapter can fail in any way
-            fix = "Mend the adapter, or use the generic one." if probe.model.adapter.fast else "It needs an adapter."
-            results.append(Check(title, False, f"Running it raised {type(error).__name__}: {error!s:.300} {fix}"))
+            fix = (
+                "Mend the adapter, or use the generic one."
+                if probe.model.adapter.fast
+                else "It needs an adapter."
+            )
+            results.append(
+                Check(
+                    title, False, f"Running it raised {type(error).__name__}: {error!s:.300} {fix}"
+                )
+            )
     return results
 
 
 def assert_model_works(name: str, **options: Any) -> None:
     """Fail a test, with each fix, unless every check passes. The options are those of `check_model`."""
-    if failed := [f"{check.name}: {check.detail}" for check in check_model(name, **options) if not check.passed]:
+    if failed := [
+        f"{check.name}: {check.detail}"
+        for check in check_model(name, **options)
+        if not check.passed
+    ]:
         raise AssertionError("\n".join(failed))
 
 
@@ -83,7 +116,8 @@ class _Probe:
     """Each public method is a check: it returns what it saw, or raises `_Failure`."""
 
     def __init__(self, model: Model) -> None:
-        self.model, self.rollouts = model, Rollouts(TransformersPolicy(model), model.settings)
+        self.model = model
+        self.rollouts = Rollouts(TransformersPolicy(model), model.settings)
         self.images = load_dataset("drawn:image,split=check", model.settings)
         video = load_dataset("drawn:video,split=check", model.settings)[0]
         self.video = replace(video, sources=video.sources[:2])
@@ -98,8 +132,13 @@ class _Probe:
         if self.rollouts.dialect.selects:
             places["selected frame"] = self._turns(EpisodeSpec(self.video), SelectFrames([1]))[1]
         for kind, turn in places.items():
-            last = max(place for place, segment in enumerate(turn.context) if isinstance(segment, Visual))
-            context = [_repainted(s) if isinstance(s, Visual) and n == last else s for n, s in enumerate(turn.context)]
+            last = max(
+                place for place, segment in enumerate(turn.context) if isinstance(segment, Visual)
+            )
+            context = [
+                _repainted(s) if isinstance(s, Visual) and n == last else s
+                for n, s in enumerate(turn.context)
+            ]
             if _gap(self._score(turn), self._score(replace(turn, context=tuple(context)))) < 1e-7:
                 raise _Failure(
                     f"The scores do not change with the pixels of the {kind}. Check that the vision tower and its "
@@ -109,21 +148,30 @@ class _Probe:
 
     def dropout_removes(self) -> str:
         first, *others = (sample.sources[0] for sample in self.images[:3])
-        specs = [EpisodeSpec(replace(self.images[0], sources=(first, other)), drop_original=True) for other in others]
+        specs = [
+            EpisodeSpec(replace(self.images[0], sources=(first, other)), drop_original=True)
+            for other in others
+        ]
         if _gap(*(self._score(self._turns(spec, _CROP)[1]) for spec in specs)) > 1e-6:
-            raise _Failure("A dropped image still changes the scores. The model and its adapter must keep no state.")
+            raise _Failure(
+                "A dropped image still changes the scores. The model and its adapter must keep no state."
+            )
         return "a dropped image leaves no trace in the scores"
 
     def text_stays_text(self) -> str:
         text = self.model.chat.text
         typed = " ".join(text.added_ids)
-        if leaked := {token for word in text.added_ids for token in text.spell(word)} & text.special_ids:
+        if (
+            leaked := {token for word in text.added_ids for token in text.spell(word)}
+            & text.special_ids
+        ):
             raise _Failure(
                 f"Typing {text.decode([min(leaked)])!r} gives that control token. Take it out of the tokenizer's "
                 "ordinary vocabulary, and keep it as an added token only."
             )
         plain, hostile = (
-            self._turns(EpisodeSpec(replace(self.images[0], question=q)), Answer("A"))[0] for q in ("?", typed[:2000])
+            self._turns(EpisodeSpec(replace(self.images[0], question=q)), Answer("A"))[0]
+            for q in ("?", typed[:2000])
         )
         if self._controls(plain) != self._controls(hostile):
             raise _Failure(
@@ -143,7 +191,9 @@ class _Probe:
                 f"The adapter's features give scores {gap:.2g} from the model's own forward pass. Make encode do what "
                 "the processor and get_image_features do, or use the generic adapter."
             )
-        if (gap := _gap(Scorer()(self.model, turns), Scorer(tree=False)(self.model, turns))) > self.tolerance:
+        if (
+            gap := _gap(Scorer()(self.model, turns), Scorer(tree=False)(self.model, turns))
+        ) > self.tolerance:
             raise _Failure(
                 f"The prefix tree's scores are {gap:.2g} from the plain ones. The tree knows only full causal "
                 "attention and Qwen3.5's linear attention. Use the generic adapter."
@@ -159,9 +209,13 @@ class _Probe:
         played = rollouts.play(specs, intervene=crop_first if rollouts.dialect.repairs else None)
         turns = [turn for trajectory in played for turn in trajectory.turns]
         counts = [turn.marks.count(Mark.SAMPLED) for turn in turns]
-        scored = torch.cat([self._score(turn)[:count] for turn, count in zip(turns, counts, strict=True)])
+        scored = torch.cat(
+            [self._score(turn)[:count] for turn, count in zip(turns, counts, strict=True)]
+        )
         reported = [
-            value for turn, count in zip(turns, counts, strict=True) for value in (turn.reply.logprobs or ())[:count]
+            value
+            for turn, count in zip(turns, counts, strict=True)
+            for value in (turn.reply.logprobs or ())[:count]
         ]
         if (gap := _gap(scored, scored.new_tensor(reported))) > self.tolerance:
             raise _Failure(
@@ -173,25 +227,38 @@ class _Probe:
     def calls_tools(self) -> str:
         played = self.rollouts.play([EpisodeSpec(self.images[0])] * _SAMPLED_EPISODES)
         valid = sum(trajectory.outcome.valid_calls > 0 for trajectory in played)
-        advice = "" if valid else ". Warm it up with algorithm=sft before any reinforcement learning"
+        advice = (
+            "" if valid else ". Warm it up with algorithm=sft before any reinforcement learning"
+        )
         return f"{valid} of {_SAMPLED_EPISODES} sampled episodes made a valid call{advice}"
 
     def _turns(self, spec: EpisodeSpec, action: Action) -> tuple[Turn, ...]:
         episode = Episode(spec, self.model.settings)
         texts = [self.rollouts.dialect.read(move, episode).text for move in (action, Answer("A"))]
-        return next(Rollouts(_Script(texts), self.model.settings, chat=self.model.chat).play([spec])).turns
+        return next(
+            Rollouts(_Script(texts), self.model.settings, chat=self.model.chat).play([spec])
+        ).turns
 
     def _score(self, turn: Turn) -> Tensor:
         return Scorer(tree=False)(self.model, [turn])
 
     def _controls(self, turn: Turn) -> list[int]:
         added = self.model.chat.text.special_ids
-        return [token for segment in turn.context if isinstance(segment, tuple) for token in segment if token in added]
+        return [
+            token
+            for segment in turn.context
+            if isinstance(segment, tuple)
+            for token in segment
+            if token in added
+        ]
 
 
 def _repainted(visual: Visual) -> Visual:
     return replace(
-        visual, views=tuple(replace(view, source=replace(view.source, kind="grey")) for view in visual.views)
+        visual,
+        views=tuple(
+            replace(view, source=replace(view.source, kind="grey")) for view in visual.views
+        ),
     )
 
 

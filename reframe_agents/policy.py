@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from reframe_agents.segments import Segment
+from reframe_agents.models.segments import Segment
 from reframe_env import Episode, Message, Reply, View
 from reframe_env.dialects.base import Dialect
 

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 from gymnasium.vector import AutoresetMode
 
+from reframe_agents.models.segments import num_tokens, visuals_in
 from reframe_agents.policy import Context, Policy
-from reframe_agents.seeds import derive_seed
-from reframe_agents.segments import num_tokens, visuals_in
+from reframe_agents.runtime.seeds import derive_seed
 from reframe_agents.trajectory import Mark, StopReason, Trajectory, Turn
 from reframe_env import (
     Call,
@@ -25,7 +25,7 @@ from reframe_env import (
 from reframe_env.dialects.messages import join_turns
 from reframe_env.dialects.registry import load_dialect
 from reframe_env.media.renderer import PillowRenderer
-from reframe_env.rules.rewards import judge
+from reframe_env.rules.rewards import reward_of
 from reframe_env.vector import ReframeVectorEnv
 
 if TYPE_CHECKING:
@@ -43,8 +43,17 @@ class Rollouts:
             their tokens, and those of a policy that gives only text are marked as injected.
     """
 
-    def __init__(self, policy: Policy, settings: Settings, *, chat: "Chat | None" = None, batch_size: int = 64) -> None:
-        self.policy, self.settings, self.batch_size = policy, settings, batch_size
+    def __init__(
+        self,
+        policy: Policy,
+        settings: Settings,
+        *,
+        chat: "Chat | None" = None,
+        batch_size: int = 64,
+    ) -> None:
+        self.policy = policy
+        self.settings = settings
+        self.batch_size = batch_size
         self.chat: Chat | None = chat or getattr(policy, "chat", None)
         self.dialect = load_dialect(settings)
         self.renderer = PillowRenderer(settings)
@@ -69,9 +78,14 @@ class Rollouts:
         self, episode: Episode, messages: tuple[Message, ...], *, spent: int = 0, last: bool = False
     ) -> Context:
         """Return a turn's context, `spent` tokens into the episode. In a `last` turn no call can run."""
-        settings, sample = self.settings, episode.sample
+        settings = self.settings
+        sample = episode.sample
         answer_start = self.dialect.prompts.get("answer_start", "") if last else ""
-        segments = self.chat.encode(messages, self.dialect.schemas[episode.mode], answer_start) if self.chat else ()
+        segments = (
+            self.chat.encode(messages, self.dialect.schemas[episode.mode], answer_start)
+            if self.chat
+            else ()
+        )
         room = settings.context_tokens - num_tokens(segments)
         if room < 1 and not episode.attempts:
             raise ContextTooLongError(
@@ -80,24 +94,42 @@ class Rollouts:
                 f"{'image_tokens' if sample.modality == 'image' else 'frame_tokens or video_frames'}."
             )
         limit = self.turn_limit(sample)
-        max_tokens = min(room, limit, settings.episode_tokens - spent if settings.episode_tokens else limit)
-        dialect, render = self.dialect, self.renderer.render
-        return Context(join_turns(messages), max_tokens, dialect.stop, answer_start, segments, episode, render, dialect)
+        max_tokens = min(
+            room, limit, settings.episode_tokens - spent if settings.episode_tokens else limit
+        )
+        dialect = self.dialect
+        render = self.renderer.render
+        return Context(
+            join_turns(messages),
+            max_tokens,
+            dialect.stop,
+            answer_start,
+            segments,
+            episode,
+            render,
+            dialect,
+        )
 
     def turn_limit(self, sample: Sample) -> int:
         """Return the most tokens that a turn may take, before the context's and the episode's limits."""
-        return (sample.modality == "video" and self.settings.video_turn_tokens) or self.settings.turn_tokens
+        return (
+            sample.modality == "video" and self.settings.video_turn_tokens
+        ) or self.settings.turn_tokens
 
     def act(self, contexts: Sequence[Context], seeds: Sequence[int]) -> list[Reply]:
         replies = self.policy.act(contexts, seeds=seeds) if contexts else []
         if len(replies) != len(contexts) or not all(isinstance(reply, Reply) for reply in replies):
-            raise InputError(f"{type(self.policy).__name__}.act must return one Reply for each of its contexts.")
+            raise InputError(
+                f"{type(self.policy).__name__}.act must return one Reply for each of its contexts."
+            )
         return replies
 
     def _refuse_repairs(self, specs: Sequence[EpisodeSpec], intervene: Intervention) -> None:
         """Let the dialect object now, before anything is sampled, if a turn without a call would be given one."""
         for spec in specs:
-            if (episode := Episode(spec, self.settings)).calls_left and (call := intervene(episode, Move(""))):
+            if (episode := Episode(spec, self.settings)).calls_left and (
+                call := intervene(episode, Move(""))
+            ):
                 self.dialect.inject("", call)
 
     def _play_batch(
@@ -114,34 +146,51 @@ class Rollouts:
         }:
             asked = [slot for slot, context in contexts.items() if context.max_tokens > 0]
             turn_seeds = [derive_seed(seeds[slot], len(histories[slot])) for slot in asked]
-            replies = dict(zip(asked, self.act([contexts[slot] for slot in asked], turn_seeds), strict=True))
+            replies = dict(
+                zip(asked, self.act([contexts[slot] for slot in asked], turn_seeds), strict=True)
+            )
             moves: list[Move | None] = [None] * len(specs)
             for slot, context in contexts.items():
-                move, turn = _OUT_OF_TOKENS, Turn(Reply("", "length"), "")
+                move = _OUT_OF_TOKENS
+                turn = Turn(Reply("", "length"), "")
                 if slot in replies:
                     move, turn = self._take_turn(context, replies[slot], intervene)
                 moves[slot] = move
                 histories[slot].append(turn)
-                reasons[slot] = self._limit_hit(context, histories[slot]) if move.finish == "length" else "final_turn"
+                reasons[slot] = (
+                    self._limit_hit(context, histories[slot])
+                    if move.finish == "length"
+                    else "final_turn"
+                )
             env.step(moves)
         for episode, turns, reason in zip(env.episodes, histories, reasons, strict=True):
-            yield Trajectory(episode, tuple(turns), judge(episode), reason)
+            yield Trajectory(episode, tuple(turns), reward_of(episode), reason)
 
     def _env(self, size: int) -> ReframeVectorEnv:
         if size not in self._envs:
             self._envs[size] = ReframeVectorEnv(
-                size, settings=self.settings, pictures="views", autoreset_mode=AutoresetMode.DISABLED
+                size,
+                settings=self.settings,
+                pictures="views",
+                autoreset_mode=AutoresetMode.DISABLED,
             )
         return self._envs[size]
 
     def _next_context(self, episode: Episode, turns: Sequence[Turn]) -> Context:
-        said = [Message("assistant", (turn.text,), turn.ids if self.chat else None) for turn in turns]
+        said = [
+            Message("assistant", (turn.text,), turn.ids if self.chat else None) for turn in turns
+        ]
         messages = self.dialect.conversation(episode, said)
         return self.context(episode, messages, spent=_spent(turns), last=not episode.tools)
 
-    def _take_turn(self, context: Context, reply: Reply, intervene: Intervention | None) -> tuple[Move, Turn]:
-        move, chat = self.dialect.read(reply, context.episode), self.chat
-        call = intervene(context.episode, move) if intervene and context.episode.calls_left else None
+    def _take_turn(
+        self, context: Context, reply: Reply, intervene: Intervention | None
+    ) -> tuple[Move, Turn]:
+        move = self.dialect.read(reply, context.episode)
+        chat = self.chat
+        call = (
+            intervene(context.episode, move) if intervene and context.episode.calls_left else None
+        )
         repair = self.dialect.inject(move.text, call) if call else None
         move = repair.move if repair else move
         if chat is None:
@@ -150,12 +199,16 @@ class Rollouts:
         runs: dict[Mark, tuple[int, ...]]
         if reply.ids is None:
             ending = () if move.call or move.finish == "length" else (chat.end_of_turn,)
-            runs = {Mark.INJECTED: chat.encode_reply(move.text.removeprefix(context.answer_start)) + ending}
+            runs = {
+                Mark.INJECTED: chat.encode_reply(move.text.removeprefix(context.answer_start))
+                + ending
+            }
         elif repair is None:
             runs = {Mark.SAMPLED: tuple(reply.ids)}
         else:
             kept_ids, rest = chat.longest_prefix(reply.ids, repair.kept)
-            glue, injected = chat.encode_reply(rest + repair.separator), chat.encode_reply(repair.injected)
+            glue = chat.encode_reply(rest + repair.separator)
+            injected = chat.encode_reply(repair.injected)
             runs = {Mark.SAMPLED: kept_ids, Mark.GLUE: glue, Mark.INJECTED: injected}
         ids = tuple(token for run in runs.values() for token in run)
         marks = tuple(mark for mark, run in runs.items() for _ in run)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Literal
 
-from reframe_agents.segments import Segment
+from reframe_agents.models.segments import Segment
 from reframe_env import Call, Episode, Reply
 from reframe_env.rules.rewards import Outcome
 

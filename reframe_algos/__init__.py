@@ -1,13 +1,13 @@
 """How Reframe learns: the algorithms, and the one trainer that runs them."""
 
-from reframe_algos.algorithm import Algorithm, Loss, Target, Tokens
-from reframe_algos.gd_grpo import GdGrpo
-from reframe_algos.grpo import Grpo
-from reframe_algos.mopd import Mopd
-from reframe_algos.og_mopd import OgMopd
-from reframe_algos.recipe import Recipe, load_recipe
-from reframe_algos.sft import Sft
-from reframe_algos.trainer import train
+from reframe_algos.algorithms.base import Algorithm, Loss, Target, Tokens
+from reframe_algos.algorithms.gd_grpo import GdGrpo
+from reframe_algos.algorithms.grpo import Grpo
+from reframe_algos.algorithms.mopd import Mopd
+from reframe_algos.algorithms.og_mopd import OgMopd
+from reframe_algos.algorithms.sft import Sft
+from reframe_algos.launch import train
+from reframe_algos.recipes.schema import Recipe, load_recipe
 
 __all__ = [
     "Algorithm",

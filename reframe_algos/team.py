@@ -42,7 +42,9 @@ class Layout:
 class Team:
     """Passes values between ranks. Every rank must call each method, in the same order. Rank 0 leads."""
 
-    rank, size, layout = 0, 1, Layout()
+    rank = 0
+    size = 1
+    layout = Layout()
 
     def gather(self, value: T) -> list[T]:
         """Return every rank's value."""

@@ -7,7 +7,8 @@ import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from reframe_cli import ask, check, compare, curate, demo, evaluate, play, replay, report, study, train
+from reframe_cli import play, report
+from reframe_cli.commands import ask, check, compare, curate, demo, evaluate, replay, study, train
 from reframe_cli.output import printable
 from reframe_env import InputError
 
@@ -42,7 +43,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     elif rest:
         commands.choices[arguments.command].error(f"unrecognized arguments: {' '.join(rest)}")
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # for a terminal that lacks a user's letters
+        sys.stdout.reconfigure(
+            errors="backslashreplace"
+        )  # for a terminal that lacks a user's letters
     try:
         status = COMMANDS[arguments.command].run(arguments)
         sys.stdout.flush()

@@ -6,9 +6,9 @@ from typing import Any, get_args
 
 from reframe_agents import Policy, load_policy
 from reframe_agents.engines.engine import EngineName
-from reframe_agents.load import DEFAULT_MODEL
+from reframe_agents.engines.registry import DEFAULT_MODEL
 from reframe_env import Settings
-from reframe_env.text_files import read_overrides
+from reframe_env.files.text import read_overrides
 
 
 def positive(text: str) -> int:
@@ -18,18 +18,32 @@ def positive(text: str) -> int:
 
 
 def add_loading(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--adapter", metavar="MODULE:CLASS", help="your own adapter for the model, or generic")
-    parser.add_argument("--device", default="auto", help="cpu, cuda or cuda:N (a GPU if there is one)")
+    parser.add_argument(
+        "--adapter", metavar="MODULE:CLASS", help="your own adapter for the model, or generic"
+    )
+    parser.add_argument(
+        "--device", default="auto", help="cpu, cuda or cuda:N (a GPU if there is one)"
+    )
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--model", default=DEFAULT_MODEL, help="a hub id, a folder, an http(s) address, oracle or random (%(default)s)"
+        "--model",
+        default=DEFAULT_MODEL,
+        help="a hub id, a folder, an http(s) address, oracle or random (%(default)s)",
     )
-    parser.add_argument("--served-model", metavar="NAME", help="the model at that address, if it serves several")
-    parser.add_argument("--engine", choices=get_args(EngineName), default="transformers", help="(%(default)s)")
     parser.add_argument(
-        "--engine-option", action="append", default=[], metavar="KEY=VALUE", help="for vLLM or an endpoint; repeatable"
+        "--served-model", metavar="NAME", help="the model at that address, if it serves several"
+    )
+    parser.add_argument(
+        "--engine", choices=get_args(EngineName), default="transformers", help="(%(default)s)"
+    )
+    parser.add_argument(
+        "--engine-option",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="for vLLM or an endpoint; repeatable",
     )
     add_loading(parser)
     parser.add_argument("--seed", type=int, default=0, help="for a policy that draws at random")
@@ -49,11 +63,19 @@ def read_policy(arguments: argparse.Namespace, settings: Settings) -> Policy:
 
 
 def add_settings(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("settings", nargs="*", default=[], metavar="env.KEY=VALUE", help="such as env.video_frames=16")
+    parser.add_argument(
+        "settings",
+        nargs="*",
+        default=[],
+        metavar="env.KEY=VALUE",
+        help="such as env.video_frames=16",
+    )
 
 
 def add_media_root(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--media-root", metavar="DIR", help="where relative media paths start (the file's folder)")
+    parser.add_argument(
+        "--media-root", metavar="DIR", help="where relative media paths start (the file's folder)"
+    )
 
 
 def read_settings(pairs: Sequence[str]) -> dict[str, Any]:

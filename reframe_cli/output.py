@@ -47,7 +47,12 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], title: 
     for place, name in enumerate(header):
         table.add_column(name, justify="right" if place else "left", overflow="fold")
     for row in rows:
-        table.add_row(*("-" if v is None else f"{v:.1f}" if isinstance(v, float) else printable(str(v)) for v in row))
+        table.add_row(
+            *(
+                "-" if v is None else f"{v:.1f}" if isinstance(v, float) else printable(str(v))
+                for v in row
+            )
+        )
     if title:
         print(printable(title))
     width = None if sys.stdout.isatty() else _PIPE_WIDTH
@@ -65,9 +70,13 @@ def print_page(page: Page) -> None:
 def markdown(page: Page) -> str:
     blocks = [f"# {_plain(page.title)}"]
     for section in page.sections:
-        header, *rows = ("| " + " | ".join(map(_plain, row)) + " |" for row in (section.header, *section.rows))
+        header, *rows = (
+            "| " + " | ".join(map(_plain, row)) + " |" for row in (section.header, *section.rows)
+        )
         rule = "|---|" + "--:|" * (len(section.header) - 1)
-        blocks += [f"## {_plain(section.title)}"] * bool(section.title) + ["\n".join((header, rule, *rows))]
+        blocks += [f"## {_plain(section.title)}"] * bool(section.title) + [
+            "\n".join((header, rule, *rows))
+        ]
     return "\n\n".join([*blocks, *map(_plain, page.notes + page.warnings)]) + "\n"
 
 

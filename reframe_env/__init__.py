@@ -6,8 +6,9 @@ from reframe_env.datasets import load_dataset
 from reframe_env.dialects.base import Dialect
 from reframe_env.dialects.messages import Clip, Message
 from reframe_env.env import ReframeEnv
-from reframe_env.rules.actions import Answer, Call, CropImage, Move, Reply, SelectFrames
-from reframe_env.rules.errors import ContextTooLongError, InputError, MediaError
+from reframe_env.errors import ContextTooLongError, InputError, MediaError
+from reframe_env.rules.actions import Answer, CropImage, Move, Reply, SelectFrames
+from reframe_env.rules.attempt import Call
 from reframe_env.rules.sample import Evidence, Sample
 from reframe_env.rules.settings import Settings
 from reframe_env.rules.state import Episode, EpisodeSpec
@@ -39,4 +40,6 @@ __all__ = [
     "load_dataset",
 ]
 
-gymnasium.register("Reframe-v0", "reframe_env:ReframeEnv", vector_entry_point="reframe_env:ReframeVectorEnv")
+gymnasium.register(
+    "Reframe-v0", "reframe_env:ReframeEnv", vector_entry_point="reframe_env:ReframeVectorEnv"
+)

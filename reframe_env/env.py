@@ -18,7 +18,9 @@ class ReframeEnv(gym.Env[Observation, Action]):
 
     metadata = RENDERING
 
-    def __init__(self, data: Data | None = None, *, render_mode: str | None = None, **options: Any) -> None:
+    def __init__(
+        self, data: Data | None = None, *, render_mode: str | None = None, **options: Any
+    ) -> None:
         self.metadata = dict(RENDERING)  # Gymnasium's vector environments write to it
         self.render_mode = check_render_mode(render_mode)
         self.task = Task(data, **options)
@@ -33,7 +35,9 @@ class ReframeEnv(gym.Env[Observation, Action]):
             raise gym.error.ResetNeeded("Call reset first.")
         return self._episode
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Observation, Info]:
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Observation, Info]:
         """Start an episode. The options are `index` or `sample`, `mode`, `drop_original` and `progress`."""
         super().reset(seed=seed)
         self._episode = self.task.begin(self.np_random, options or {})

@@ -4,7 +4,7 @@ import importlib
 from importlib.util import find_spec
 from typing import Any
 
-from reframe_env.rules.errors import InputError
+from reframe_env.errors import InputError
 
 
 def how_to_install(extra: str) -> str:
@@ -21,8 +21,12 @@ def load_object(name: str, kind: str) -> Any:
     """Return the object that `module:object` names. Call this only on names that the user gave."""
     module, _, attribute = name.partition(":")
     if not module or not attribute:
-        raise InputError(f"The {kind} {name!r} is not a name that can be imported. Write it as module:object.")
+        raise InputError(
+            f"The {kind} {name!r} is not a name that can be imported. Write it as module:object."
+        )
     try:
         return getattr(importlib.import_module(module), attribute)
     except (ImportError, AttributeError, TypeError) as error:
-        raise InputError(f"The {kind} {name!r} cannot be imported ({error}). Put its module on PYTHONPATH.") from None
+        raise InputError(
+            f"The {kind} {name!r} cannot be imported ({error}). Put its module on PYTHONPATH."
+        ) from None

@@ -40,7 +40,8 @@ class Pictures(_Unflattenable):
 
     def __init__(self, views: bool = False, device: str | None = None) -> None:
         super().__init__()
-        self.views, self.device = views, device
+        self.views = views
+        self.device = device
 
     def contains(self, x: Any) -> bool:
         return isinstance(x, tuple) and all(map(self._is_picture, x))
@@ -54,7 +55,9 @@ class Pictures(_Unflattenable):
     def sample(self, mask: None = None, probability: None = None) -> tuple[Any, ...]:
         width, height = self.np_random.integers(1, 64, 2).tolist()
         if self.views:
-            return (View(Source("grey", "", (width, height)), (0, 0, width, height), (width, height)),)
+            return (
+                View(Source("grey", "", (width, height)), (0, 0, width, height), (width, height)),
+            )
         pixels = self.np_random.integers(0, 256, (height, width, 3), dtype=np.uint8)
         if self.device is None:
             return (pixels,)

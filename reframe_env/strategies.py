@@ -6,7 +6,8 @@ Samples have flat grey sources, so nothing here needs a file.
 from hypothesis import strategies as st
 
 from reframe_env.dialects.qwen_calls import write_block
-from reframe_env.rules.actions import Action, Answer, Call, CropImage, Reply, SelectFrames
+from reframe_env.rules.actions import Action, Answer, CropImage, Reply, SelectFrames
+from reframe_env.rules.attempt import Call
 from reframe_env.rules.geometry import GRID, Box, to_pixels
 from reframe_env.rules.sample import Evidence, Sample, box_evidence, frame_evidence
 from reframe_env.rules.settings import Settings
@@ -16,17 +17,44 @@ from reframe_env.rules.view import Source
 __all__ = ["actions", "boxes", "calls", "crops", "episode_specs", "samples", "selections", "texts"]
 
 _FRAGMENTS = (
-    *("<tool_call>", "</tool_call>", "<function=crop>", "<function=select>", "</function>", "</parameter>"),
-    *("<parameter=target_image>", "<parameter=bbox_2d>", "<parameter=target_frames>", "[0, 0, 500, 500]", "1", "NaN"),
-    *("\\boxed{", "{", "}", "\\", "\n", "<answer>", "</answer>", "<tool_response>", "<|image_pad|>", "<|im_end|>"),
+    *(
+        "<tool_call>",
+        "</tool_call>",
+        "<function=crop>",
+        "<function=select>",
+        "</function>",
+        "</parameter>",
+    ),
+    *(
+        "<parameter=target_image>",
+        "<parameter=bbox_2d>",
+        "<parameter=target_frames>",
+        "[0, 0, 500, 500]",
+        "1",
+        "NaN",
+    ),
+    *(
+        "\\boxed{",
+        "{",
+        "}",
+        "\\",
+        "\n",
+        "<answer>",
+        "</answer>",
+        "<tool_response>",
+        "<|image_pad|>",
+        "<|im_end|>",
+    ),
 )
 
 
 @st.composite
 def boxes(draw: st.DrawFn, max_side: int = GRID) -> Box:
     """Well-formed boxes on the grid."""
-    width, height = draw(st.integers(1, max_side)), draw(st.integers(1, max_side))
-    x, y = draw(st.integers(0, GRID - width)), draw(st.integers(0, GRID - height))
+    width = draw(st.integers(1, max_side))
+    height = draw(st.integers(1, max_side))
+    x = draw(st.integers(0, GRID - width))
+    y = draw(st.integers(0, GRID - height))
     return x, y, x + width, y + height
 
 
@@ -34,7 +62,9 @@ def crops(targets: st.SearchStrategy[int] | None = None) -> st.SearchStrategy[Cr
     """Well-formed crops within the area rule. One may still fail: on a missing target, or as too small or thin."""
     targets = st.integers(1, 4) if targets is None else targets
     several = st.lists(boxes(max_side=400), min_size=1, max_size=3, unique=True).map(tuple)
-    return st.builds(CropImage, targets, bbox_2d=boxes(max_side=700)) | st.builds(CropImage, targets, bboxes_2d=several)
+    return st.builds(CropImage, targets, bbox_2d=boxes(max_side=700)) | st.builds(
+        CropImage, targets, bboxes_2d=several
+    )
 
 
 def selections(num_frames: int = 16) -> st.SearchStrategy[SelectFrames]:
@@ -45,10 +75,19 @@ def selections(num_frames: int = 16) -> st.SearchStrategy[SelectFrames]:
 
 def calls() -> st.SearchStrategy[Call]:
     """Calls with any JSON at all for arguments."""
-    scalars = st.none() | st.booleans() | st.integers() | st.integers(0, GRID) | st.floats() | st.text(max_size=5)
+    scalars = (
+        st.none()
+        | st.booleans()
+        | st.integers()
+        | st.integers(0, GRID)
+        | st.floats()
+        | st.text(max_size=5)
+    )
     values = st.recursive(scalars, lambda inner: st.lists(inner, max_size=4), max_leaves=8)
     keys = st.sampled_from(["target_image", "bbox_2d", "bboxes_2d", "target_frames", "other"])
-    return st.builds(Call, st.sampled_from(["crop", "select", "Crop", "zoom"]), st.dictionaries(keys, values))
+    return st.builds(
+        Call, st.sampled_from(["crop", "select", "Crop", "zoom"]), st.dictionaries(keys, values)
+    )
 
 
 def texts() -> st.SearchStrategy[str]:
@@ -59,24 +98,45 @@ def texts() -> st.SearchStrategy[str]:
 
 def actions() -> st.SearchStrategy[Action]:
     replies = st.builds(Reply, texts(), st.sampled_from(["stop", "length"]))
-    return st.one_of(crops(), selections(), st.builds(Answer, st.text(max_size=8)), texts(), replies)
+    return st.one_of(
+        crops(), selections(), st.builds(Answer, st.text(max_size=8)), texts(), replies
+    )
 
 
 @st.composite
 def samples(draw: st.DrawFn, max_side_px: int = 4000) -> Sample:
     """Image and video questions, with and without evidence. The answer is B."""
     sizes = st.tuples(st.integers(1, max_side_px), st.integers(1, max_side_px))
-    question, answers, annotated = "Which one?\nA. this\nB. that", ("\\boxed{B}",), draw(st.booleans())
+    question = "Which one?\nA. this\nB. that"
+    answers = ("\\boxed{B}",)
+    annotated = draw(st.booleans())
     if draw(st.booleans()):
-        size, count = draw(sizes), draw(st.integers(1, 32))
+        size = draw(sizes)
+        count = draw(st.integers(1, 32))
         sources = tuple(Source("grey", "", size, frame) for frame in range(count))
-        evidence = frame_evidence(draw(st.sets(st.integers(1, count), min_size=1, max_size=3)), count, Settings())
-        return Sample("video", question, answers, sources, "video", evidence if annotated else Evidence("select"))
-    sources = tuple(Source("grey", "", size) for size in draw(st.lists(sizes, min_size=1, max_size=3)))
+        evidence = frame_evidence(
+            draw(st.sets(st.integers(1, count), min_size=1, max_size=3)), count, Settings()
+        )
+        return Sample(
+            "video",
+            question,
+            answers,
+            sources,
+            "video",
+            evidence if annotated else Evidence("select"),
+        )
+    sources = tuple(
+        Source("grey", "", size) for size in draw(st.lists(sizes, min_size=1, max_size=3))
+    )
     image = draw(st.integers(1, len(sources)))
-    marked = [to_pixels(box, sources[image - 1].size) for box in draw(st.lists(boxes(400), min_size=1, max_size=3))]
+    marked = [
+        to_pixels(box, sources[image - 1].size)
+        for box in draw(st.lists(boxes(400), min_size=1, max_size=3))
+    ]
     evidence = box_evidence(marked, [image] * len(marked), sources, Settings())
-    return Sample("image", question, answers, sources, "image", evidence if annotated else Evidence("crop"))
+    return Sample(
+        "image", question, answers, sources, "image", evidence if annotated else Evidence("crop")
+    )
 
 
 def episode_specs(max_side_px: int = 4000) -> st.SearchStrategy[EpisodeSpec]:

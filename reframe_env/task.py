@@ -11,14 +11,15 @@ from numpy.typing import NDArray
 from reframe_env import spaces
 from reframe_env.datasets import Data, load_dataset
 from reframe_env.dialects.registry import load_dialect
-from reframe_env.media.renderer import PillowRenderer, make_renderer
+from reframe_env.drawing.storyboard import storyboard
+from reframe_env.errors import InputError, suggest
+from reframe_env.media.registry import make_renderer
+from reframe_env.media.renderer import PillowRenderer
 from reframe_env.rules.actions import Action
 from reframe_env.rules.episode import step
-from reframe_env.rules.errors import InputError, suggest
-from reframe_env.rules.rewards import judge
+from reframe_env.rules.rewards import reward_of
 from reframe_env.rules.settings import Settings
 from reframe_env.rules.state import TOOLS, Episode, EpisodeSpec, Mode
-from reframe_env.storyboard import storyboard
 
 Observation = dict[str, Any]
 Info = dict[str, Any]
@@ -64,22 +65,33 @@ class Task:
         if not 0 <= drop_probability <= 1:
             raise InputError(f"drop_probability is {drop_probability}. Give a number from 0 to 1.")
         self.settings = Settings().replace(**dict(settings or {}) | changes)
-        self.samples = load_dataset("drawn:mix" if data is None else data, self.settings, media_root=media_root)
+        self.samples = load_dataset(
+            "drawn:mix" if data is None else data, self.settings, media_root=media_root
+        )
         self.dialect = load_dialect(self.settings)
-        self.mode, self.drop_probability, self.device = mode, drop_probability, device and str(device)
+        self.mode = mode
+        self.drop_probability = drop_probability
+        self.device = device and str(device)
         self.renderer = None if pictures == "views" else make_renderer(self.settings, self.device)
 
     def observation_space(self) -> gym.spaces.Dict:
-        return spaces.observation_space(self.settings, views=self.renderer is None, device=self.device)
+        return spaces.observation_space(
+            self.settings, views=self.renderer is None, device=self.device
+        )
 
     def begin(self, rng: np.random.Generator, options: Mapping[str, Any]) -> Episode:
         """Start an episode, drawing whatever `options` leaves open."""
         if unknown := [key for key in options if key not in RESET_OPTIONS]:
-            raise InputError(f"reset has no option {unknown[0]!r}. {suggest(str(unknown[0]), RESET_OPTIONS)}")
+            raise InputError(
+                f"reset has no option {unknown[0]!r}. {suggest(str(unknown[0]), RESET_OPTIONS)}"
+            )
         count = len(self.samples)
-        index, drop = options.get("index", rng.integers(count)), rng.random() < self.drop_probability
+        index = options.get("index", rng.integers(count))
+        drop = rng.random() < self.drop_probability
         if not isinstance(index, int | np.integer) or not -count <= index < count:
-            raise InputError(f"index is {index!r}, but the data has {count} rows. Give 0 to {count - 1}.")
+            raise InputError(
+                f"index is {index!r}, but the data has {count} rows. Give 0 to {count - 1}."
+            )
         spec = EpisodeSpec(
             sample=options.get("sample") or self.samples[int(index)],
             mode=options.get("mode", self.mode),
@@ -94,8 +106,13 @@ class Task:
         info = self.describe(episode)
         if episode.final is None:
             return episode, 0.0, False, False, info | {"error": episode.attempts[-1].error}
-        outcome, cut_off = judge(episode), episode.final.finish == "length"
-        info |= {"reward": outcome.terms(), "prediction": outcome.prediction, "faults": outcome.faults}
+        outcome = reward_of(episode)
+        cut_off = episode.final.finish == "length"
+        info |= {
+            "reward": outcome.terms(),
+            "prediction": outcome.prediction,
+            "faults": outcome.faults,
+        }
         return episode, outcome.total, not cut_off, cut_off, info
 
     def describe(self, episode: Episode) -> Info:
@@ -117,12 +134,27 @@ class Task:
             for episode in episodes
         ]
         if self.renderer is not None:
-            views = list(dict.fromkeys(view for seen in observations for view in seen["originals"] + seen["returned"]))
-            pixels = dict(zip(views, map(self.renderer.copy, self.renderer.render(views)), strict=True))
+            views = list(
+                dict.fromkeys(
+                    view for seen in observations for view in seen["originals"] + seen["returned"]
+                )
+            )
+            pixels = dict(
+                zip(views, map(self.renderer.copy, self.renderer.render(views)), strict=True)
+            )
             for seen in observations:
-                seen.update({key: tuple(pixels[view] for view in seen[key]) for key in ("originals", "returned")})
+                seen.update(
+                    {
+                        key: tuple(pixels[view] for view in seen[key])
+                        for key in ("originals", "returned")
+                    }
+                )
         return observations
 
     def draw(self, episode: Episode) -> NDArray[np.uint8]:
-        renderer = self.renderer if isinstance(self.renderer, PillowRenderer) else PillowRenderer(self.settings)
+        renderer = (
+            self.renderer
+            if isinstance(self.renderer, PillowRenderer)
+            else PillowRenderer(self.settings)
+        )
         return np.array(storyboard(episode, renderer))

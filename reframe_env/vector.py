@@ -12,8 +12,8 @@ from gymnasium.vector.utils import batch_space
 from numpy.typing import NDArray
 
 from reframe_env.datasets import Data
+from reframe_env.errors import InputError
 from reframe_env.rules.actions import Action
-from reframe_env.rules.errors import InputError
 from reframe_env.rules.state import Episode
 from reframe_env.spaces import Actions
 from reframe_env.task import RENDERING, Info, Observation, Task, check_render_mode
@@ -35,7 +35,8 @@ class ReframeVectorEnv(VectorEnv[Observation, Sequence[Action | None], NDArray[A
         render_mode: str | None = None,
         **options: Any,
     ) -> None:
-        self.num_envs, self.autoreset_mode = num_envs, AutoresetMode(autoreset_mode)
+        self.num_envs = num_envs
+        self.autoreset_mode = AutoresetMode(autoreset_mode)
         self.metadata = RENDERING | {"autoreset_mode": self.autoreset_mode}
         self.render_mode = check_render_mode(render_mode)
         self.task = Task(data, **options)
@@ -54,7 +55,10 @@ class ReframeVectorEnv(VectorEnv[Observation, Sequence[Action | None], NDArray[A
         return batch_space(self.single_action_space, self.num_envs)
 
     def reset(
-        self, *, seed: int | Sequence[int | None] | None = None, options: dict[str, Any] | None = None
+        self,
+        *,
+        seed: int | Sequence[int | None] | None = None,
+        options: dict[str, Any] | None = None,
     ) -> tuple[Observation, Info]:
         """Start episodes.
 
@@ -62,19 +66,29 @@ class ReframeVectorEnv(VectorEnv[Observation, Sequence[Action | None], NDArray[A
         slots, and `episodes`, one `EpisodeSpec` for each slot that restarts.
         """
         options = dict(options or {})
-        mask, specs = options.pop("reset_mask", None), options.pop("episodes", None)
-        slots = range(self.num_envs) if mask is None or not self.episodes else np.flatnonzero(mask).tolist()
+        mask = options.pop("reset_mask", None)
+        specs = options.pop("episodes", None)
+        slots = (
+            range(self.num_envs)
+            if mask is None or not self.episodes
+            else np.flatnonzero(mask).tolist()
+        )
         if specs is not None and len(specs) != len(slots):
-            raise InputError(f"episodes has {len(specs)} items for {len(slots)} slots. Give one for each.")
+            raise InputError(
+                f"episodes has {len(specs)} items for {len(slots)} slots. Give one for each."
+            )
         if isinstance(seed, int | np.integer):
             super().reset(seed=int(seed))
             seed = range(seed, seed + self.num_envs)
 
-        episodes, infos = dict(enumerate(self.episodes)), dict[str, Any]()
+        episodes = dict(enumerate(self.episodes))
+        infos = dict[str, Any]()
         for place, slot in enumerate(slots):
             if seed is not None and seed[slot] is not None:
                 self._rngs[slot] = seeding.np_random(seed[slot])[0]
-            episodes[slot] = Episode(specs[place], self.task.settings) if specs else self._begin(slot, options)
+            episodes[slot] = (
+                Episode(specs[place], self.task.settings) if specs else self._begin(slot, options)
+            )
             self._add_info(infos, self.task.describe(episodes[slot]), slot)
         self.episodes = list(episodes.values())
         return self._observe(), infos
@@ -84,8 +98,10 @@ class ReframeVectorEnv(VectorEnv[Observation, Sequence[Action | None], NDArray[A
     ) -> tuple[Observation, NDArray[np.float64], NDArray[np.bool_], NDArray[np.bool_], Info]:
         """Play one turn in every slot. A finished slot restarts, or with autoreset disabled takes None and waits."""
         self._check(actions)
-        rewards, infos = np.zeros(self.num_envs), dict[str, Any]()
-        terminated, truncated = np.zeros(self.num_envs, bool), np.zeros(self.num_envs, bool)
+        rewards = np.zeros(self.num_envs)
+        infos = dict[str, Any]()
+        terminated = np.zeros(self.num_envs, bool)
+        truncated = np.zeros(self.num_envs, bool)
         episodes = list(self.episodes)
         for slot, (episode, action) in enumerate(zip(self.episodes, actions, strict=True)):
             if episode.done and self.autoreset_mode is AutoresetMode.DISABLED:
@@ -94,9 +110,13 @@ class ReframeVectorEnv(VectorEnv[Observation, Sequence[Action | None], NDArray[A
                 episode = self._begin(slot, {})
                 info = self.task.describe(episode)
             else:
-                episode, rewards[slot], terminated[slot], truncated[slot], info = self.task.advance(episode, action)
+                episode, rewards[slot], terminated[slot], truncated[slot], info = self.task.advance(
+                    episode, action
+                )
             if episode.done and self.autoreset_mode is AutoresetMode.SAME_STEP:
-                self._add_info(infos, {"final_obs": self.task.observe([episode])[0], "final_info": info}, slot)
+                self._add_info(
+                    infos, {"final_obs": self.task.observe([episode])[0], "final_info": info}, slot
+                )
                 episode = self._begin(slot, {})
                 info = self.task.describe(episode)
             episodes[slot] = episode
@@ -114,9 +134,17 @@ class ReframeVectorEnv(VectorEnv[Observation, Sequence[Action | None], NDArray[A
             raise InputError(f"step takes a list of {self.num_envs} actions, one for each slot.")
         for slot, (episode, action) in enumerate(zip(self.episodes, actions, strict=True)):
             if action is None and not episode.done:
-                raise InputError(f"Slot {slot} is still playing, but its action is None. Give it an action.")
-            if action is not None and episode.done and self.autoreset_mode is AutoresetMode.DISABLED:
-                raise InputError(f"Slot {slot} has finished and autoreset is disabled. Give it None, or reset it.")
+                raise InputError(
+                    f"Slot {slot} is still playing, but its action is None. Give it an action."
+                )
+            if (
+                action is not None
+                and episode.done
+                and self.autoreset_mode is AutoresetMode.DISABLED
+            ):
+                raise InputError(
+                    f"Slot {slot} has finished and autoreset is disabled. Give it None, or reset it."
+                )
 
     def _begin(self, slot: int, options: dict[str, Any]) -> Episode:
         if slot not in self._rngs:
@@ -125,5 +153,7 @@ class ReframeVectorEnv(VectorEnv[Observation, Sequence[Action | None], NDArray[A
 
     def _observe(self) -> Observation:
         observations = self.task.observe(self.episodes)
-        batch: Observation = {key: tuple(seen[key] for seen in observations) for key in observations[0]}
+        batch: Observation = {
+            key: tuple(seen[key] for seen in observations) for key in observations[0]
+        }
         return batch | {"calls_left": np.array(batch["calls_left"], np.int64)}

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from reframe_env.env import ReframeEnv
+from reframe_env.errors import InputError
 from reframe_env.plugins import how_to_install
 from reframe_env.rules.actions import Action, Answer, CropImage, SelectFrames
-from reframe_env.rules.errors import InputError
 from reframe_env.rules.geometry import GRID
 from reframe_env.rules.tools import execute
 from reframe_env.task import Info, Observation
@@ -47,20 +47,33 @@ class FixedShape(gym.Wrapper[Arrays, Any, Observation, Action], gym.utils.Record
         choices: int = 4,
         word_slots: int = 1024,
     ) -> None:
-        shape: dict[str, Any] = dict(zip(_SHAPE, (side_px, grid, frames, choices, word_slots), strict=True))
+        shape: dict[str, Any] = dict(
+            zip(_SHAPE, (side_px, grid, frames, choices, word_slots), strict=True)
+        )
         gym.utils.RecordConstructorArgs.__init__(self, **shape)
         super().__init__(env)
         ranges = (range(1, 4097), range(2, 101), range(1025), range(1, 27), range(1, 2**20))
         for (name, value), allowed in zip(shape.items(), ranges, strict=True):
             if not isinstance(value, int) or value not in allowed:
-                raise InputError(f"{name} is {value!r}. Give a whole number from {allowed[0]} to {allowed[-1]}.")
+                raise InputError(
+                    f"{name} is {value!r}. Give a whole number from {allowed[0]} to {allowed[-1]}."
+                )
         base = env.unwrapped
         if not isinstance(base, ReframeEnv) or base.task.renderer is None or base.task.device:
-            raise InputError("FixedShape wraps a Reframe-v0 that gives NumPy pixels. Leave out pictures and device.")
-        self._base, self._side_px, self._frames, self._word_slots = base, side_px, frames, word_slots
+            raise InputError(
+                "FixedShape wraps a Reframe-v0 that gives NumPy pixels. Leave out pictures and device."
+            )
+        self._base = base
+        self._side_px = side_px
+        self._frames = frames
+        self._word_slots = word_slots
         self._letters = ascii_uppercase[:choices]
         edges = [round(GRID * place / grid) for place in range(grid + 1)]
-        self._cells = [(edges[x], edges[y], edges[x + 1], edges[y + 1]) for y in range(grid) for x in range(grid)]
+        self._cells = [
+            (edges[x], edges[y], edges[x + 1], edges[y + 1])
+            for y in range(grid)
+            for x in range(grid)
+        ]
         count = choices + len(self._cells) + frames
         self.action_space = gym.spaces.Discrete(count)
         self.observation_space = gym.spaces.Dict(  # type: ignore[assignment]
@@ -71,11 +84,15 @@ class FixedShape(gym.Wrapper[Arrays, Any, Observation, Action], gym.utils.Record
             action_mask=gym.spaces.Box(0, 1, (count,), np.float32),
         )
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Arrays, Info]:
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Arrays, Info]:
         observation, info = self.env.reset(seed=seed, options=options)
         sample = self._base.episode.sample
         if sample.modality == "video" and not self._frames:
-            raise InputError(f"Row {sample.id!r} is a video, but frames is 0. Give frames=8, say, or only images.")
+            raise InputError(
+                f"Row {sample.id!r} is a video, but frames is 0. Give frames=8, say, or only images."
+            )
         return self._arrays(observation), info
 
     def step(self, action: int | np.integer[Any]) -> tuple[Arrays, SupportsFloat, bool, bool, Info]:
@@ -85,7 +102,9 @@ class FixedShape(gym.Wrapper[Arrays, Any, Observation, Action], gym.utils.Record
     def action(self, action: int | np.integer[Any]) -> Answer | CropImage | SelectFrames:
         """Return what a number stands for in the current episode."""
         if not self.action_space.contains(action):
-            raise InputError(f"The action is {action!r}, which is not in {self.action_space}. Give one whole number.")
+            raise InputError(
+                f"The action is {action!r}, which is not in {self.action_space}. Give one whole number."
+            )
         place = int(action) - len(self._letters)
         return Answer(self._letters[int(action)]) if place < 0 else self._call(place)
 
@@ -107,7 +126,8 @@ class FixedShape(gym.Wrapper[Arrays, Any, Observation, Action], gym.utils.Record
         words = re.findall(r"\w+", observation["question"].casefold())
         question[[zlib.crc32(word.encode()) % self._word_slots for word in words]] = 1
         originals = [
-            self._square(observation["originals"], self._picture_in(slot)) for slot in range(max(1, self._frames))
+            self._square(observation["originals"], self._picture_in(slot))
+            for slot in range(max(1, self._frames))
         ]
         return {
             "action_mask": self._mask(),
@@ -120,7 +140,9 @@ class FixedShape(gym.Wrapper[Arrays, Any, Observation, Action], gym.utils.Record
     def _square(self, pictures: Sequence[NDArray[np.uint8]], index: int) -> NDArray[np.uint8]:
         if index >= len(pictures):
             return np.zeros((self._side_px, self._side_px, 3), np.uint8)
-        return np.array(Image.fromarray(pictures[index]).resize((self._side_px,) * 2, Image.Resampling.LANCZOS))
+        return np.array(
+            Image.fromarray(pictures[index]).resize((self._side_px,) * 2, Image.Resampling.LANCZOS)
+        )
 
     def _mask(self) -> NDArray[np.float32]:
         """Flag the answers, and the calls that the tools would carry out."""

@@ -30,7 +30,10 @@ import av
 import numpy as np
 from PIL import Image, ImageCms, ImageDraw, ImageFont, features
 
-RED, GREEN, GREY, BACK = (220, 30, 30), (30, 200, 60), (128, 128, 128), (70, 70, 110)
+RED = (220, 30, 30)
+GREEN = (30, 200, 60)
+GREY = (128, 128, 128)
+BACK = (70, 70, 110)
 BITS = 16
 T = Image.Transpose
 
@@ -62,7 +65,9 @@ def read_card(picture) -> dict:
     """Frame number, orientation and worst colour error of an RGB test card."""
     array = np.asarray(picture)
     number = sum(int(pixel(array, (b + 0.5) / BITS, 0.5).mean() > 128) << b for b in range(BITS))
-    red, green, grey = pixel(array, 0.12, 0.15), pixel(array, 0.88, 0.15), pixel(array, 0.12, 0.85)
+    red = pixel(array, 0.12, 0.15)
+    green = pixel(array, 0.88, 0.15)
+    grey = pixel(array, 0.12, 0.85)
     return {
         "number": number,
         "upright": bool(red[0] > red[1] + 60 and green[1] > green[0] + 40),
@@ -110,13 +115,16 @@ def encode(path, *, n=150, codec="libx264", size=(320, 180), pix="yuv420p", fps=
         if rotation or hflip:
             stream.set_display_rotation(rotation, hflip=hflip)
         if colour:
-            context.colorspace, context.color_range = 1, colour  # BT.709; 1 limited, 2 full
+            # BT.709; 1 limited, 2 full
+            context.colorspace = 1
+            context.color_range = colour
         sound = out.add_stream("aac", rate=8000, layout="mono") if audio_s else None
         for i, t in enumerate(ms):
             frame = av.VideoFrame.from_image(stored(i))
             if colour:
                 frame = frame.reformat(format=pix, dst_colorspace="ITU709", dst_color_range=colour)
-            frame.pts, frame.time_base = t, Fraction(1, 1000)
+            frame.pts = t
+            frame.time_base = Fraction(1, 1000)
             out.mux(stream.encode(frame))
         out.mux(stream.encode())
         if sound:
@@ -134,7 +142,8 @@ def encode(path, *, n=150, codec="libx264", size=(320, 180), pix="yuv420p", fps=
 def write_tone(out, stream, seconds):
     wave = 0.2 * np.sin(np.arange(8000 * seconds, dtype=np.float32) * 0.3)
     frame = av.AudioFrame.from_ndarray(wave[None], format="fltp", layout="mono")
-    frame.sample_rate, frame.pts = 8000, 0
+    frame.sample_rate = 8000
+    frame.pts = 0
     out.mux(stream.encode(frame))
     out.mux(stream.encode())
 
@@ -222,15 +231,19 @@ def blank_png(path: Path, width: int, height: int) -> None:
     def chunk(tag, data):
         return struct.pack(">I", len(data)) + tag + data + struct.pack(">I", zlib.crc32(tag + data))
 
-    packer, row = zlib.compressobj(), bytes(1 + (width + 7) // 8)
+    packer = zlib.compressobj()
+    row = bytes(1 + (width + 7) // 8)
     data = b"".join(packer.compress(row) for _ in range(height)) + packer.flush()
     header = struct.pack(">IIBBBBB", width, height, 1, 0, 0, 0, 0)
-    path.write_bytes(b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", data) + chunk(b"IEND", b""))
+    path.write_bytes(
+        b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", data) + chunk(b"IEND", b"")
+    )
 
 
 def images(folder: Path) -> dict:
     found = {}
-    base, other = card(5), card(6)
+    base = card(5)
+    other = card(6)
 
     def add(name, image, size=(320, 180), is_card=True, colour=True, probes=(), **save):
         image.save(folder / name, **save)
@@ -262,7 +275,8 @@ def images(folder: Path) -> dict:
     add("imagé 图.png", base)
     add("cmyk.jpg", base.convert("CMYK"), quality=95)
     add("palette.png", base.quantize(64))
-    srgb, lab = ImageCms.createProfile("sRGB"), ImageCms.createProfile("LAB")
+    srgb = ImageCms.createProfile("sRGB")
+    lab = ImageCms.createProfile("LAB")
     add("lab.tiff", ImageCms.profileToProfile(base, srgb, lab, outputMode="LAB"))
 
     # Black ink on a transparent (black) background: plots, formulas, logos.

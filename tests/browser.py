@@ -5,7 +5,8 @@ from urllib.parse import urlsplit
 
 import pytest
 
-WIDE, NARROW = {"width": 1280, "height": 900}, {"width": 390, "height": 844}
+WIDE = {"width": 1280, "height": 900}
+NARROW = {"width": 390, "height": 844}
 _QUIET = [
     "--disable-gpu",
     "--disable-quic",
@@ -16,7 +17,9 @@ _QUIET = [
 ]
 
 
-@pytest.fixture(scope="module")  # not longer: Playwright's event loop would break `asyncio.run` in later tests
+@pytest.fixture(
+    scope="module"
+)  # not longer: Playwright's event loop would break `asyncio.run` in later tests
 def browser():
     api = pytest.importorskip("playwright.sync_api", reason="playwright is not installed")
     program = shutil.which("chromium") or shutil.which("chromium-browser")
@@ -33,10 +36,15 @@ def page(browser):
     """A wide page. The test fails if a script throws, a dialog opens, or anything beyond loopback is asked for."""
     context = browser.new_context(viewport=WIDE)
     context.set_default_timeout(60_000)
-    opened, faults = context.new_page(), []
+    opened = context.new_page()
+    faults = []
     opened.on("pageerror", lambda error: faults.append(f"script error: {error}"))
-    opened.on("dialog", lambda dialog: (faults.append(f"dialog: {dialog.message}"), dialog.dismiss()))
-    context.route(_is_outside, lambda route: (faults.append(f"request: {route.request.url}"), route.abort()))
+    opened.on(
+        "dialog", lambda dialog: (faults.append(f"dialog: {dialog.message}"), dialog.dismiss())
+    )
+    context.route(
+        _is_outside, lambda route: (faults.append(f"request: {route.request.url}"), route.abort())
+    )
     yield opened
     context.close()
     assert not faults
@@ -44,7 +52,9 @@ def page(browser):
 
 def overflows(page):
     """Whether the page scrolls sideways."""
-    return page.evaluate("document.documentElement.scrollWidth > document.documentElement.clientWidth")
+    return page.evaluate(
+        "document.documentElement.scrollWidth > document.documentElement.clientWidth"
+    )
 
 
 def _is_outside(url):

@@ -9,9 +9,13 @@ import pytest
 
 @pytest.fixture(scope="session", autouse=True)
 def cache_folder(tmp_path_factory):
-    home, folder = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser(), tmp_path_factory.mktemp("cache")
+    home = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
+    folder = tmp_path_factory.mktemp("cache")
     with pytest.MonkeyPatch.context() as patch:
-        for name, library in {"HF_HOME": "huggingface", "VLLM_CACHE_ROOT": "vllm"}.items():  # these stay where they are
+        for name, library in {
+            "HF_HOME": "huggingface",
+            "VLLM_CACHE_ROOT": "vllm",
+        }.items():  # these stay where they are
             patch.setenv(name, os.environ.get(name, str(home / library)))
         patch.setenv("XDG_CACHE_HOME", str(folder))
         yield folder / "reframe"

@@ -8,7 +8,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 def said(text, finish="stop", calls=(), **more):
-    calls = [{"id": "x", "type": "function", "function": {"name": name, "arguments": args}} for name, args in calls]
+    calls = [
+        {"id": "x", "type": "function", "function": {"name": name, "arguments": args}}
+        for name, args in calls
+    ]
     message = {"role": "assistant", "content": text, "tool_calls": calls}
     return 200, {"choices": [{"index": 0, "finish_reason": finish, "message": message, **more}]}, {}
 
@@ -22,7 +25,8 @@ class Handler(BaseHTTPRequestHandler):
         self.send(200, {"data": [{"id": name} for name in self.server.models]}, {})
 
     def do_POST(self):
-        server, body = self.server, json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        server = self.server
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         server.requests.append(body)
         server.keys.append(self.headers["Authorization"])
         server.times.append(time.monotonic())
@@ -33,7 +37,11 @@ class Handler(BaseHTTPRequestHandler):
     def send(self, status, body, headers):
         data = body if isinstance(body, bytes) else json.dumps(body).encode()
         self.send_response(status)
-        for name, value in {"Content-Type": "application/json", "Content-Length": len(data), **headers}.items():
+        for name, value in {
+            "Content-Type": "application/json",
+            "Content-Length": len(data),
+            **headers,
+        }.items():
             self.send_header(name.replace("_", "-"), str(value))
         self.end_headers()
         self.wfile.write(data)
@@ -47,8 +55,11 @@ def serving():
     """Gives its `answers` in turn, and then the last one again and again."""
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.url = f"http://127.0.0.1:{server.server_port}/v1"
-        server.models, server.answers = ["only"], [said("\\boxed{A}")]
-        server.requests, server.keys, server.times = [], [], []
+        server.models = ["only"]
+        server.answers = [said("\\boxed{A}")]
+        server.requests = []
+        server.keys = []
+        server.times = []
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         try:
             yield server

@@ -7,15 +7,27 @@ import transformers as hf
 
 from perf.tokenizer import qwen_tokenizer
 
-TEXT = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "initializer_range": 0.15}
+TEXT = {
+    "hidden_size": 32,
+    "intermediate_size": 64,
+    "num_hidden_layers": 2,
+    "initializer_range": 0.15,
+}
 TEXT |= {"num_attention_heads": 2, "num_key_value_heads": 1}
-TOWER = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+TOWER = {
+    "hidden_size": 16,
+    "intermediate_size": 32,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 2,
+}
 TOWER |= {"image_size": 32, "patch_size": 8}
 SQUARE = {"height": 32, "width": 32}
 
 
 def shipped(name):
-    return (importlib.resources.files("trl") / "chat_templates" / f"{name}.jinja").read_text("utf-8")
+    return (importlib.resources.files("trl") / "chat_templates" / f"{name}.jinja").read_text(
+        "utf-8"
+    )
 
 
 def chat_ml(marker, *, pictures_first=False):
@@ -23,7 +35,9 @@ def chat_ml(marker, *, pictures_first=False):
     parts = "m.content | sort(attribute='type')" if pictures_first else "m.content"
     return (
         "{% for m in messages %}<|im_start|>{{ m.role }}{{ '\\n' }}{% for part in " + parts + " %}"
-        "{{ part.text if part.type == 'text' else '" + marker + "' }}{% endfor %}<|im_end|>{{ '\\n' }}{% endfor %}"
+        "{{ part.text if part.type == 'text' else '"
+        + marker
+        + "' }}{% endfor %}<|im_end|>{{ '\\n' }}{% endfor %}"
         "{% if add_generation_prompt %}<|im_start|>assistant{{ '\\n' }}{% endif %}"
     )
 
@@ -37,11 +51,23 @@ def tokenizer_with(template, *others, **named):
 
 def qwen2_5_vl():
     tokenizer, text = tokenizer_with(template := shipped("qwen2_5_vl"))
-    text |= {"rope_parameters": {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [2, 3, 3]}}
+    text |= {
+        "rope_parameters": {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [2, 3, 3]}
+    }
     text |= {"bos_token_id": None, "eos_token_id": tokenizer.eos_token_id}
-    tower = {"depth": 2, "hidden_size": 16, "intermediate_size": 32, "num_heads": 2, "out_hidden_size": 32}
-    ids = {f"{k}_token_id": tokenizer.convert_tokens_to_ids(f"<|{k}_pad|>") for k in ("image", "video")}
-    config = hf.Qwen2_5_VLConfig(text_config=text, vision_config=tower | {"fullatt_block_indexes": [1]}, **ids)
+    tower = {
+        "depth": 2,
+        "hidden_size": 16,
+        "intermediate_size": 32,
+        "num_heads": 2,
+        "out_hidden_size": 32,
+    }
+    ids = {
+        f"{k}_token_id": tokenizer.convert_tokens_to_ids(f"<|{k}_pad|>") for k in ("image", "video")
+    }
+    config = hf.Qwen2_5_VLConfig(
+        text_config=text, vision_config=tower | {"fullatt_block_indexes": [1]}, **ids
+    )
     return config, hf.Qwen2_5_VLProcessor(
         hf.Qwen2VLImageProcessor(), tokenizer, hf.Qwen2VLVideoProcessor(), chat_template=template
     )
@@ -54,16 +80,33 @@ def idefics3():
     )
     image = tokenizer.convert_tokens_to_ids("<image>")
     config = hf.Idefics3Config(
-        text_config=text | {"model_type": "llama"}, vision_config=TOWER, image_token_id=image, pad_token_id=0
+        text_config=text | {"model_type": "llama"},
+        vision_config=TOWER,
+        image_token_id=image,
+        pad_token_id=0,
     )
-    pictures = hf.Idefics3ImageProcessor(size={"longest_edge": 64}, max_image_size={"longest_edge": 32})
-    return config, hf.Idefics3Processor(pictures, tokenizer, image_seq_len=4, chat_template=template)
+    pictures = hf.Idefics3ImageProcessor(
+        size={"longest_edge": 64}, max_image_size={"longest_edge": 32}
+    )
+    return config, hf.Idefics3Processor(
+        pictures, tokenizer, image_seq_len=4, chat_template=template
+    )
 
 
 def gemma3():
-    named = {"boi_token": "<start_of_image>", "eoi_token": "<end_of_image>", "image_token": "<image_soft_token>"}
-    tokenizer, text = tokenizer_with(template := shipped("gemma3"), "<start_of_turn>", "<end_of_turn>", **named)
-    text |= {"head_dim": 16, "sliding_window": 24, "layer_types": ["sliding_attention", "full_attention"]}
+    named = {
+        "boi_token": "<start_of_image>",
+        "eoi_token": "<end_of_image>",
+        "image_token": "<image_soft_token>",
+    }
+    tokenizer, text = tokenizer_with(
+        template := shipped("gemma3"), "<start_of_turn>", "<end_of_turn>", **named
+    )
+    text |= {
+        "head_dim": 16,
+        "sliding_window": 24,
+        "layer_types": ["sliding_attention", "full_attention"],
+    }
     ids = {f"{name}_index": tokenizer.convert_tokens_to_ids(token) for name, token in named.items()}
     config = hf.Gemma3Config(text_config=text, vision_config=TOWER, mm_tokens_per_image=4, **ids)
     return config, hf.Gemma3Processor(
@@ -72,7 +115,8 @@ def gemma3():
 
 
 def llava_onevision():
-    template, grids = chat_ml("<image>", pictures_first=True), [[32, 32], [32, 64], [64, 64]]
+    template = chat_ml("<image>", pictures_first=True)
+    grids = [[32, 32], [32, 64], [64, 64]]
     tokenizer, text = tokenizer_with(template, image_token="<image>", video_token="<video>")
     config = hf.LlavaOnevisionConfig(
         text_config=text | {"model_type": "qwen2"},
@@ -82,16 +126,31 @@ def llava_onevision():
         image_grid_pinpoints=grids,
     )
     pictures = hf.LlavaOnevisionImageProcessor(size=SQUARE, image_grid_pinpoints=grids)
-    options = {"num_image_tokens": 16, "vision_feature_select_strategy": "full", "chat_template": template}
-    return config, hf.LlavaOnevisionProcessor(pictures, tokenizer, hf.LlavaOnevisionVideoProcessor(), **options)
+    options = {
+        "num_image_tokens": 16,
+        "vision_feature_select_strategy": "full",
+        "chat_template": template,
+    }
+    return config, hf.LlavaOnevisionProcessor(
+        pictures, tokenizer, hf.LlavaOnevisionVideoProcessor(), **options
+    )
 
 
 def internvl():
-    named = {"start_image_token": "<img>", "end_image_token": "</img>", "context_image_token": "<IMG_CONTEXT>"}
-    tokenizer, text = tokenizer_with(template := chat_ml("<IMG_CONTEXT>\\n"), video_token="<video>", **named)
+    named = {
+        "start_image_token": "<img>",
+        "end_image_token": "</img>",
+        "context_image_token": "<IMG_CONTEXT>",
+    }
+    tokenizer, text = tokenizer_with(
+        template := chat_ml("<IMG_CONTEXT>\\n"), video_token="<video>", **named
+    )
     image = tokenizer.context_image_token_id
     config = hf.InternVLConfig(
-        text_config=text | {"model_type": "qwen2"}, vision_config=TOWER, image_token_id=image, image_seq_length=4
+        text_config=text | {"model_type": "qwen2"},
+        vision_config=TOWER,
+        image_token_id=image,
+        image_seq_length=4,
     )
     pictures = hf.GotOcr2ImageProcessor(size=SQUARE, max_patches=4)
     return config, hf.InternVLProcessor(
@@ -100,7 +159,9 @@ def internvl():
 
 
 def llava(**changes):
-    tokenizer, text = tokenizer_with(template := shipped("llava_next"), "</s>", image_token="<image>")
+    tokenizer, text = tokenizer_with(
+        template := shipped("llava_next"), "</s>", image_token="<image>"
+    )
     config = hf.LlavaConfig(
         text_config=text | {"model_type": "llama"} | changes,
         vision_config=TOWER | {"model_type": "clip_vision_model"},
@@ -108,11 +169,18 @@ def llava(**changes):
         vision_feature_layer=-1,
     )
     pictures = hf.CLIPImageProcessor(size={"shortest_edge": 32}, crop_size=SQUARE)
-    options = {"patch_size": 8, "vision_feature_select_strategy": "default", "num_additional_image_tokens": 1}
+    options = {
+        "patch_size": 8,
+        "vision_feature_select_strategy": "default",
+        "num_additional_image_tokens": 1,
+    }
     return config, hf.LlavaProcessor(pictures, tokenizer, chat_template=template, **options)
 
 
-BUILDERS = {builder.__name__: builder for builder in (qwen2_5_vl, idefics3, gemma3, llava_onevision, internvl, llava)}
+BUILDERS = {
+    builder.__name__: builder
+    for builder in (qwen2_5_vl, idefics3, gemma3, llava_onevision, internvl, llava)
+}
 
 
 def write_family(folder, name, **changes):

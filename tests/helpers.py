@@ -40,11 +40,15 @@ class Script:
     """Gives each spec's episode its own turns. With a chat, they come as ids, as if a model had sampled them."""
 
     def __init__(self, plays, chat=None):
-        self.turns, self.chat, self.seen = {id(spec): turns for spec, turns in plays}, chat, []
+        self.turns = {id(spec): turns for spec, turns in plays}
+        self.chat = chat
+        self.seen = []
 
     def act(self, contexts, *, seeds):
         self.seen += contexts
-        return [self.reply(self.turns[id(c.episode.spec)][len(c.episode.attempts)]) for c in contexts]
+        return [
+            self.reply(self.turns[id(c.episode.spec)][len(c.episode.attempts)]) for c in contexts
+        ]
 
     def reply(self, turn):
         if isinstance(turn, Reply) or self.chat is None:
@@ -66,7 +70,9 @@ def turns_of(trajectories):
 
 def take_gradient(model):
     weights = model.trained_parameters().values()
-    gradient = torch.cat([(torch.zeros_like(w) if w.grad is None else w.grad).flatten() for w in weights])
+    gradient = torch.cat(
+        [(torch.zeros_like(w) if w.grad is None else w.grad).flatten() for w in weights]
+    )
     model.network.zero_grad()
     return gradient
 
@@ -79,10 +85,14 @@ def relative_error(found, expected):
 def write_video(path, count):
     """Write a clip at 25 frames a second, with B-frames, whose frames show their numbers as bar codes."""
     with av.open(str(path), "w") as container:
-        stream = container.add_stream("libx264", rate=25, width=64, height=32, options={"g": "12", "bf": "2"})
+        stream = container.add_stream(
+            "libx264", rate=25, width=64, height=32, options={"g": "12", "bf": "2"}
+        )
         for number in range(count):
             bars = np.repeat([255 * (number >> bit & 1) for bit in range(8)], 8).astype(np.uint8)
-            frame = av.VideoFrame.from_ndarray(np.tile(bars[None, :, None], (32, 1, 3)), format="rgb24")
+            frame = av.VideoFrame.from_ndarray(
+                np.tile(bars[None, :, None], (32, 1, 3)), format="rgb24"
+            )
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
 

@@ -4,10 +4,13 @@ from pathlib import Path
 import pytest
 
 from reframe_algos import Recipe
-from reframe_algos.registry import ALGORITHMS, dotted_keys
+from reframe_algos.algorithms.registry import ALGORITHMS, dotted_keys
 
 ROOT = Path(__file__).parents[1]
-PAGES = {path: path.read_text(encoding="utf-8") for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PAGES = {
+    path: path.read_text(encoding="utf-8")
+    for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+}
 SNIPPETS = [
     pytest.param(code, id=f"{path.stem}-{number}")
     for path, text in PAGES.items()
@@ -22,11 +25,15 @@ def test_a_snippet_runs(code):
 
 def test_links_lead_somewhere():
     for path, text in PAGES.items():
-        for target, _, heading in (link.partition("#") for link in re.findall(r"\]\((?!https:)([^)]+)\)", text)):
+        for target, _, heading in (
+            link.partition("#") for link in re.findall(r"\]\((?!https:)([^)]+)\)", text)
+        ):
             page = (path.parent / target).resolve() if target else path
             assert page.exists(), (path, target)
             if heading:
-                assert re.search(rf"^#+ {heading.replace('-', '.')}$", PAGES[page], re.IGNORECASE | re.MULTILINE)
+                assert re.search(
+                    rf"^#+ {heading.replace('-', '.')}$", PAGES[page], re.IGNORECASE | re.MULTILINE
+                )
 
 
 def test_every_recipe_key_is_documented():

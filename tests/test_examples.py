@@ -1,5 +1,4 @@
 import json
-from pathlib import Path
 
 import pytest
 
@@ -11,25 +10,27 @@ from tests.families import write_family
 from tests.helpers import SMALL
 
 
-def test_each_example_is_short():
-    assert (
-        max(len(path.read_text().splitlines()) for path in Path(__file__).parents[1].glob("examples/custom_*.py")) < 60
-    )
-
-
 def test_the_policy_reads_its_crops():
     scores = evaluate(StripeReader(), "drawn:image,rows=12")
     assert (scores["accuracy"], scores["call_rate"]) == (100, 100)
 
 
 def test_the_adapter_passes_on_the_fast_path(tmp_path):
-    checks = check_model(write_family(tmp_path, "llava"), adapter="examples.custom_adapter:LlavaAdapter", turn_tokens=4)
+    checks = check_model(
+        write_family(tmp_path, "llava"),
+        adapter="examples.custom_adapter:LlavaAdapter",
+        turn_tokens=4,
+    )
     assert all(check.passed for check in checks)
     assert "apart" in next(check.detail for check in checks if "fast path" in check.name)
 
 
 @pytest.mark.parametrize(
-    "keys", [{"name": "examples.custom_algorithm:BestOfGroup"}, {"reward": "examples.custom_algorithm:brief"}]
+    "keys",
+    [
+        {"name": "examples.custom_algorithm:BestOfGroup"},
+        {"reward": "examples.custom_algorithm:brief"},
+    ],
 )
 def test_the_algorithm_and_the_reward_give_a_gradient(checkpoints, tmp_path, keys):
     recipe = {

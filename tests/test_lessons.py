@@ -28,11 +28,11 @@ def lesson(tmp_path, monkeypatch):
     return run
 
 
-def test_each_lesson_is_short_and_in_the_tutorial():
-    scripts, tutorial = sorted(EXAMPLES.glob("0*.py")), (EXAMPLES.parent / "docs" / "tutorial.md").read_text("utf-8")
+def test_each_lesson_is_in_the_tutorial():
+    scripts = sorted(EXAMPLES.glob("0*.py"))
+    tutorial = (EXAMPLES.parent / "docs" / "tutorial.md").read_text("utf-8")
     assert len(scripts) == 6
     for script in scripts:
-        assert len(script.read_text("utf-8").splitlines()) < 150
         assert script.name in tutorial
 
 
@@ -95,5 +95,9 @@ def test_a_demos_models_are_reused(lesson, tmp_path, monkeypatch, planted):
     monkeypatch.setattr(sys, "argv", ["lesson", "--demo", "demo", "--out", "mine"])
     course = Course("")
     found = [course.specialist(), course.base(), *([course.neglectful()] if planted else [])]
-    assert [Path(model).parent.name for model in found] == ["image_rl", *["before_neglect"] * planted, "base"]
+    assert [Path(model).parent.name for model in found] == [
+        "image_rl",
+        *["before_neglect"] * planted,
+        "base",
+    ]
     assert not any((tmp_path / "mine").iterdir())

@@ -7,7 +7,13 @@ from pathlib import Path
 
 
 def run(script, *words):
-    command = [sys.executable, Path(__file__).parents[1] / "perf" / f"{script}.py", "--quick", "--json", *words]
+    command = [
+        sys.executable,
+        Path(__file__).parents[1] / "perf" / f"{script}.py",
+        "--quick",
+        "--json",
+        *words,
+    ]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
@@ -35,7 +41,10 @@ def test_growth_reports_both_ratios():
 
 def test_the_papers_recipes_take_a_step_with_lora():
     results = run("paper_step")
-    assert all(results[name]["grad_norm"] > 0 and results[name]["call_rate"] == 1 for name in ("gd_grpo", "og_mopd"))
+    assert all(
+        results[name]["grad_norm"] > 0 and results[name]["call_rate"] == 1
+        for name in ("gd_grpo", "og_mopd")
+    )
 
 
 def test_the_memory_estimate_is_near_the_measured_peak():

@@ -4,10 +4,13 @@ from importlib.util import find_spec
 
 import pytest
 
-from reframe_agents.cluster import ray_session
+from reframe_agents.runtime.cluster import ray_session
 from reframe_env.wrappers import register_with_rllib
 
-pytestmark = [pytest.mark.ray, pytest.mark.skipif(not find_spec("ormsgpack"), reason="`make test-rllib` runs this")]
+pytestmark = [
+    pytest.mark.ray,
+    pytest.mark.skipif(not find_spec("ormsgpack"), reason="`make test-rllib` runs this"),
+]
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -21,7 +24,10 @@ def test_ppo_learns_to_aim_its_crop():
 
     scores = main(["--iterations", "12", "--episodes", "100"])
     assert scores["ppo"]["on_target"] > 0.8 > 0.2 > scores["random"]["on_target"]
-    assert scores["ppo"]["reward"] > max(scores[name]["reward"] for name in ("random", "ppo_with_random_aim")) + 0.4
+    assert (
+        scores["ppo"]["reward"]
+        > max(scores[name]["reward"] for name in ("random", "ppo_with_random_aim")) + 0.4
+    )
 
 
 def test_rllibs_own_network_trains_on_videos_in_a_worker():
@@ -30,7 +36,10 @@ def test_rllibs_own_network_trains_on_videos_in_a_worker():
 
     config = (
         PPOConfig()
-        .environment(register_with_rllib(), env_config={"data": "drawn:mix,size=tiny", "frames": 8, "side_px": 4})
+        .environment(
+            register_with_rllib(),
+            env_config={"data": "drawn:mix,size=tiny", "frames": 8, "side_px": 4},
+        )
         .env_runners(num_env_runners=1, env_to_module_connector=lambda *_: FlattenObservations())
         .training(train_batch_size_per_learner=64, minibatch_size=64, num_epochs=1)
     )

@@ -13,11 +13,15 @@ def paper_settings(dialect, **changes):
 
 def grey_sample(size=(2000, 1500), *, count=1, modality="image", **fields):
     sources = tuple(Source("grey", str(number), size) for number in range(count))
-    return Sample("q", "Which one?\nA. red\nB. yellow", ("\\boxed{B}",), sources, modality, **fields)
+    return Sample(
+        "q", "Which one?\nA. red\nB. yellow", ("\\boxed{B}",), sources, modality, **fields
+    )
 
 
 def start(dialect, sample=None, *, options=None, **changes):
-    env = ReframeEnv([sample or grey_sample()], settings=paper_settings(dialect, **changes), pictures="views")
+    env = ReframeEnv(
+        [sample or grey_sample()], settings=paper_settings(dialect, **changes), pictures="views"
+    )
     env.reset(options=options)
     return env
 
@@ -56,4 +60,7 @@ class Saying:
         self.say = say
 
     def act(self, contexts, *, seeds):
-        return [said if isinstance(said := self.say(context), Reply) else Reply(said) for context in contexts]
+        return [
+            said if isinstance(said := self.say(context), Reply) else Reply(said)
+            for context in contexts
+        ]

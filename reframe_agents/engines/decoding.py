@@ -23,9 +23,13 @@ class Decoding:
         lengths = torch.tensor([len(path) for path in paths], device=device)
         self.prompt_length = self.length = numbers.shape[1]
         self.visible = torch.arange(self.length, device=device) < lengths[:, None]
-        self.positions = torch.from_numpy(memory.next_positions[[path[-1] for path in paths]]).to(device) - 1
+        self.positions = (
+            torch.from_numpy(memory.next_positions[[path[-1] for path in paths]]).to(device) - 1
+        )
         self.keys = {layer: keys[numbers].transpose(1, 2) for layer, keys in memory.keys.items()}
-        self.values = {layer: values[numbers].transpose(1, 2) for layer, values in memory.values.items()}
+        self.values = {
+            layer: values[numbers].transpose(1, 2) for layer, values in memory.values.items()
+        }
         self.tails = dict(memory.tails)
         self.states = {layer: states.clone() for layer, states in memory.states.items()}
 
@@ -49,17 +53,27 @@ class Decoding:
         return self.positions.expand(3, -1)
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-        keys, values = self.keys[layer][:, :, : self.length], self.values[layer][:, :, : self.length]
-        keys[:, :, -1], values[:, :, -1] = key, value
-        grouped = query.unflatten(1, (key.shape[1], -1))  # the heads that share a key head, as its queries
+        keys = self.keys[layer][:, :, : self.length]
+        values = self.values[layer][:, :, : self.length]
+        keys[:, :, -1] = key
+        values[:, :, -1] = value
+        grouped = query.unflatten(
+            1, (key.shape[1], -1)
+        )  # the heads that share a key head, as its queries
         mask = self.visible[:, None, None, : self.length]
-        return functional.scaled_dot_product_attention(grouped, keys, values, attn_mask=mask, scale=scale).flatten(1, 2)
+        return functional.scaled_dot_product_attention(
+            grouped, keys, values, attn_mask=mask, scale=scale
+        ).flatten(1, 2)
 
     def convolve(self, layer: int, inputs: Tensor, weight: Tensor) -> Tensor:
         window = torch.cat([self.tails[layer], inputs[:, None]], dim=1)
         self.tails[layer] = window[:, 1:]
         return (window * weight.T).sum(1).to(inputs.dtype)
 
-    def recur(self, layer: int, query: Tensor, key: Tensor, value: Tensor, log_decay: Tensor, beta: Tensor) -> Tensor:
-        query, key = (x.repeat_interleave(value.shape[1] // x.shape[1], dim=1) for x in (query, key))
+    def recur(
+        self, layer: int, query: Tensor, key: Tensor, value: Tensor, log_decay: Tensor, beta: Tensor
+    ) -> Tensor:
+        query, key = (
+            x.repeat_interleave(value.shape[1] // x.shape[1], dim=1) for x in (query, key)
+        )
         return delta_step(query, key, value, log_decay, beta, self.states[layer])

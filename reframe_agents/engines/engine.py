@@ -40,12 +40,14 @@ def check_engine(name: str, sampling: "Sampling", options: Mapping[str, Any]) ->
         )
 
 
-def start_engine(name: str, model: "Model", sampling: "Sampling", options: Mapping[str, Any], *, train: bool) -> Engine:
+def start_engine(
+    name: str, model: "Model", sampling: "Sampling", options: Mapping[str, Any], *, train: bool
+) -> Engine:
     """Return an engine for `model`. Unless it is to `train`, the model may be left without its weights."""
     if name == "vllm":
         from reframe_agents.engines.vllm import VllmPolicy
 
         return VllmPolicy(model, sampling, options, train=train)
-    from reframe_agents.engines.local import TransformersPolicy
+    from reframe_agents.engines.transformers_engine import TransformersPolicy
 
     return TransformersPolicy(model, sampling)

@@ -16,7 +16,8 @@ class Sampling(BaseModel, frozen=True, extra="forbid"):
         """Return a token for each row of [rows, vocabulary], using that row's own uniform number and nothing else."""
         if self.temperature == 0:
             return logprobs.argmax(-1)
-        probs, order = logprobs.exp(), None
+        probs = logprobs.exp()
+        order = None
         if self.top_p < 1:
             probs, order = probs.sort(dim=-1, descending=True, stable=True)
             probs = probs * (probs.cumsum(-1) - probs < self.top_p)

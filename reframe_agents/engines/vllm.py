@@ -12,8 +12,8 @@ from reframe_agents.engines.vllm_prompts import Prompts
 from reframe_agents.engines.vllm_start import start_vllm
 from reframe_agents.engines.vllm_weights import merged_weights
 from reframe_agents.models.model import Model
+from reframe_agents.models.segments import num_tokens
 from reframe_agents.policy import Context
-from reframe_agents.segments import num_tokens
 from reframe_env import ContextTooLongError, InputError, Reply
 
 _VLLM_DEVICE = torch.device("cuda", 0)
@@ -28,10 +28,16 @@ class VllmPolicy:
             `playing`. If not, the model gives its weights up.
     """
 
-    def __init__(self, model: Model, sampling: Sampling, options: Mapping[str, Any], *, train: bool) -> None:
-        self.model, self.chat, self.settings, self.sampling = model, model.chat, model.settings, sampling
+    def __init__(
+        self, model: Model, sampling: Sampling, options: Mapping[str, Any], *, train: bool
+    ) -> None:
+        self.model = model
+        self.chat = model.chat
+        self.settings = model.settings
+        self.sampling = sampling
         self._prompts = Prompts(model)
-        self._sleeps, self._asleep = train and model.network.device == _VLLM_DEVICE, False
+        self._sleeps = train and model.network.device == _VLLM_DEVICE
+        self._asleep = False
         if not train:
             model.network.to("cpu")
         torch.cuda.empty_cache()
@@ -75,7 +81,9 @@ class VllmPolicy:
             ) from None
         # No cache's key holds the weights, and no reset implies another.
         if not self.llm.reset_prefix_cache():
-            raise RuntimeError("vLLM kept its prefix cache, which the old weights filled, because requests still run.")
+            raise RuntimeError(
+                "vLLM kept its prefix cache, which the old weights filled, because requests still run."
+            )
         self.llm.reset_mm_cache()
         engine.reset_encoder_cache()
         engine.set_weight_version(str(version))
@@ -90,11 +98,17 @@ class VllmPolicy:
                 prompt = self._prompts.build(context, self.llm.renderer)
                 engine.add_request(str(number), prompt, self._parameters(context, seed))
             while engine.has_unfinished_requests():
-                outputs |= {output.request_id: output.outputs[0] for output in engine.step() if output.finished}
+                outputs |= {
+                    output.request_id: output.outputs[0]
+                    for output in engine.step()
+                    if output.finished
+                }
         except BaseException:  # or the next batch would be given these replies
             engine.abort_request(list(map(str, range(len(contexts)))))
             raise
-        return [self._reply(context, outputs[str(number)]) for number, context in enumerate(contexts)]
+        return [
+            self._reply(context, outputs[str(number)]) for number, context in enumerate(contexts)
+        ]
 
     def close(self) -> None:
         from vllm.distributed import cleanup_dist_env_and_memory
@@ -130,7 +144,9 @@ class VllmPolicy:
 
     def _reply(self, context: Context, output: Any) -> Reply:
         if output.finish_reason not in ("stop", "length"):
-            raise RuntimeError(f"vLLM ended a reply to {context.episode.sample.id!r} with {output.finish_reason!r}.")
+            raise RuntimeError(
+                f"vLLM ended a reply to {context.episode.sample.id!r} with {output.finish_reason!r}."
+            )
         ids = tuple(output.token_ids)
         return Reply(
             context.answer_start + self.chat.decode_reply(ids),

@@ -8,9 +8,9 @@ import torch
 from PIL import Image
 
 from reframe_agents.models.model import Model
+from reframe_agents.models.segments import Visual, visuals_in
 from reframe_agents.policy import Context
-from reframe_agents.seeds import derive_seed
-from reframe_agents.segments import Visual, visuals_in
+from reframe_agents.runtime.seeds import derive_seed
 from reframe_env import InputError
 
 # For each family that has been compared with the scorer: what stops its processor from sizing pictures itself.
@@ -34,21 +34,30 @@ class Prompts:
 
     def __init__(self, model: Model) -> None:
         check_family(model)
-        self.name, self.config = model.name, model.network.config
+        self.name = model.name
+        self.config = model.network.config
 
     def build(self, context: Context, renderer: Any) -> dict[str, Any]:
         """Return the engine's input. `renderer` is vLLM's, and expects each input that it has seen to be submitted."""
         from vllm.multimodal.inputs import PlaceholderRange
 
-        (processed,) = renderer.render_cmpl([self._pictures_alone(context)]) if visuals_in(context.segments) else [None]
-        theirs = {kind: iter(ranges) for kind, ranges in (processed["mm_placeholders"] if processed else {}).items()}
+        (processed,) = (
+            renderer.render_cmpl([self._pictures_alone(context)])
+            if visuals_in(context.segments)
+            else [None]
+        )
+        theirs = {
+            kind: iter(ranges)
+            for kind, ranges in (processed["mm_placeholders"] if processed else {}).items()
+        }
         ours: dict[str, list[Any]] = {kind: [] for kind in theirs}
         ids: list[int] = []
         for segment in context.segments:
             if not isinstance(segment, Visual):
                 ids += segment
                 continue
-            kind, size = _kind(segment), len(segment)
+            kind = _kind(segment)
+            size = len(segment)
             if (found := next(theirs[kind]).get_num_embeds()) != size:
                 raise InputError(
                     f"vLLM gives a picture of question {context.episode.sample.id!r} {found} tokens, not {size}. "
@@ -57,7 +66,9 @@ class Prompts:
             if kind == "image":
                 ours[kind].append(PlaceholderRange(len(ids), size))
             else:  # vLLM finds a video's grid by the marker before it
-                ours[kind].append(PlaceholderRange(len(ids) - 1, size + 1, torch.arange(size + 1) > 0))
+                ours[kind].append(
+                    PlaceholderRange(len(ids) - 1, size + 1, torch.arange(size + 1) > 0)
+                )
             ids += [self._placeholder(kind)] * size
         if processed is None:
             return renderer.render_cmpl([{"prompt_token_ids": ids}])[0]
@@ -72,7 +83,9 @@ class Prompts:
         media: dict[str, list[Any]] = {}
         names: dict[str, list[str]] = {}  # a view is a cache key, so vLLM need not hash its pixels
         for visual in visuals:
-            media.setdefault(_kind(visual), []).append(_medium([next(pixels) for _ in visual.views]))
+            media.setdefault(_kind(visual), []).append(
+                _medium([next(pixels) for _ in visual.views])
+            )
             names.setdefault(_kind(visual), []).append(str(derive_seed(repr(visual))))
         return {
             "prompt_token_ids": [self._placeholder(_kind(visual)) for visual in visuals],
@@ -90,5 +103,10 @@ def _medium(frames: Sequence[Any]) -> Any:
     if len(frames) == 1:
         return Image.fromarray(frames[0])
     count = len(frames)  # the times only make labels, which we discard
-    timing = {"fps": 1.0, "duration": count, "total_num_frames": count, "frames_indices": list(range(count))}
+    timing = {
+        "fps": 1.0,
+        "duration": count,
+        "total_num_frames": count,
+        "frames_indices": list(range(count)),
+    }
     return np.stack(frames), timing | {"do_sample_frames": False}

@@ -14,8 +14,8 @@ from torch import Tensor
 from reframe_agents.engines.sampling import Sampling
 from reframe_agents.models.model import Model
 from reframe_env import InputError
+from reframe_env.errors import suggest
 from reframe_env.plugins import require_extra
-from reframe_env.rules.errors import suggest
 
 # vLLM reads these when it is imported. It would log to stdout, report usage, and ask the network for its own address.
 _ENVIRONMENT = {
@@ -45,7 +45,9 @@ def check_request(sampling: Sampling, options: Mapping[str, Any]) -> None:
             "log-probabilities either before the temperature or after top-p. Set one of the two to 1."
         )
     if taken := sorted(_OURS & options.keys()):
-        raise InputError(f"The engine option {taken[0]} is set by Reframe, which depends on its value. Remove it.")
+        raise InputError(
+            f"The engine option {taken[0]} is set by Reframe, which depends on its value. Remove it."
+        )
     require_extra("vllm", "The vllm engine", "vllm")
 
 
@@ -56,18 +58,25 @@ def import_vllm() -> Any:
     return vllm
 
 
-def start_vllm(model: Model, sampling: Sampling, options: Mapping[str, Any], *, shared_gpu: bool) -> Any:
+def start_vllm(
+    model: Model, sampling: Sampling, options: Mapping[str, Any], *, shared_gpu: bool
+) -> Any:
     """Return a `vllm.LLM` that holds the checkpoint under `model`, without any adapter or later training."""
     check_request(sampling, options)
-    vllm, config = import_vllm(), model.network.config
+    vllm = import_vllm()
+    config = model.network.config
     known = {field.name for field in dataclasses.fields(vllm.EngineArgs)}
     if unknown := sorted(options.keys() - known):
-        raise InputError(f"vLLM has no option {unknown[0]!r}. {suggest(unknown[0], known - _OURS):.200}")
+        raise InputError(
+            f"vLLM has no option {unknown[0]!r}. {suggest(unknown[0], known - _OURS):.200}"
+        )
     # On a CPU, vLLM's linear attention has bfloat16 kernels only.
     half = torch.cuda.is_available() or config.model_type == "qwen3_5"
     arguments = {
         "dtype": "bfloat16" if half else "float32",
-        "max_model_len": min(model.settings.context_tokens, config.get_text_config().max_position_embeddings),
+        "max_model_len": min(
+            model.settings.context_tokens, config.get_text_config().max_position_embeddings
+        ),
         "enable_prefix_caching": True,
         "max_num_seqs": 128,  # each needs room for its linear attention's state, and an H100's default is 1,024
         "use_tqdm_on_load": False,
@@ -75,7 +84,11 @@ def start_vllm(model: Model, sampling: Sampling, options: Mapping[str, Any], *, 
         **{key: _typed(value) for key, value in options.items()},
         **_FIXED,
         # Among a trainer's ranks, vLLM must join their process group, in which each engine still works alone.
-        **({"distributed_executor_backend": "external_launcher"} if torch.distributed.is_initialized() else {}),
+        **(
+            {"distributed_executor_backend": "external_launcher"}
+            if torch.distributed.is_initialized()
+            else {}
+        ),
         "logprobs_mode": "processed_logprobs" if sampling.top_p == 1 else "raw_logprobs",
     }
     try:
@@ -100,7 +113,9 @@ def _typed(value: Any) -> Any:
 
 def _ban_tokens(network: Any, model: Model) -> None:
     """Rule out what `Model.restrict` does. A request's `logit_bias` would be missing from raw log-probabilities."""
-    compute_logits, size, placeholders = network.compute_logits, model.chat.text.size, model.adapter.placeholder_ids
+    compute_logits = network.compute_logits
+    size = model.chat.text.size
+    placeholders = model.adapter.placeholder_ids
 
     def compute_allowed_logits(hidden: Tensor) -> Tensor:
         logits = compute_logits(hidden)

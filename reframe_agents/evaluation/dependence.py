@@ -9,15 +9,16 @@ from typing import Any
 
 from reframe_agents.policy import Context
 from reframe_agents.rollout import Rollouts
-from reframe_agents.seeds import derive_seed
+from reframe_agents.runtime.seeds import derive_seed
 from reframe_env import CropImage, Episode, EpisodeSpec, Message, Sample, SelectFrames, Source, View
+from reframe_env.rules.attempt import Picture
 from reframe_env.rules.episode import step
 from reframe_env.rules.geometry import Box, Size, box_iou
-from reframe_env.rules.rewards import judge
-from reframe_env.rules.state import Picture
+from reframe_env.rules.rewards import reward_of
 
 CONDITIONS = ("gt", "random", "blank")
-_DRAWS, _MAX_OVERLAP = 100, 0.1
+_DRAWS = 100
+_MAX_OVERLAP = 0.1
 
 
 def dependence_score(gt: float, random: float, blank: float) -> float | None:
@@ -32,17 +33,22 @@ def dependence_formula(gt: Any, random: Any, blank: Any) -> Any:
 
 
 def question_seed(question_id: str) -> int:
-    return int(hashlib.sha256(f"visdep-v1:{question_id}".encode(errors="replace")).hexdigest()[:16], 16)
+    return int(
+        hashlib.sha256(f"visdep-v1:{question_id}".encode(errors="replace")).hexdigest()[:16], 16
+    )
 
 
 def random_box(question_id: str, box_px: Box, size: Size) -> Box:
     """Return a box of the same size elsewhere in the image. It depends on neither the model nor the rows' order."""
     rng = random.Random(question_seed(question_id))
-    width, height = box_px[2] - box_px[0], box_px[3] - box_px[1]
-    right, bottom = size[0] - width, size[1] - height
+    width = box_px[2] - box_px[0]
+    height = box_px[3] - box_px[1]
+    right = size[0] - width
+    bottom = size[1] - height
     boxes = [(x, y, x + width, y + height) for y in (0, bottom) for x in (0, right)]
     for _ in range(_DRAWS):
-        x, y = rng.randint(0, right), rng.randint(0, bottom)
+        x = rng.randint(0, right)
+        y = rng.randint(0, bottom)
         boxes.append((x, y, x + width, y + height))
         if box_iou(boxes[-1], box_px) <= _MAX_OVERLAP:
             return boxes[-1]
@@ -51,7 +57,8 @@ def random_box(question_id: str, box_px: Box, size: Size) -> Box:
 
 def random_frames(sample: Sample, frames: Sequence[int]) -> list[int]:
     """Return as many other candidate frames, in order. These frames, or repeats of them, only make up a shortfall."""
-    shown, numbers = {sample.sources[frame - 1] for frame in frames}, list(range(1, len(sample.sources) + 1))
+    shown = {sample.sources[frame - 1] for frame in frames}
+    numbers = list(range(1, len(sample.sources) + 1))
     random.Random(question_seed(sample.id)).shuffle(numbers)
     numbers.sort(key=lambda number: sample.sources[number - 1] in shown)
     return sorted(numbers[: len(frames)])
@@ -59,22 +66,29 @@ def random_frames(sample: Sample, frames: Sequence[int]) -> list[int]:
 
 def stand_ins(sample: Sample, pictures: Sequence[Picture]) -> dict[str, dict[View, View]]:
     """Return, for "random" and "blank", the view of the same size that replaces each of a call's pictures."""
-    frames = iter(random_frames(sample, [picture.root for picture in pictures if picture.box is None]))
-    elsewhere, grey = {}, {}
+    frames = iter(
+        random_frames(sample, [picture.root for picture in pictures if picture.box is None])
+    )
+    elsewhere = {}
+    grey = {}
     for picture in pictures:
         true = picture.view
         if picture.box is None:
             source = sample.sources[next(frames) - 1]
             elsewhere[true] = View(source, (0, 0, *source.size), true.size)
         else:
-            elsewhere[true] = replace(true, pixel_box=random_box(sample.id, true.pixel_box, true.source.size))
+            elsewhere[true] = replace(
+                true, pixel_box=random_box(sample.id, true.pixel_box, true.source.size)
+            )
         grey[true] = View(Source("grey", "", true.size), (0, 0, *true.size), true.size)
     return {"random": elsewhere, "blank": grey}
 
 
 def swap(message: Message, views: Mapping[View, View]) -> Message:
     """Return a tool's result with other pictures and the same text."""
-    return replace(message, parts=tuple(views.get(p, p) if isinstance(p, View) else p for p in message.parts))
+    return replace(
+        message, parts=tuple(views.get(p, p) if isinstance(p, View) else p for p in message.parts)
+    )
 
 
 def study_rollouts(rollouts: Rollouts) -> Rollouts:
@@ -89,7 +103,8 @@ def study_rollouts(rollouts: Rollouts) -> Rollouts:
 
 def forced_contexts(rollouts: Rollouts, sample: Sample) -> dict[str, Context]:
     """Return a context for each condition, with identical text. There are none if no one call fetches the evidence."""
-    dialect, episode = rollouts.dialect, Episode(EpisodeSpec(sample), rollouts.settings)
+    dialect = rollouts.dialect
+    episode = Episode(EpisodeSpec(sample), rollouts.settings)
     if not (call := _evidence_call(sample, dialect.selects)):
         return {}
     move = dialect.read(call, episode)
@@ -105,7 +120,9 @@ def forced_contexts(rollouts: Rollouts, sample: Sample) -> dict[str, Context]:
     return contexts if contexts["gt"].max_tokens > 0 else {}
 
 
-def study(rollouts: Rollouts, samples: Sequence[Sample], seed: int) -> list[dict[str, tuple[str, str]]]:
+def study(
+    rollouts: Rollouts, samples: Sequence[Sample], seed: int
+) -> list[dict[str, tuple[str, str]]]:
     """Return each sample's extracted answer and whole reply in each forced condition. A further call is never run."""
     results: list[dict[str, tuple[str, str]]] = [{} for _ in samples]
     cases = [
@@ -115,11 +132,16 @@ def study(rollouts: Rollouts, samples: Sequence[Sample], seed: int) -> list[dict
     ]
     for start in range(0, len(cases), rollouts.batch_size):
         batch = cases[start : start + rollouts.batch_size]
-        seeds = [derive_seed(seed, context.episode.sample.id, condition) for _, condition, context in batch]
+        seeds = [
+            derive_seed(seed, context.episode.sample.id, condition)
+            for _, condition, context in batch
+        ]
         replies = rollouts.act([context for _, _, context in batch], seeds)
         for (result, condition, context), reply in zip(batch, replies, strict=True):
-            move = replace(rollouts.dialect.read(reply, context.episode), text=reply.text, call=None)
-            result[condition] = judge(step(context.episode, move)).prediction, reply.text
+            move = replace(
+                rollouts.dialect.read(reply, context.episode), text=reply.text, call=None
+            )
+            result[condition] = reward_of(step(context.episode, move)).prediction, reply.text
     return results
 
 

@@ -5,16 +5,20 @@ import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 
-from reframe_agents.engines.endpoint import RequestError
-from reframe_agents.engines.remote import EndpointPolicy
-from reframe_agents.evaluation.journal import Journal
+from reframe_agents.engines.endpoint_client import RequestError
+from reframe_agents.engines.endpoint_policy import EndpointPolicy
 from reframe_agents.evaluation.parts import Part
 from reframe_agents.evaluation.predictions import Asker, Prediction
 from reframe_agents.policy import Context, Policy
-from reframe_agents.records import to_record
+from reframe_agents.records.schema import to_record
 from reframe_env import Reply
+from reframe_env.files.journal import Journal
 
-ENGINE_ERRORS = (RequestError, RuntimeError, MemoryError)  # torch's out-of-memory error is a RuntimeError
+ENGINE_ERRORS = (
+    RequestError,
+    RuntimeError,
+    MemoryError,
+)  # torch's out-of-memory error is a RuntimeError
 MAX_FAILURES_IN_A_ROW = 32
 
 
@@ -38,20 +42,26 @@ class Remembering:
     """A policy that keeps each reply as it comes, so that a batch can be played again without asking again."""
 
     def __init__(self, policy: Policy, journal: Journal) -> None:
-        self.policy, self.journal, self.chat = policy, journal, getattr(policy, "chat", None)
+        self.policy = policy
+        self.journal = journal
+        self.chat = getattr(policy, "chat", None)
         self._inherited = {kept.key: kept.reply for kept in journal.read(_Kept)}
         self._known: dict[str, Reply | RequestError] = dict(self._inherited)
 
     def act(self, contexts: Sequence[Context], *, seeds: Sequence[int]) -> list[Reply]:
         keys = [_key(context, seed) for context, seed in zip(contexts, seeds, strict=True)]
         new = [place for place, key in enumerate(keys) if key not in self._known]
-        asked, their_seeds = [contexts[place] for place in new], [seeds[place] for place in new]
+        asked = [contexts[place] for place in new]
+        their_seeds = [seeds[place] for place in new]
         if new and isinstance(self.policy, EndpointPolicy):
             for place, reply in self.policy.attempt(asked, their_seeds):
                 self._keep({keys[new[place]]: reply})
         elif new:
             self._keep(
-                {keys[n]: reply for n, reply in zip(new, self.policy.act(asked, seeds=their_seeds), strict=True)}
+                {
+                    keys[n]: reply
+                    for n, reply in zip(new, self.policy.act(asked, seeds=their_seeds), strict=True)
+                }
             )
         replies = []
         for known in map(self._known.__getitem__, keys):
@@ -65,7 +75,9 @@ class Remembering:
 
     def _keep(self, replies: dict[str, Reply | RequestError]) -> None:
         self._known |= replies
-        self.journal.append(asdict(_Kept(key, reply)) for key, reply in replies.items() if isinstance(reply, Reply))
+        self.journal.append(
+            asdict(_Kept(key, reply)) for key, reply in replies.items() if isinstance(reply, Reply)
+        )
 
 
 @dataclass(slots=True)
@@ -86,15 +98,26 @@ def ask_apart(asker: Asker, part: Part, earlier: Sequence[Prediction]) -> Batch:
     try:
         predictions, played = asker.ask([part.samples[known.index] for known in earlier], earlier)
         fresh = [known.index for known in earlier if "tools" not in known.said]
-        return Batch(predictions, {i: json.dumps(to_record(t)) + "\n" for i, t in zip(fresh, played, strict=True)})
+        return Batch(
+            predictions,
+            {i: json.dumps(to_record(t)) + "\n" for i, t in zip(fresh, played, strict=True)},
+        )
     except counted as error:
         if len(earlier) == 1:
             (known,) = earlier
-            return Batch([replace(known, failure=describe(error))], outages=is_outage(error) and not known.failure)
+            return Batch(
+                [replace(known, failure=describe(error))],
+                outages=is_outage(error) and not known.failure,
+            )
     # Outside the handler, whose traceback would hold on to the failed batch's GPU memory.
     middle = len(earlier) // 2
-    first, second = ask_apart(asker, part, earlier[:middle]), ask_apart(asker, part, earlier[middle:])
-    return Batch(first.predictions + second.predictions, first.records | second.records, first.outages + second.outages)
+    first = ask_apart(asker, part, earlier[:middle])
+    second = ask_apart(asker, part, earlier[middle:])
+    return Batch(
+        first.predictions + second.predictions,
+        first.records | second.records,
+        first.outages + second.outages,
+    )
 
 
 def _key(context: Context, seed: int) -> str:

@@ -12,17 +12,21 @@ from typing import Any
 from pydantic import BaseModel
 
 from reframe_agents.evaluation.failures import Batch
-from reframe_agents.evaluation.journal import Journal, append_lines
 from reframe_agents.evaluation.predictions import Prediction
-from reframe_agents.records import check_version
-from reframe_agents.writing import hold_lock, write_whole
 from reframe_env import InputError
-from reframe_env.datasets.files import blame
-from reframe_env.text_files import MAX_YAML_BYTES, read_text
+from reframe_env.errors import error_context
+from reframe_env.files.journal import Journal, append_lines
+from reframe_env.files.text import MAX_YAML_BYTES, read_text
+from reframe_env.files.versions import check_version
+from reframe_env.files.writing import hold_lock, write_whole
 
 VERSION = 1
-MANIFEST, RESULTS, MARKDOWN = "evaluation.json", "results.json", "results.md"
-_PREDICTIONS, _VERDICTS, _IN_FLIGHT = "predictions.jsonl", "verdicts.jsonl", ".in-flight.jsonl"
+MANIFEST = "evaluation.json"
+RESULTS = "results.json"
+MARKDOWN = "results.md"
+_PREDICTIONS = "predictions.jsonl"
+_VERDICTS = "verdicts.jsonl"
+_IN_FLIGHT = ".in-flight.jsonl"
 _START_AGAIN = "Give another --out, or remove that folder to start again."
 
 
@@ -72,13 +76,20 @@ class Manifest(BaseModel):
                 raise InputError(
                     f"{folder} holds an evaluation on {questions.count} questions. Raise --limit, or change --out."
                 )
-        for key, value in self.conditions.items():  # a setting that a later release added has no old value
+        for (
+            key,
+            value,
+        ) in self.conditions.items():  # a setting that a later release added has no old value
             if (now := new.conditions.get(key)) != value:
-                raise InputError(f"{folder} holds an evaluation in which {key} is {value}, not {now}. {_START_AGAIN}")
+                raise InputError(
+                    f"{folder} holds an evaluation in which {key} is {value}, not {now}. {_START_AGAIN}"
+                )
         for flag in ("tool_gain", "dependence"):
             if getattr(self, flag) and not getattr(new, flag):
                 option = "--" + flag.replace("_", "-")
-                raise InputError(f"{folder} holds an evaluation with {option}. Add that, or give another --out.")
+                raise InputError(
+                    f"{folder} holds an evaluation with {option}. Add that, or give another --out."
+                )
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,7 +111,9 @@ class Folder:
         self._predictions, self.verdicts, self.in_flight = (
             Journal(path and path / name) for name in (_PREDICTIONS, _VERDICTS, _IN_FLIGHT)
         )
-        self.manifest = _read_manifest(path / MANIFEST) if path and (path / MANIFEST).exists() else None
+        self.manifest = (
+            _read_manifest(path / MANIFEST) if path and (path / MANIFEST).exists() else None
+        )
         self._is_described = True  # whether the manifest on the disk is this one
         self.predictions: dict[tuple[str, int], Prediction] = {}
         self._trajectory_bytes: dict[str, int] = {}
@@ -118,9 +131,13 @@ class Folder:
         if not (path / MANIFEST).exists():
             for name in (RESULTS, "recipe.yaml", MARKDOWN, _PREDICTIONS, _VERDICTS):
                 if (path / name).exists():
-                    raise InputError(f"{path} already holds results ({name}). Give another --out, or remove it.")
+                    raise InputError(
+                        f"{path} already holds results ({name}). Give another --out, or remove it."
+                    )
         path.mkdir(parents=True, exist_ok=True)
-        with hold_lock(path / ".lock", f"Another run is writing to {path}. Wait for it, or give another --out."):
+        with hold_lock(
+            path / ".lock", f"Another run is writing to {path}. Wait for it, or give another --out."
+        ):
             yield cls(path)
 
     def start(self, manifest: Manifest) -> None:
@@ -128,15 +145,21 @@ class Folder:
 
         Nor does a wish for more, until some of it is answered: what was finished must stay whole if the model is gone.
         """
-        if self.path and self.manifest and any(prediction.said for prediction in self.predictions.values()):
+        if (
+            self.path
+            and self.manifest
+            and any(prediction.said for prediction in self.predictions.values())
+        ):
             self.manifest.require_continued_by(manifest, self.path)
             manifest.judge = self.manifest.judge
-            self.manifest, self._is_described = manifest, False
+            self.manifest = manifest
+            self._is_described = False
         else:
             if self.manifest is None or self.manifest.conditions != manifest.conditions:
                 self.in_flight.clear()
             self._predictions.clear()
-            self.predictions, self._trajectory_bytes = {}, {}
+            self.predictions = {}
+            self._trajectory_bytes = {}
             self.describe(manifest)
         for name in manifest.parts:
             whole = self._trajectory_bytes.get(name, 0)
@@ -144,12 +167,17 @@ class Folder:
                 os.truncate(path, whole)
 
     def describe(self, manifest: Manifest) -> None:
-        self.manifest, self._is_described = manifest, True
+        self.manifest = manifest
+        self._is_described = True
         self.write(MANIFEST, json.dumps(manifest.model_dump(), indent=2) + "\n")
 
     def add(self, batch: Batch) -> None:
         name = batch.predictions[0].part
-        if self.manifest and not self._is_described and not all(p.failure for p in batch.predictions):
+        if (
+            self.manifest
+            and not self._is_described
+            and not all(p.failure for p in batch.predictions)
+        ):
             self.describe(self.manifest)
         if path := self._trajectories(name):
             path.parent.mkdir(exist_ok=True)
@@ -157,14 +185,20 @@ class Folder:
             _, *sizes = accumulate(map(len, texts), initial=append_lines(path, "".join(texts)))
             self._predictions.append(map(asdict, map(_Line, batch.predictions, sizes)))
             self.in_flight.clear()
-        self.predictions |= {(name, prediction.index): prediction for prediction in batch.predictions}
+        self.predictions |= {
+            (name, prediction.index): prediction for prediction in batch.predictions
+        }
 
     def answered(self, part: str) -> list[Prediction]:
         """Return a part's predictions that hold every condition of this evaluation, in order."""
         return [prediction for prediction, is_whole in self._listed(part) if is_whole]
 
     def failed(self, part: str) -> list[Prediction]:
-        return [prediction for prediction, is_whole in self._listed(part) if prediction.failure and not is_whole]
+        return [
+            prediction
+            for prediction, is_whole in self._listed(part)
+            if prediction.failure and not is_whole
+        ]
 
     def write(self, name: str, text: str) -> None:
         if self.path:
@@ -175,7 +209,10 @@ class Folder:
         assert manifest
         for index in range(manifest.parts[part].count):
             if prediction := self.predictions.get((part, index)):
-                yield prediction, prediction.covers(tool_gain=manifest.tool_gain, dependence=manifest.dependence)
+                yield (
+                    prediction,
+                    prediction.covers(tool_gain=manifest.tool_gain, dependence=manifest.dependence),
+                )
 
     def _trajectories(self, part: str) -> Path | None:
         return self.path and self.path / "trajectories" / f"{part}.jsonl"
@@ -183,13 +220,19 @@ class Folder:
 
 def require_evaluation(path: Path) -> None:
     if not (path / MANIFEST).exists():
-        why = "results but not the predictions behind them" if (path / RESULTS).exists() else "no evaluation"
-        raise InputError(f"{path} holds {why}. Give a folder with {MANIFEST}, as `reframe eval --out` writes.")
+        why = (
+            "results but not the predictions behind them"
+            if (path / RESULTS).exists()
+            else "no evaluation"
+        )
+        raise InputError(
+            f"{path} holds {why}. Give a folder with {MANIFEST}, as `reframe eval --out` writes."
+        )
 
 
 def _read_manifest(path: Path) -> Manifest:
     text = read_text(path, MAX_YAML_BYTES)
-    with blame(str(path)):
+    with error_context(str(path)):
         try:
             stored = json.loads(text)
             check_version(stored["version"], VERSION)
@@ -197,4 +240,6 @@ def _read_manifest(path: Path) -> Manifest:
         except InputError:
             raise
         except (ValueError, TypeError, LookupError):
-            raise InputError("it is damaged, or not an evaluation's. Restore it, or give another --out.") from None
+            raise InputError(
+                "it is damaged, or not an evaluation's. Restore it, or give another --out."
+            ) from None

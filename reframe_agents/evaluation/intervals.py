@@ -19,7 +19,9 @@ def interval(values: Sequence[float]) -> list[float] | None:
     """Return [low, high] for the mean of the values, if there are any."""
     if not len(values):
         return None
-    return central_range(resampled_means(np.asarray(values)[:, None], np.random.default_rng(0))[:, 0])
+    return central_range(
+        resampled_means(np.asarray(values)[:, None], np.random.default_rng(0))[:, 0]
+    )
 
 
 @dataclass(frozen=True)
@@ -40,18 +42,26 @@ class Measure:
     def value(self) -> float | None:
         if not self.rows:
             return None
-        value = float(self._apply(np.array([fmean(column) for column in zip(*self.rows.values(), strict=True)])))
+        value = float(
+            self._apply(
+                np.array([fmean(column) for column in zip(*self.rows.values(), strict=True)])
+            )
+        )
         return value if np.isfinite(value) else None
 
     @cached_property
     def draws(self) -> NDArray[np.float64]:
-        return self._apply(resampled_means(np.array(list(self.rows.values())), np.random.default_rng(self.seed)))
+        return self._apply(
+            resampled_means(np.array(list(self.rows.values())), np.random.default_rng(self.seed))
+        )
 
     def minus(self, other: "Measure") -> "Measure":
         """Return the paired difference, over the units that both have."""
         width = len(next(iter(self.rows.values()), ()))
         rows = {key: row + other.rows[key] for key, row in self.rows.items() if key in other.rows}
-        return Measure(rows, lambda m: self.formula(m[..., :width]) - other.formula(m[..., width:]), self.seed)
+        return Measure(
+            rows, lambda m: self.formula(m[..., :width]) - other.formula(m[..., width:]), self.seed
+        )
 
     def _apply(self, means: NDArray[np.float64]) -> NDArray[np.float64]:
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -66,7 +76,11 @@ def mean_value(measures: Sequence[Measure]) -> float | None:
 
 def mean_interval(measures: Sequence[Measure]) -> list[float] | None:
     """Return the interval of `mean_value`, resampling each set by itself."""
-    return None if mean_value(measures) is None else central_range(np.mean([m.draws for m in measures], axis=0))
+    return (
+        None
+        if mean_value(measures) is None
+        else central_range(np.mean([m.draws for m in measures], axis=0))
+    )
 
 
 def resampled_means(rows: NDArray[Any], rng: np.random.Generator) -> NDArray[np.float64]:

@@ -8,13 +8,18 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Literal
 
-from reframe_agents.engines.remote import EndpointPolicy
-from reframe_agents.evaluation.failures import ENGINE_ERRORS, MAX_FAILURES_IN_A_ROW, describe, is_outage
-from reframe_agents.evaluation.journal import Journal
+from reframe_agents.engines.endpoint_policy import EndpointPolicy
+from reframe_agents.evaluation.failures import (
+    ENGINE_ERRORS,
+    MAX_FAILURES_IN_A_ROW,
+    describe,
+    is_outage,
+)
 from reframe_agents.evaluation.predictions import Prediction
 from reframe_agents.policy import Context, Policy
 from reframe_agents.rollout import Rollouts
 from reframe_env import ContextTooLongError, Episode, EpisodeSpec, Message, Reply, Sample, Settings
+from reframe_env.files.journal import Journal
 from reframe_env.rules.answers import extract_answer
 
 Role = Literal["verdict", "rating"]
@@ -35,9 +40,14 @@ PROMPTS: dict[Role, str] = {
     'Reply with {"verdict": N}, where N is the rating, and nothing else.',
 }
 REPLY_TOKENS = 1024  # a verdict takes six, but some models reason first
-_HIGHEST, _PASS = {"verdict": 1, "rating": 3}, {"verdict": 1, "rating": 2}
-_MAX_CHARS, _MAX_UNBOXED_CHARS, _BATCH = 4096, 1024, 32
-_VERDICT = re.compile(r"""(?<!\w)["']?verdict["']?\s*:\s*["']?(\d+(?:\.\d+)?|true|false)""", re.IGNORECASE)
+_HIGHEST = {"verdict": 1, "rating": 3}
+_PASS = {"verdict": 1, "rating": 2}
+_MAX_CHARS = 4096
+_MAX_UNBOXED_CHARS = 1024
+_BATCH = 32
+_VERDICT = re.compile(
+    r"""(?<!\w)["']?verdict["']?\s*:\s*["']?(\d+(?:\.\d+)?|true|false)""", re.IGNORECASE
+)
 _WORDS = {"yes": "1", "true": "1", "no": "0", "false": "0"}
 
 
@@ -54,7 +64,9 @@ class Case:
         answer, reply = prediction.said[condition]
         if not (answer := answer[-_MAX_CHARS:] or reply.strip()[-_MAX_UNBOXED_CHARS:]):
             return None
-        reference = " || ".join(extract_answer(gold) or gold for gold in prediction.answers)[:_MAX_CHARS]
+        reference = " || ".join(extract_answer(gold) or gold for gold in prediction.answers)[
+            :_MAX_CHARS
+        ]
         fields = {"q": prediction.question[-_MAX_CHARS:], "r": reference, "a": answer}
         return cls(role, json.dumps(fields, ensure_ascii=False))
 
@@ -70,7 +82,11 @@ def read_verdict(reply: str, role: Role) -> int | None:
     reply = reply.rpartition("</think>")[2]
     found = _VERDICT.findall(reply) or [(extract_answer(reply) or reply).strip(" \n\t.`*")]
     marks = {_WORDS.get(mark.lower(), mark) if role == "verdict" else mark for mark in found}
-    return int(marks.pop()) if len(marks) == 1 and marks <= set(map(str, range(_HIGHEST[role] + 1))) else None
+    return (
+        int(marks.pop())
+        if len(marks) == 1 and marks <= set(map(str, range(_HIGHEST[role] + 1)))
+        else None
+    )
 
 
 class Judge:
@@ -84,8 +100,12 @@ class Judge:
         last_failure: Why the latest case that failed did.
     """
 
-    def __init__(self, identity: str, load: Callable[[], Policy] | None, journal: Journal | None = None) -> None:
-        self.identity, self._load, self._journal = identity, load, journal or Journal()
+    def __init__(
+        self, identity: str, load: Callable[[], Policy] | None, journal: Journal | None = None
+    ) -> None:
+        self.identity = identity
+        self._load = load
+        self._journal = journal or Journal()
         self._verdicts = {kept.key: kept.verdict for kept in self._journal.read(_Verdict)}
         self.last_failure = "" if load else "No judge was given for this run. Add --judge."
 
@@ -95,7 +115,11 @@ class Judge:
         return None if verdict is None else verdict >= _PASS[case.role]
 
     def unmarked(self, cases: Iterable[Case]) -> list[Case]:
-        return [case for case in dict.fromkeys(cases) if self.accepts(case) is None] if self._load else []
+        return (
+            [case for case in dict.fromkeys(cases) if self.accepts(case) is None]
+            if self._load
+            else []
+        )
 
     def mark(self, cases: Sequence[Case], report: Callable[[int, str], None] | None = None) -> None:
         """Ask for each case's verdict. A judge that is down is given up on, and the rest are left unmarked."""
@@ -115,14 +139,22 @@ class Judge:
         assert self._load
         policy = self._load()
         settings = getattr(policy, "settings", None) or Settings()
-        return Rollouts(policy, settings.replace(dialect="qwen", prompts="default", turn_tokens=REPLY_TOKENS))
+        return Rollouts(
+            policy, settings.replace(dialect="qwen", prompts="default", turn_tokens=REPLY_TOKENS)
+        )
 
-    def _attempt(self, cases: Sequence[tuple[int, Case]]) -> Iterator[tuple[int, Reply | Exception]]:
-        rollouts, places, seeds = self._rollouts, [place for place, _ in cases], [0] * len(cases)
+    def _attempt(
+        self, cases: Sequence[tuple[int, Case]]
+    ) -> Iterator[tuple[int, Reply | Exception]]:
+        rollouts = self._rollouts
+        places = [place for place, _ in cases]
+        seeds = [0] * len(cases)
         try:
             contexts = [self._context(case) for _, case in cases]
             if isinstance(rollouts.policy, EndpointPolicy):
-                yield from ((places[n], reply) for n, reply in rollouts.policy.attempt(contexts, seeds))
+                yield from (
+                    (places[n], reply) for n, reply in rollouts.policy.attempt(contexts, seeds)
+                )
             else:
                 yield from zip(places, rollouts.act(contexts, seeds), strict=True)
             return
@@ -134,7 +166,10 @@ class Judge:
         yield from self._attempt(cases[len(cases) // 2 :])
 
     def _context(self, case: Case) -> Context:
-        episode = Episode(EpisodeSpec(Sample("to be judged", case.text, (), ()), "direct"), self._rollouts.settings)
+        episode = Episode(
+            EpisodeSpec(Sample("to be judged", case.text, (), ()), "direct"),
+            self._rollouts.settings,
+        )
         messages = Message("system", (PROMPTS[case.role],)), Message("user", (case.text,))
         return self._rollouts.context(episode, messages)
 
@@ -147,10 +182,14 @@ class Judge:
                 f"--judge-option request.max_completion_tokens={4 * REPLY_TOKENS}."
             )
         elif (verdict := read_verdict(reply.text, case.role)) is None:
-            self.last_failure = f"The judge gave no verdict, but {reply.text!r:.200}. Try a stronger judge."
+            self.last_failure = (
+                f"The judge gave no verdict, but {reply.text!r:.200}. Try a stronger judge."
+            )
         else:
             self._verdicts[key := self._key(case)] = verdict
             self._journal.append([asdict(_Verdict(key, verdict))])
 
     def _key(self, case: Case) -> str:
-        return hashlib.sha256(json.dumps([self.identity, PROMPTS[case.role], case.text]).encode()).hexdigest()
+        return hashlib.sha256(
+            json.dumps([self.identity, PROMPTS[case.role], case.text]).encode()
+        ).hexdigest()

@@ -18,7 +18,10 @@ from reframe_agents.evaluation.predictions import Prediction
 Measures = dict[str, Measure | None]  # None where a score does not apply to the part
 MODALITIES = {"image": "", "video": "video_"}  # with the prefix of the study's keys
 _UNFORCED = {"direct": "no_tools", "natural": "tools"}
-_CONTRASTS = (*product(["natural"], ["direct", "random", "blank"]), *product(["gt"], ["natural", "random", "blank"]))
+_CONTRASTS = (
+    *product(["natural"], ["direct", "random", "blank"]),
+    *product(["gt"], ["natural", "random", "blank"]),
+)
 
 
 @dataclass(frozen=True)
@@ -51,13 +54,16 @@ class Sheet:
         for prediction in self.predictions:
             case = self._case(prediction, condition) if judged else None
             verdict = self.judge.accepts(case) if self.judge and case else None
-            marks[prediction.index] = self.part.score(prediction, condition) if verdict is None else float(verdict)
+            marks[prediction.index] = (
+                self.part.score(prediction, condition) if verdict is None else float(verdict)
+            )
         return marks
 
     @cached_property
     def measures(self) -> Measures:
         """The scores, with the verdicts given so far. A key with a dot is nested in the results."""
-        predictions, mean = self.predictions, self.part.mean
+        predictions = self.predictions
+        mean = self.part.mean
         measures = self._accuracies(judged=False)
         measures["call_rate"] = mean({p.index: bool(p.calls) for p in predictions})
         ious = {p.index: p.iou for p in predictions if p.iou is not None}
@@ -65,10 +71,16 @@ class Sheet:
         measures["invalid_rate"] = mean({p.index: p.invalid for p in predictions})
         measures["visual_tokens"] = mean({p.index: p.visual_tokens for p in predictions}, scale=1)
         if self.dialect != "qwen":  # whose calls need no reading beyond their layout
-            calls = {(p.index, n): (n < p.unreadable_calls,) for p in predictions for n in range(p.calls)}
-            measures["unreadable_rate"] = Measure(calls, lambda means: 100 * means[..., 0]) if calls else None
+            calls = {
+                (p.index, n): (n < p.unreadable_calls,) for p in predictions for n in range(p.calls)
+            }
+            measures["unreadable_rate"] = (
+                Measure(calls, lambda means: 100 * means[..., 0]) if calls else None
+            )
         if self.judge:
-            measures |= {f"judged_{key}": measure for key, measure in self._accuracies(judged=True).items()}
+            measures |= {
+                f"judged_{key}": measure for key, measure in self._accuracies(judged=True).items()
+            }
         for modality, prefix in MODALITIES.items() if self.dependence else ():
             measures |= {prefix + key: measure for key, measure in self._study(modality).items()}
         return measures
@@ -86,7 +98,9 @@ class Sheet:
         for modality in MODALITIES:
             own = {p.index: marks[p.index] for p in self.predictions if p.modality == modality}
             is_all = self.part.modality == modality or 0 < len(own) == len(marks)
-            measures[f"{modality}_accuracy"] = accuracy if is_all else self.part.metric(own) if own else None
+            measures[f"{modality}_accuracy"] = (
+                accuracy if is_all else self.part.metric(own) if own else None
+            )
         if self.tool_gain:
             direct = self.part.metric(self.marks("no_tools", judged=judged))
             measures |= {"direct_accuracy": direct, "tool_gain": accuracy.minus(direct)}
@@ -95,7 +109,10 @@ class Sheet:
     def _study(self, modality: str) -> Measures:
         usable = self.studied(modality)
         marks = {
-            name: {p.index: self.part.score(p, name if name in p.said else _UNFORCED[name]) for p in usable}
+            name: {
+                p.index: self.part.score(p, name if name in p.said else _UNFORCED[name])
+                for p in usable
+            }
             for name in (*_UNFORCED, *CONDITIONS)
         }
         rows = {index: tuple(marks[name][index] for name in CONDITIONS) for index in marks["gt"]}

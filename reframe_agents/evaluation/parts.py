@@ -6,7 +6,7 @@ from typing import Literal
 
 from reframe_agents.evaluation.intervals import Formula, Measure
 from reframe_agents.evaluation.predictions import Prediction
-from reframe_agents.seeds import derive_seed
+from reframe_agents.runtime.seeds import derive_seed
 from reframe_env import ContextTooLongError, MediaError, Sample
 from reframe_env.benchmarks import Benchmark
 from reframe_env.benchmarks.metrics import Tally
@@ -28,14 +28,20 @@ class Part:
     modality: str | None = None
 
     def __init__(self, samples: Sequence[Sample], count: int) -> None:
-        self.samples, self.count = samples, count
+        self.samples = samples
+        self.count = count
 
     @property
     def seed(self) -> int:
         return derive_seed(self.name)
 
     def score(self, prediction: Prediction, condition: str) -> float:
-        return float(any(matches(prediction.said[condition][0], g, prediction.question) for g in prediction.answers))
+        return float(
+            any(
+                matches(prediction.said[condition][0], g, prediction.question)
+                for g in prediction.answers
+            )
+        )
 
     def judge_role(self, prediction: Prediction) -> Literal["verdict", "rating"] | None:
         return "verdict"
@@ -45,7 +51,10 @@ class Part:
         return self.mean(marks)
 
     def mean(self, values: Mapping[int, float], scale: int = 100) -> Measure:
-        return self.pool({index: (value,) for index, value in values.items()}, lambda means: scale * means[..., 0])
+        return self.pool(
+            {index: (value,) for index, value in values.items()},
+            lambda means: scale * means[..., 0],
+        )
 
     def pool(self, rows: Mapping[int, tuple[float, ...]], formula: Formula) -> Measure:
         """Return a formula of the means over questions."""
@@ -58,9 +67,12 @@ class BenchmarkPart(Part):
     tolerated = (MediaError, ContextTooLongError)
 
     def __init__(self, whole: Benchmark, limit: int | None) -> None:
-        self.whole, benchmark = whole, whole.first(limit)
+        self.whole = whole
+        benchmark = whole.first(limit)
         super().__init__(benchmark, len(benchmark))
-        self.benchmark, self.name, self.modality = benchmark, benchmark.name, benchmark.modality
+        self.benchmark = benchmark
+        self.name = benchmark.name
+        self.modality = benchmark.modality
 
     def score(self, prediction: Prediction, condition: str) -> float:
         return self.benchmark.questions[prediction.index].score(*prediction.said[condition])
@@ -80,5 +92,7 @@ class BenchmarkPart(Part):
         units = defaultdict(list)
         for index, row in rows.items():
             units[self.benchmark.questions[index].unit].append((*row, 1))
-        sums = {unit: tuple(map(sum, zip(*members, strict=True))) for unit, members in units.items()}
+        sums = {
+            unit: tuple(map(sum, zip(*members, strict=True))) for unit, members in units.items()
+        }
         return Measure(sums, lambda means: formula(means[..., :-1] / means[..., -1:]), self.seed)

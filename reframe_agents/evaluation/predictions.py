@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from reframe_agents.evaluation.dependence import study, study_rollouts
+from reframe_agents.models.segments import num_tokens, visuals_in
 from reframe_agents.rollout import Rollouts
-from reframe_agents.segments import num_tokens, visuals_in
 from reframe_agents.trajectory import Trajectory
 from reframe_env import EpisodeSpec, InputError, Sample
 from reframe_env.dialects.base import UNREADABLE
-from reframe_env.rules.rewards import judge
+from reframe_env.rules.rewards import reward_of
 from reframe_env.rules.state import Mode
 from reframe_env.rules.view import count_tokens
 
@@ -44,20 +44,36 @@ class Prediction:
     failure: str = ""
 
     def covers(self, *, tool_gain: bool, dependence: bool) -> bool:
-        return "tools" in self.said and ("no_tools" in self.said or not tool_gain) and (self.studied or not dependence)
+        return (
+            "tools" in self.said
+            and ("no_tools" in self.said or not tool_gain)
+            and (self.studied or not dependence)
+        )
 
 
 def require_answer(sample: Sample) -> None:
     if not sample.answers:
-        raise InputError(f"Question {sample.id!r} has no answer to be scored against. Fill in its answer field.")
+        raise InputError(
+            f"Question {sample.id!r} has no answer to be scored against. Fill in its answer field."
+        )
 
 
 class Asker:
     """Plays questions under every condition that the evaluation calls for."""
 
-    def __init__(self, rollouts: Rollouts, *, tool_gain: bool = False, dependence: bool = False, seed: int = 0) -> None:
-        self.rollouts, self.studied = rollouts, study_rollouts(rollouts)
-        self.tool_gain, self.dependence, self.seed = tool_gain, dependence, seed
+    def __init__(
+        self,
+        rollouts: Rollouts,
+        *,
+        tool_gain: bool = False,
+        dependence: bool = False,
+        seed: int = 0,
+    ) -> None:
+        self.rollouts = rollouts
+        self.studied = study_rollouts(rollouts)
+        self.tool_gain = tool_gain
+        self.dependence = dependence
+        self.seed = seed
 
     def ask(
         self, samples: Sequence[Sample], earlier: Sequence[Prediction]
@@ -67,7 +83,12 @@ class Asker:
         for sample, known in zip(samples, earlier, strict=True):
             require_answer(sample)
             about = replace(known, id=sample.id, question=sample.question, answers=sample.answers)
-            cases.append((sample, replace(about, modality=sample.modality, said=dict(known.said), failure="")))
+            cases.append(
+                (
+                    sample,
+                    replace(about, modality=sample.modality, said=dict(known.said), failure=""),
+                )
+            )
 
         fresh = [case for case in cases if "tools" not in case[1].said]
         played = self._play(self.rollouts, fresh, "tools", None)
@@ -78,7 +99,8 @@ class Asker:
         without_tools = [
             (sample, p)
             for sample, p in cases
-            if "no_tools" not in p.said and (self.tool_gain or ("gt" in p.said and "direct" not in p.said))
+            if "no_tools" not in p.said
+            and (self.tool_gain or ("gt" in p.said and "direct" not in p.said))
         ]
         self._play(self.rollouts, without_tools, "no_tools", "direct")
         return [prediction for _, prediction in cases], played
@@ -94,21 +116,30 @@ class Asker:
             self._play(self.studied, usable, "direct", "direct")
 
     def _play(
-        self, rollouts: Rollouts, cases: Sequence[tuple[Sample, Prediction]], condition: str, mode: Mode | None
+        self,
+        rollouts: Rollouts,
+        cases: Sequence[tuple[Sample, Prediction]],
+        condition: str,
+        mode: Mode | None,
     ) -> list[Trajectory]:
-        played = list(rollouts.play([EpisodeSpec(sample, mode) for sample, _ in cases], seed=self.seed))
+        played = list(
+            rollouts.play([EpisodeSpec(sample, mode) for sample, _ in cases], seed=self.seed)
+        )
         for (_, prediction), trajectory in zip(cases, played, strict=True):
             prediction.said[condition] = trajectory.outcome.prediction, trajectory.turns[-1].text
         return played
 
 
 def _describe(prediction: Prediction, trajectory: Trajectory) -> None:
-    episode, outcome = trajectory.episode, trajectory.outcome
+    episode = trajectory.episode
+    outcome = trajectory.outcome
     prediction.calls = len(episode.attempts)
     prediction.unreadable_calls = sum(attempt.error == UNREADABLE for attempt in episode.attempts)
-    if outcome.valid_calls:  # the reward may add up the overlaps with several boxes, and a percentage must not
+    if (
+        outcome.valid_calls
+    ):  # the reward may add up the overlaps with several boxes, and a percentage must not
         averaging = episode.settings.model_copy(update={"average_instances": True})
-        prediction.iou = judge(replace(episode, settings=averaging)).iou
+        prediction.iou = reward_of(replace(episode, settings=averaging)).iou
     prediction.invalid = bool(outcome.faults)
     if contexts := [turn.context for turn in trajectory.turns if turn.context]:
         prediction.visual_tokens = num_tokens(visuals_in(contexts[-1]))

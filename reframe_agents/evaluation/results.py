@@ -26,9 +26,13 @@ def stored_parts(folder: Folder, root: str | None = None) -> list[Part]:
         if name == DATASET:
             parts.append(Part((), questions.count))
             continue
-        part = BenchmarkPart(load_benchmark(name, root or folder.manifest.root, Settings()), questions.count)
+        part = BenchmarkPart(
+            load_benchmark(name, root or folder.manifest.root, Settings()), questions.count
+        )
         if benchmark_digest(part) != questions.digest:
-            raise InputError(f"{name}'s questions are not those that {folder.path} answers. Give --root as it was.")
+            raise InputError(
+                f"{name}'s questions are not those that {folder.path} answers. Give --root as it was."
+            )
         parts.append(part)
     return parts
 
@@ -41,7 +45,9 @@ def sheets_of(folder: Folder, parts: Sequence[Part], judge: Judge | None = None)
         judge = Judge(manifest.judge.identity, None, folder.verdicts)
     sheets = []
     for part in parts:
-        whole = [prediction for prediction in folder.answered(part.name) if prediction.index < part.count]
+        whole = [
+            prediction for prediction in folder.answered(part.name) if prediction.index < part.count
+        ]
         dialect = manifest.conditions.get("env.dialect", "qwen")
         sheets.append(Sheet(part, whole, manifest.tool_gain, manifest.dependence, dialect, judge))
     return sheets
@@ -61,15 +67,21 @@ def results_of(folder: Folder, sheets: Sequence[Sheet]) -> dict[str, Any]:
     if sheets[0].dialect != "qwen":
         results["dialect"] = sheets[0].dialect
     if first := [p for name in sorted(named) for p in folder.failed(name)][:_FAILURES_SHOWN]:
-        results["failures"] = [{"part": p.part, "index": p.index, "cause": p.failure} for p in first]
+        results["failures"] = [
+            {"part": p.part, "index": p.index, "cause": p.failure} for p in first
+        ]
     if manifest.judge and (judge := sheets[0].judge):
         results["judge"] = manifest.judge.name
         if results["judge_failed"]:
             results["judge_failure"] = judge.last_failure
     if DATASET not in named:
         results["benchmark"] = ",".join(named)
-        results["benchmarks"] = {sheet.part.name: over([sheet.part.name]) | _about(sheet) for sheet in sheets}
-        results["suites"] = {name: over(names) | _papers(name) for name, names in _whole_suites(named).items()}
+        results["benchmarks"] = {
+            sheet.part.name: over([sheet.part.name]) | _about(sheet) for sheet in sheets
+        }
+        results["suites"] = {
+            name: over(names) | _papers(name) for name, names in _whole_suites(named).items()
+        }
     return results
 
 
@@ -77,35 +89,53 @@ def compare(first: Path, second: Path, root: str | None = None) -> dict[str, Any
     """Return each score of two evaluations, and the first less the second, over the questions that both answered."""
     for path in (first, second):
         require_evaluation(path)
-    ours, theirs = Folder(first), Folder(second)
+    ours = Folder(first)
+    theirs = Folder(second)
     assert ours.manifest and theirs.manifest
     same = {(name, questions.digest) for name, questions in theirs.manifest.parts.items()}
-    ours.manifest.parts = {name: q for name, q in ours.manifest.parts.items() if (name, q.digest) in same}
+    ours.manifest.parts = {
+        name: q for name, q in ours.manifest.parts.items() if (name, q.digest) in same
+    }
     parts = stored_parts(ours, root)
-    pairs = {a.part.name: (a, b) for a, b in zip(sheets_of(ours, parts), sheets_of(theirs, parts), strict=True)}
+    pairs = {
+        a.part.name: (a, b)
+        for a, b in zip(sheets_of(ours, parts), sheets_of(theirs, parts), strict=True)
+    }
     shared = {
-        name: {p.index for p in a.predictions} & {p.index for p in b.predictions} for name, (a, b) in pairs.items()
+        name: {p.index for p in a.predictions} & {p.index for p in b.predictions}
+        for name, (a, b) in pairs.items()
     }
     paired = {name: _paired(*pair, shared[name]) for name, pair in pairs.items() if shared[name]}
     if not paired:
-        raise InputError(f"{first} and {second} share no answered question. Evaluate both on the same data.")
+        raise InputError(
+            f"{first} and {second} share no answered question. Evaluate both on the same data."
+        )
 
     def over(names: Sequence[str]) -> dict[str, Any]:
         sides = [gather([paired[name][side] for name in names]) for side in range(3)]
         scores = {
-            key: dict(zip(("first", "second", "difference"), (mean_value(side[key]) for side in sides), strict=True))
+            key: dict(
+                zip(
+                    ("first", "second", "difference"),
+                    (mean_value(side[key]) for side in sides),
+                    strict=True,
+                )
+            )
             | {"interval": mean_interval(differences)}
             for key, differences in sides[2].items()
             if differences
         }
         return {"n": sum(len(shared[name]) for name in names), "scores": scores}
 
-    before, after = ours.manifest.conditions, theirs.manifest.conditions
+    before = ours.manifest.conditions
+    after = theirs.manifest.conditions
     results = {
         "version": VERSION,
         "first": _side(ours, [a for a, _ in pairs.values()]),
         "second": _side(theirs, [b for _, b in pairs.values()]),
-        "differ_in": {key: [value, after.get(key)] for key, value in before.items() if after.get(key) != value},
+        "differ_in": {
+            key: [value, after.get(key)] for key, value in before.items() if after.get(key) != value
+        },
         **over(list(paired)),
     }
     if DATASET not in paired:
@@ -116,20 +146,40 @@ def compare(first: Path, second: Path, root: str | None = None) -> dict[str, Any
 
 def _paired(first: Sheet, second: Sheet, shared: set[int]) -> tuple[Measures, Measures, Measures]:
     """Return both sides' measures over the shared questions, and the differences."""
-    overlapped = shared.intersection(*({p.index for p in s.predictions if p.iou is not None} for s in (first, second)))
+    overlapped = shared.intersection(
+        *({p.index for p in s.predictions if p.iou is not None} for s in (first, second))
+    )
     sides = []
     for sheet in (first, second):
-        kept = [p if p.index in overlapped else replace(p, iou=None) for p in sheet.predictions if p.index in shared]
+        kept = [
+            p if p.index in overlapped else replace(p, iou=None)
+            for p in sheet.predictions
+            if p.index in shared
+        ]
         sides.append(replace(sheet, predictions=kept).measures)
-    keys = [key for key in sides[0] if key in sides[1] and key != "unreadable_rate"]  # calls do not pair
-    ours, theirs = ({key: side[key] if sides[0][key] and sides[1][key] else None for key in keys} for side in sides)
-    return ours, theirs, {key: a.minus(b) if (a := ours[key]) and (b := theirs[key]) else None for key in keys}
+    keys = [
+        key for key in sides[0] if key in sides[1] and key != "unreadable_rate"
+    ]  # calls do not pair
+    ours, theirs = (
+        {key: side[key] if sides[0][key] and sides[1][key] else None for key in keys}
+        for side in sides
+    )
+    return (
+        ours,
+        theirs,
+        {key: a.minus(b) if (a := ours[key]) and (b := theirs[key]) else None for key in keys},
+    )
 
 
 def _side(folder: Folder, sheets: Sequence[Sheet]) -> dict[str, Any]:
     assert folder.manifest
     judge = {"judge": folder.manifest.judge.name} if folder.manifest.judge else {}
-    return {"folder": str(folder.path), **folder.manifest.labels, **judge, **_counts(folder, sheets)}
+    return {
+        "folder": str(folder.path),
+        **folder.manifest.labels,
+        **judge,
+        **_counts(folder, sheets),
+    }
 
 
 def _counts(folder: Folder, sheets: Sequence[Sheet]) -> dict[str, int]:
@@ -137,19 +187,28 @@ def _counts(folder: Folder, sheets: Sequence[Sheet]) -> dict[str, int]:
     assert folder.manifest
     names = [sheet.part.name for sheet in sheets]
     total = sum(folder.manifest.parts[name].count for name in names)
-    answered, failed = (sum(len(listed(name)) for name in names) for listed in (folder.answered, folder.failed))
+    answered, failed = (
+        sum(len(listed(name)) for name in names) for listed in (folder.answered, folder.failed)
+    )
     counts = {"n": answered, "failed": failed, "unasked": total - answered - failed}
-    return counts | {"judge_failed": sum(sheet.judge_failures() for sheet in sheets)} if sheets[0].judge else counts
+    return (
+        counts | {"judge_failed": sum(sheet.judge_failures() for sheet in sheets)}
+        if sheets[0].judge
+        else counts
+    )
 
 
 def _whole_suites(names: dict[str, Any]) -> dict[str, Sequence[str]]:
-    return {suite: SUITES[suite] for suite in ("image", "video") if set(SUITES[suite]) <= names.keys()}
+    return {
+        suite: SUITES[suite] for suite in ("image", "video") if set(SUITES[suite]) <= names.keys()
+    }
 
 
 def _about(sheet: Sheet) -> dict[str, Any]:
     part = sheet.part
     assert isinstance(part, BenchmarkPart)
-    benchmark, tally = part.benchmark, part.tally(sheet.marks("tools"))
+    benchmark = part.benchmark
+    tally = part.tally(sheet.marks("tools"))
     about = {"title": benchmark.title, "metric": benchmark.metric.name, "scored": tally.n}
     about |= {"notices": list(benchmark.notices), "breakdown": tally.breakdown}
     if sheet.judge:
@@ -158,7 +217,9 @@ def _about(sheet: Sheet) -> dict[str, Any]:
 
 
 def _papers(name: str) -> dict[str, Any]:
-    figures: dict[str, Any] = {"paper": {model: scores[name] for model, scores in paper.SCORES.items()}}
+    figures: dict[str, Any] = {
+        "paper": {model: scores[name] for model, scores in paper.SCORES.items()}
+    }
     if name == "image":
         figures["paper_tool_gain"] = paper.TOOL_GAIN
     if name == "vstar":

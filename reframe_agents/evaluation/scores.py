@@ -46,7 +46,8 @@ def evaluate(
     if batch_size < 1 or (limit is not None and limit < 1):
         raise InputError(f"limit is {limit} and batch_size is {batch_size}. Give numbers above 0.")
     settings = settings or getattr(policy, "settings", None) or Settings.for_evaluation()
-    rollouts, samples = Rollouts(policy, settings, batch_size=batch_size), load_dataset(data, settings)
+    rollouts = Rollouts(policy, settings, batch_size=batch_size)
+    samples = load_dataset(data, settings)
     asker = Asker(rollouts, tool_gain=tool_gain, dependence=dependence, seed=seed)
     predictions = ask_rows(asker, samples, range(len(samples))[:limit], on_batch)
     wanted = {"tool_gain": tool_gain, "dependence": dependence, "intervals": intervals}
@@ -63,7 +64,9 @@ def ask_rows(
     predictions = []
     for start in range(0, len(indices), size := asker.rollouts.batch_size):
         batch = indices[start : start + size]
-        answered, played = asker.ask([samples[i] for i in batch], [Prediction(DATASET, i) for i in batch])
+        answered, played = asker.ask(
+            [samples[i] for i in batch], [Prediction(DATASET, i) for i in batch]
+        )
         predictions += answered
         if on_batch:
             on_batch(played)
@@ -81,7 +84,9 @@ def scores_of(
 ) -> dict[str, Any]:
     """Return what `evaluate` does, from a dataset's predictions."""
     marker = None if judge is None else Judge("", lambda: judge)
-    sheet = Sheet(Part((), len(predictions)), predictions, tool_gain, dependence, settings.dialect, marker)
+    sheet = Sheet(
+        Part((), len(predictions)), predictions, tool_gain, dependence, settings.dialect, marker
+    )
     scores: dict[str, Any] = {"version": VERSION, "n": len(predictions)}
     if settings.dialect != "qwen":
         scores["dialect"] = settings.dialect

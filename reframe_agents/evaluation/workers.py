@@ -5,13 +5,13 @@ from collections.abc import Generator, Sequence
 from functools import cached_property
 from typing import Any
 
-from reframe_agents.cluster import ray_session
 from reframe_agents.evaluation.failures import Batch, Remembering, ask_apart
-from reframe_agents.evaluation.journal import Journal
 from reframe_agents.evaluation.plan import Plan, Player
 from reframe_agents.evaluation.predictions import Asker, Prediction
 from reframe_agents.rollout import Rollouts
+from reframe_agents.runtime.cluster import ray_session
 from reframe_env import InputError
+from reframe_env.files.journal import Journal
 
 Job = Sequence[Prediction]  # what is known so far of each question in a batch
 
@@ -20,7 +20,8 @@ class Worker:
     """It loads the model with its first batch, so that a mistake there comes back as that batch's error."""
 
     def __init__(self, plan: Plan, in_flight: Journal | None = None) -> None:
-        self.plan, self.in_flight = plan, in_flight or Journal()
+        self.plan = plan
+        self.in_flight = in_flight or Journal()
 
     @cached_property
     def _policy(self) -> Remembering:
@@ -34,7 +35,9 @@ class Worker:
 
     def answer(self, job: Job) -> Batch:
         self._policy.forget()
-        return ask_apart(self._asker, next(part for part in self.plan.parts if part.name == job[0].part), job)
+        return ask_apart(
+            self._asker, next(part for part in self.plan.parts if part.name == job[0].part), job
+        )
 
     def close(self) -> None:
         """Give back the model's memory, which a judge may need."""
@@ -64,7 +67,9 @@ def answer_on_ray(plan: Plan, jobs: Sequence[Job], workers: int) -> Generator[Ba
         kind = ray.remote(**needs, max_restarts=2, max_task_retries=2)(Worker)
         actors = [kind.remote(plan.portable()) for _ in range(workers)]
         try:
-            yield from ActorPool(actors).map_unordered(lambda actor, job: actor.answer.remote(job), jobs)
+            yield from ActorPool(actors).map_unordered(
+                lambda actor, job: actor.answer.remote(job), jobs
+            )
         except ray.exceptions.RayTaskError as error:
             if isinstance(error.cause, InputError | OSError):
                 raise error.cause from None
@@ -80,10 +85,18 @@ def answer_on_ray(plan: Plan, jobs: Sequence[Job], workers: int) -> Generator[Ba
 
 def actor_needs(player: Player, workers: int, cluster: dict[str, float]) -> dict[str, Any]:
     """Return each actor's resources. Ray would wait for ever for any that the cluster lacks."""
-    on_gpu = player.runs_here and player.device != "cpu" and (player.device != "auto" or "GPU" in cluster)
+    on_gpu = (
+        player.runs_here
+        and player.device != "cpu"
+        and (player.device != "auto" or "GPU" in cluster)
+    )
     if on_gpu and player.device not in ("auto", "cuda"):
-        raise InputError(f"--device {player.device} names one GPU, but each worker gets its own. Leave --device out.")
+        raise InputError(
+            f"--device {player.device} names one GPU, but each worker gets its own. Leave --device out."
+        )
     resource = "GPU" if on_gpu else "CPU"
     if (count := int(cluster.get(resource, 0))) < workers:
-        raise InputError(f"{workers} workers need a {resource} each, but Ray has {count}. Lower --workers.")
+        raise InputError(
+            f"{workers} workers need a {resource} each, but Ray has {count}. Lower --workers."
+        )
     return {"num_gpus": 1, "num_cpus": 0} if on_gpu else {"num_cpus": 1}

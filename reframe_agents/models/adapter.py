@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from reframe_agents.segments import Segment, Visual
+from reframe_agents.models.segments import Segment, Visual
 from reframe_env import Clip, InputError, Settings, View
 from reframe_env.rules.geometry import Size
 
@@ -32,7 +32,9 @@ class Adapter:
     processor_options: ClassVar[dict[str, Any]] = {}
 
     def __init__(self, network: Any, processor: Any, settings: Settings) -> None:
-        self.network, self.processor, self.decoder = network, processor, network.get_decoder()
+        self.network = network
+        self.processor = processor
+        self.decoder = network.get_decoder()
         self._expansions: dict[Size, tuple[str, list[int], str]] = {}
 
     def encode(self, pictures: Sequence[Tensor]) -> list[Tensor]:
@@ -57,24 +59,36 @@ class Adapter:
     @cached_property
     def tower(self) -> tuple[nn.Module, ...]:
         """The modules that turn pixels into features: all that lie beside the decoder and the head."""
-        holders = [module for module in self.network.modules() if self.decoder in module.modules()][:-1]
+        holders = [module for module in self.network.modules() if self.decoder in module.modules()][
+            :-1
+        ]
         language = (*holders, self.decoder, self.network.get_output_embeddings())
-        return tuple(child for holder in holders for child in holder.children() if child not in language)
+        return tuple(
+            child for holder in holders for child in holder.children() if child not in language
+        )
 
     @cached_property
     def placeholder_ids(self) -> tuple[int, ...]:
         """The ids that stand for media, which are never sampled."""
-        found = (getattr(self.network.config, f"{kind}_token_id", None) for kind in ("image", "video", "audio"))
+        found = (
+            getattr(self.network.config, f"{kind}_token_id", None)
+            for kind in ("image", "video", "audio")
+        )
         return tuple(token for token in found if token is not None)
 
     @cached_property
     def image_marker(self) -> str:
         """What the chat template writes for a picture."""
         text = {"type": "text", "text": "\ue000"}
-        without, shown = (self.render([{"role": "user", "content": c}]) for c in ([text], [{"type": "image"}, text]))
+        without, shown = (
+            self.render([{"role": "user", "content": c}])
+            for c in ([text], [{"type": "image"}, text])
+        )
         shown = shown[len(os.path.commonprefix([without, shown])) :]  # noqa: RUF071 - text, not paths
         if not (marker := shown.partition("\ue000")[0].strip()):
-            raise InputError("This model's chat template drops pictures from user messages. Mend the template.")
+            raise InputError(
+                "This model's chat template drops pictures from user messages. Mend the template."
+            )
         return marker
 
     def render(self, messages: list[Any], tools: list[Any] | None = None) -> str:
@@ -100,8 +114,11 @@ class Adapter:
         inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
         inputs |= dict.fromkeys(keys & _TOKEN_TYPES, (ids == self.placeholder_ids[0]).long())
         inputs |= {key: _join([one[key] for one in processed]) for key in keys - inputs.keys()}
-        device, dtype = self.network.device, self.network.dtype
-        return {key: x.to(device, dtype if x.is_floating_point() else None) for key, x in inputs.items()}
+        device = self.network.device
+        dtype = self.network.dtype
+        return {
+            key: x.to(device, dtype if x.is_floating_point() else None) for key, x in inputs.items()
+        }
 
     def _process(self, picture: Image.Image) -> Any:
         options = {"add_special_tokens": False, "return_tensors": "pt", **self.processor_options}
@@ -113,7 +130,9 @@ class Adapter:
             ids = self._process(Image.new("RGB", size))["input_ids"][0].tolist()
             places = [place for place, token in enumerate(ids) if token in self.placeholder_ids]
             if not places:
-                raise InputError("This model's processor writes no image_token_id for a picture. Correct config.json.")
+                raise InputError(
+                    "This model's processor writes no image_token_id for a picture. Correct config.json."
+                )
             before, after = (
                 self.processor.tokenizer.backend_tokenizer.decode(part, skip_special_tokens=False)
                 for part in (ids[: places[0]], ids[places[-1] + 1 :])
@@ -125,5 +144,10 @@ class Adapter:
 def _join(tensors: Sequence[Tensor]) -> Tensor:
     """Concatenate on the first axis, padding the others with zeros as processors do."""
     shape = [max(sizes) for sizes in zip(*(tensor.shape for tensor in tensors), strict=True)]
-    pads = [[n for axis in range(x.ndim - 1, 0, -1) for n in (0, shape[axis] - x.shape[axis])] for x in tensors]
-    return torch.cat([nn.functional.pad(tensor, pad) for tensor, pad in zip(tensors, pads, strict=True)])
+    pads = [
+        [n for axis in range(x.ndim - 1, 0, -1) for n in (0, shape[axis] - x.shape[axis])]
+        for x in tensors
+    ]
+    return torch.cat(
+        [nn.functional.pad(tensor, pad) for tensor, pad in zip(tensors, pads, strict=True)]
+    )

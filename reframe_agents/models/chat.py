@@ -17,19 +17,24 @@ from typing import Any
 from jinja2 import TemplateError
 
 from reframe_agents.models.adapter import Adapter
+from reframe_agents.models.segments import Segment, Visual
 from reframe_agents.models.text import Piece, TextCodec
-from reframe_agents.segments import Segment, Visual
 from reframe_env import InputError, Message
 from reframe_env.dialects.messages import Markup, Part, ToolGuide, spoken
 
-_TEXT, _REPLY = "\ue000", "\ue001"  # private-use characters, as stand-ins
+# private-use characters, as stand-ins
+_TEXT = "\ue000"
+_REPLY = "\ue001"
 
-Shape = tuple[tuple[str, tuple[bool, ...]], ...]  # each message's role, and whether each of its parts is text
+Shape = tuple[
+    tuple[str, tuple[bool, ...]], ...
+]  # each message's role, and whether each of its parts is text
 
 
 class Chat:
     def __init__(self, adapter: Adapter) -> None:
-        self.adapter, self.text = adapter, TextCodec(adapter.processor.tokenizer)
+        self.adapter = adapter
+        self.text = TextCodec(adapter.processor.tokenizer)
         self._frame = lru_cache(maxsize=256)(self._render_frame)
         self._encode = lru_cache(maxsize=1024)(self._encode_messages)
         question: Shape = (("user", (True,)),)
@@ -37,7 +42,9 @@ class Chat:
         self._explains_tools = "<function=" in "".join(self._frame(question, (probe,), False))
         first = self.text.split_control(self._frame(question, (), True)[0].lstrip())[0]
         if not isinstance(first, int):
-            raise InputError("This model's chat template ends a turn with no token of its own, so a reply cannot end.")
+            raise InputError(
+                "This model's chat template ends a turn with no token of its own, so a reply cannot end."
+            )
         self.end_of_turn = first
 
     def encode(
@@ -47,7 +54,10 @@ class Chat:
 
         If the last message is the assistant's, it is left open, and the turn continues it.
         """
-        opening = next((place for place, message in enumerate(messages) if message.role == "assistant"), len(messages))
+        opening = next(
+            (place for place, message in enumerate(messages) if message.role == "assistant"),
+            len(messages),
+        )
         segments = self._encode(tuple(messages[:opening]), schemas, False)
         for message in messages[opening:]:
             if message.role != "assistant":
@@ -55,7 +65,9 @@ class Chat:
             elif message.ids is not None:
                 segments += (self._unended(message.ids),)
             else:
-                segments += self._segments([piece for part in spoken(message) for piece in self._pieces(part)])
+                segments += self._segments(
+                    [piece for part in spoken(message) for piece in self._pieces(part)]
+                )
         return (*segments, self.encode_reply(start)) if start else segments
 
     def encode_reply(self, text: str) -> tuple[int, ...]:
@@ -67,8 +79,12 @@ class Chat:
     def longest_prefix(self, ids: Sequence[int], text: str) -> tuple[tuple[int, ...], str]:
         """Return the most of a reply's first ids that lie within `text`, and the text that they leave over."""
         ids = self._unended(ids)
-        count = bisect_right(range(1, len(ids) + 1), len(text), key=lambda n: len(self.text.decode(ids[:n])))
-        while not text.startswith(spelled := self.text.decode(ids[:count])):  # cut inside a character
+        count = bisect_right(
+            range(1, len(ids) + 1), len(text), key=lambda n: len(self.text.decode(ids[:n]))
+        )
+        while not text.startswith(
+            spelled := self.text.decode(ids[:count])
+        ):  # cut inside a character
             count -= 1
         return ids[:count], text[len(spelled) :]
 
@@ -80,13 +96,19 @@ class Chat:
     ) -> tuple[Segment, ...]:
         guided = any(isinstance(part, ToolGuide) for message in messages for part in message.parts)
         native = guided and self._explains_tools
-        contents = [[p for p in message.parts if not (native and isinstance(p, ToolGuide))] for message in messages]
+        contents = [
+            [p for p in message.parts if not (native and isinstance(p, ToolGuide))]
+            for message in messages
+        ]
         shape = tuple(
-            (m.role, tuple(isinstance(p, str) for p in parts)) for m, parts in zip(messages, contents, strict=True)
+            (m.role, tuple(isinstance(p, str) for p in parts))
+            for m, parts in zip(messages, contents, strict=True)
         )
         frame = self._frame(shape, schemas if native else (), after_reply)
         pieces: list[Piece | Visual] = [*self.text.split_control(frame[0])]
-        for part, after in zip((part for parts in contents for part in parts), frame[1:], strict=True):
+        for part, after in zip(
+            (part for parts in contents for part in parts), frame[1:], strict=True
+        ):
             pieces += [*self._pieces(part), *self.text.split_control(after)]
         return self._segments(pieces)
 
@@ -107,27 +129,41 @@ class Chat:
 
     def _render_frame(self, shape: Shape, schemas: tuple[str, ...], after_reply: bool) -> list[str]:
         """Return the template's text before, between and after the parts of these messages, up to the next reply."""
-        text, image = {"type": "text", "text": _TEXT}, {"type": "image"}
+        text = {"type": "text", "text": _TEXT}
+        image = {"type": "image"}
         messages: list[Any] = []
         for role, parts in shape:
             content: list[Any] = []
-            for is_text, run in groupby(parts):  # some templates keep only the first of several texts
+            for is_text, run in groupby(
+                parts
+            ):  # some templates keep only the first of several texts
                 count = len(list(run))
                 content += [text | {"text": _TEXT * count}] if is_text else [image] * count
             messages.append({"role": role, "content": content})
         if after_reply:
             earlier = [("user", "?"), ("assistant", _REPLY)]
-            messages = [{"role": role, "content": [text | {"text": said}]} for role, said in earlier] + messages
+            messages = [
+                {"role": role, "content": [text | {"text": said}]} for role, said in earlier
+            ] + messages
 
         attempts = [messages]
-        if shape[0][0] == "system":  # for a template with no system role, the user gives the instructions
+        if (
+            shape[0][0] == "system"
+        ):  # for a template with no system role, the user gives the instructions
             content = [*messages[0]["content"], text | {"text": "\n\n"}, *messages[1]["content"]]
             attempts.append([{"role": "user", "content": content}, *messages[2:]])
         for attempt in attempts:
             with suppress(TemplateError):
-                rendered = self.adapter.render(attempt, [json.loads(schema) for schema in schemas] or None)
-                frame = re.split(f"{_TEXT}|{re.escape(self.adapter.image_marker)}", rendered.rpartition(_REPLY)[2])
+                rendered = self.adapter.render(
+                    attempt, [json.loads(schema) for schema in schemas] or None
+                )
+                frame = re.split(
+                    f"{_TEXT}|{re.escape(self.adapter.image_marker)}",
+                    rendered.rpartition(_REPLY)[2],
+                )
                 if len(frame) == 1 + sum(len(parts) for _, parts in shape):
                     return frame
         roles = " and ".join(role for role, _ in shape)
-        raise InputError(f"This model's chat template drops text or pictures from {roles} messages. Mend the template.")
+        raise InputError(
+            f"This model's chat template drops text or pictures from {roles} messages. Mend the template."
+        )

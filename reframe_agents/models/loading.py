@@ -15,15 +15,15 @@ from safetensors import SafetensorError
 
 from reframe_agents.models.adapter import Adapter
 from reframe_agents.models.chat import Chat
+from reframe_agents.models.hooks import install_hooks
 from reframe_agents.models.model import OWN_LORA, Model, kept_trainable
 from reframe_agents.models.names import resolve_model
 from reframe_agents.models.qwen import Qwen25Adapter, QwenAdapter
 from reframe_agents.models.smolvlm import SmolVLMAdapter
 from reframe_agents.models.vision import Vision
-from reframe_agents.scoring.hooks import install_hooks
 from reframe_env import InputError, Settings
-from reframe_env.datasets.files import blame
-from reframe_env.media.renderer import make_renderer
+from reframe_env.errors import error_context
+from reframe_env.media.registry import make_renderer
 from reframe_env.media.torch_renderer import find_device
 from reframe_env.plugins import load_object
 
@@ -65,14 +65,20 @@ def load_model(
     with _explained(name):
         base = _base_of(name)
         network = _load_network(base or name, dtype, where)
-        processor = transformers.AutoProcessor.from_pretrained(base or name, trust_remote_code=False)
-    family = (chosen or ADAPTERS.get(network.config.model_type, Adapter))(network, processor, settings)
+        processor = transformers.AutoProcessor.from_pretrained(
+            base or name, trust_remote_code=False
+        )
+    family = (chosen or ADAPTERS.get(network.config.model_type, Adapter))(
+        network, processor, settings
+    )
     with _explained(name):
         peft = _add_lora(family, name if base else None, lora, train_vision) if lora else None
         active = OWN_LORA if base or lora else None
         if base and not lora:
             wrapped = _peft().PeftModel.from_pretrained(network, name)
-            if network.dtype == torch.float32:  # merging into bfloat16 would round most of a small update away
+            if (
+                network.dtype == torch.float32
+            ):  # merging into bfloat16 would round most of a small update away
                 wrapped.merge_and_unload()
                 active = None
     if not lora:
@@ -84,7 +90,9 @@ def load_model(
         install_hooks(family.decoder)
     on_torch = resize == "torch" or (resize == "auto" and where.type == "cuda")
     trained = any(weight.requires_grad for module in family.tower for weight in module.parameters())
-    vision = Vision(family, make_renderer(settings, str(where) if on_torch else None), trained=trained)
+    vision = Vision(
+        family, make_renderer(settings, str(where) if on_torch else None), trained=trained
+    )
     return Model(name, family, Chat(family), vision, settings, peft, active)
 
 
@@ -94,19 +102,28 @@ def load_frozen(name: str, student: Model) -> Model:
     with _explained(name):
         base = _base_of(name)
         if student.peft is not None and (base or name) == student.network.name_or_path:
-            frozen = replace(student, name=name, lora=base and f"frozen_{len(student.peft.peft_config)}")
+            frozen = replace(
+                student, name=name, lora=base and f"frozen_{len(student.peft.peft_config)}"
+            )
             if base:
                 with kept_trainable(student.network):
                     student.peft.load_adapter(name, adapter_name=frozen.lora)
             same_tower = not any("lora_" in key for key in _tower_weights(student))
         else:
-            custom = type(student.adapter) is not ADAPTERS.get(student.network.config.model_type, Adapter)
+            custom = type(student.adapter) is not ADAPTERS.get(
+                student.network.config.model_type, Adapter
+            )
             frozen = load_model(
-                name, student.settings, adapter=type(student.adapter) if custom else None, device=str(student.device)
+                name,
+                student.settings,
+                adapter=type(student.adapter) if custom else None,
+                device=str(student.device),
             )
             check_same_tokens(frozen, student)
             same_tower = not student.vision.trained and _same_tower(frozen, student)
-    frozen.vision = student.vision if same_tower else Vision(frozen.adapter, student.vision.renderer)
+    frozen.vision = (
+        student.vision if same_tower else Vision(frozen.adapter, student.vision.renderer)
+    )
     return frozen
 
 
@@ -118,7 +135,9 @@ def load_skeleton(name: str, settings: Settings, *, adapter: str | None = None) 
         processor = transformers.AutoProcessor.from_pretrained(base, trust_remote_code=False)
     kind = _find_adapter(adapter) if adapter else ADAPTERS.get(network.config.model_type, Adapter)
     family = kind(network, processor, settings)
-    return Model(name, family, Chat(family), Vision(family, make_renderer(settings, None)), settings)
+    return Model(
+        name, family, Chat(family), Vision(family, make_renderer(settings, None)), settings
+    )
 
 
 def base_model(name: str) -> str:
@@ -132,27 +151,40 @@ def _base_of(name: str) -> str | None:
     config = transformers.utils.find_adapter_config_file(name)
     if config is None:
         return None
-    transformers.utils.cached_file(name, "adapter_model.safetensors")  # or PEFT would fall back on a pickle
+    transformers.utils.cached_file(
+        name, "adapter_model.safetensors"
+    )  # or PEFT would fall back on a pickle
     if Path(name).is_dir() and not (Path(name) / "adapter_model.safetensors").is_file():
-        raise InputError(f"The adapter {name} has no adapter_model.safetensors. Save it in that format.")
+        raise InputError(
+            f"The adapter {name} has no adapter_model.safetensors. Save it in that format."
+        )
     base = json.loads(Path(config).read_text(encoding="utf-8")).get("base_model_name_or_path")
-    with blame(f"base_model_name_or_path in {config}"):
+    with error_context(f"base_model_name_or_path in {config}"):
         if not base or not isinstance(base, str):
-            raise InputError("it names no model. Give it the hub id or the folder that the adapter was trained on.")
+            raise InputError(
+                "it names no model. Give it the hub id or the folder that the adapter was trained on."
+            )
         return resolve_model(base)
 
 
 def _find_adapter(name: str) -> type[Adapter]:
     kind = Adapter if name == "generic" else load_object(name, "adapter")
     if not isinstance(kind, type) or not issubclass(kind, Adapter):
-        raise InputError(f"{name!r} is not an adapter. Subclass reframe_agents.Adapter, or give 'generic'.")
+        raise InputError(
+            f"{name!r} is not an adapter. Subclass reframe_agents.Adapter, or give 'generic'."
+        )
     return kind
 
 
 def _load_config(name: str) -> Any:
     config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-    if type(config) not in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING or config.is_encoder_decoder:
-        raise InputError(f"{name} is a {config.model_type} model. Use a vision-language model that can chat.")
+    if (
+        type(config) not in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+        or config.is_encoder_decoder
+    ):
+        raise InputError(
+            f"{name} is a {config.model_type} model. Use a vision-language model that can chat."
+        )
     return config
 
 
@@ -176,13 +208,21 @@ def _add_lora(adapter: Adapter, start: str | None, lora: Lora, train_vision: boo
             )
         tower = torch.nn.ModuleList(adapter.tower)
         if train_vision and not any(weight.requires_grad for weight in tower.parameters()):
-            raise InputError(f"The adapter {start} leaves the tower alone. Set train_vision=false, or lora=null.")
+            raise InputError(
+                f"The adapter {start} leaves the tower alone. Set train_vision=false, or lora=null."
+            )
         for weight in () if train_vision else tower.parameters():
             weight.requires_grad_(False)
         return wrapped
     roots = (adapter.decoder, *(adapter.tower if train_vision else ()))
-    layers = {module for root in roots for module in root.modules() if isinstance(module, torch.nn.Linear)}
-    names = {re.sub(r"\\\.\d+", r"\\.\\d+", re.escape(n)) for n, m in adapter.network.named_modules() if m in layers}
+    layers = {
+        module for root in roots for module in root.modules() if isinstance(module, torch.nn.Linear)
+    }
+    names = {
+        re.sub(r"\\\.\d+", r"\\.\\d+", re.escape(n))
+        for n, m in adapter.network.named_modules()
+        if m in layers
+    }
     config = peft.LoraConfig(
         r=lora.rank, lora_alpha=lora.alpha or 2 * lora.rank, target_modules="|".join(sorted(names))
     )
@@ -198,7 +238,10 @@ def _peft() -> Any:
 def check_same_tokens(frozen: Model, student: Model) -> None:
     """Refuse a model that would read the student's ids differently. Spare rows in its output head do no harm."""
     if frozen.chat.end_of_turn != student.chat.end_of_turn:
-        ends = [f"{m.chat.text.decode([m.chat.end_of_turn])} (id {m.chat.end_of_turn})" for m in (frozen, student)]
+        ends = [
+            f"{m.chat.text.decode([m.chat.end_of_turn])} (id {m.chat.end_of_turn})"
+            for m in (frozen, student)
+        ]
         difference = f"ends a turn with {ends[0]}, not {ends[1]}"
     elif frozen.chat.text.backend.get_vocab() != student.chat.text.backend.get_vocab():
         difference = "has another vocabulary"
@@ -216,9 +259,11 @@ def _tower_weights(model: Model) -> dict[str, torch.Tensor]:
 
 
 def _same_tower(frozen: Model, student: Model) -> bool:
-    ours, theirs = _tower_weights(student), _tower_weights(frozen)
+    ours = _tower_weights(student)
+    theirs = _tower_weights(frozen)
     same_pixels = (
-        frozen.adapter.processor.image_processor.to_dict() == student.adapter.processor.image_processor.to_dict()
+        frozen.adapter.processor.image_processor.to_dict()
+        == student.adapter.processor.image_processor.to_dict()
     )
     return (
         same_pixels

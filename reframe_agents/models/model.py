@@ -14,8 +14,8 @@ from torch import Tensor
 from reframe_agents.models.adapter import Adapter
 from reframe_agents.models.chat import Chat
 from reframe_agents.models.notes import write_notes
+from reframe_agents.models.segments import Segment, visuals_in
 from reframe_agents.models.vision import Vision
-from reframe_agents.segments import Segment, visuals_in
 from reframe_env import Settings
 
 OWN_LORA = "default"
@@ -76,15 +76,20 @@ class Model:
         """Return the arguments of the network's own forward pass, from its own processor."""
         pixels = self.vision.renderer.render([visual.views[0] for visual in visuals_in(row)])
         return self.adapter.inputs(
-            row, [Image.fromarray(p.numpy(force=True) if isinstance(p, Tensor) else p) for p in pixels]
+            row,
+            [Image.fromarray(p.numpy(force=True) if isinstance(p, Tensor) else p) for p in pixels],
         )
 
     @contextmanager
     def running(self) -> Iterator[None]:
         """Switch the network to this model, in bfloat16 on a GPU."""
         with ExitStack() as stack:
-            stack.enter_context(torch.autocast(self.device.type, torch.bfloat16, enabled=self.device.type == "cuda"))
-            if self.peft is not None and self.lora != OWN_LORA:  # PEFT unfreezes whichever adapter it switches to
+            stack.enter_context(
+                torch.autocast(self.device.type, torch.bfloat16, enabled=self.device.type == "cuda")
+            )
+            if (
+                self.peft is not None and self.lora != OWN_LORA
+            ):  # PEFT unfreezes whichever adapter it switches to
                 stack.enter_context(kept_trainable(self.network))
             if self.peft is not None and self.lora is None:
                 stack.enter_context(self.peft.disable_adapter())
@@ -94,7 +99,9 @@ class Model:
             yield
 
     def trained_parameters(self) -> dict[str, torch.nn.Parameter]:
-        return {name: weight for name, weight in self.network.named_parameters() if weight.requires_grad}
+        return {
+            name: weight for name, weight in self.network.named_parameters() if weight.requires_grad
+        }
 
     def save(self, folder: Path, weights: dict[str, Tensor] | None = None) -> None:
         """Write an ordinary Hugging Face folder, or a PEFT adapter, with the processor and our settings beside it.
@@ -106,7 +113,10 @@ class Model:
             self.network.save_pretrained(folder, state_dict=weights)
         else:
             self.peft.save_pretrained(
-                folder, selected_adapters=[OWN_LORA], save_embedding_layers=False, state_dict=weights
+                folder,
+                selected_adapters=[OWN_LORA],
+                save_embedding_layers=False,
+                state_dict=weights,
             )
             (folder / "README.md").unlink(missing_ok=True)  # an empty model card
         self.adapter.processor.save_pretrained(folder)

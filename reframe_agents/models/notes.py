@@ -6,18 +6,26 @@ from typing import Any
 
 import yaml
 
-from reframe_agents.records import check_version
 from reframe_env import InputError, Settings
-from reframe_env.datasets.files import blame
 from reframe_env.dialects.registry import load_dialect
+from reframe_env.errors import error_context
+from reframe_env.files.text import MAX_YAML_BYTES, read_text
+from reframe_env.files.versions import check_version
 from reframe_env.rules.settings import from_storage
-from reframe_env.text_files import MAX_YAML_BYTES, read_text
 
 VERSION = 1
-_NOTES, _PROMPTS = "reframe.json", "prompts.yaml"
+_NOTES = "reframe.json"
+_PROMPTS = "prompts.yaml"
 # The settings that shape what a model sees and may do. Rewards, limits and the like belong to one run.
 _KEPT = {
-    *("pixels_per_token", "min_tokens", "image_tokens", "frame_tokens", "crop_tokens", "selected_frame_tokens"),
+    *(
+        "pixels_per_token",
+        "min_tokens",
+        "image_tokens",
+        "frame_tokens",
+        "crop_tokens",
+        "selected_frame_tokens",
+    ),
     *("min_selected_frame_tokens", "select_tokens", "video_frames", "label_fps", "true_times"),
     *("dialect", "context_tokens", "turn_tokens", "video_turn_tokens"),
     *("max_calls", "max_boxes", "max_crop_area", "max_crop_aspect", "max_select_share"),
@@ -38,13 +46,15 @@ def read_notes(model: str) -> dict[str, Any]:
     path = Path(model).expanduser().absolute() / _NOTES
     if not path.is_file():
         return {}
-    with blame(str(path)):
+    with error_context(str(path)):
         try:
             notes = json.loads(read_text(path, MAX_YAML_BYTES))
             version = notes["version"]
             changes = from_storage(dict(notes["env"])) if version == VERSION else {}
         except (ValueError, KeyError, TypeError):
-            raise InputError("it is damaged. Restore it, or delete it to use the default settings.") from None
+            raise InputError(
+                "it is damaged. Restore it, or delete it to use the default settings."
+            ) from None
         check_version(version, VERSION)
     prompts = path.with_name(_PROMPTS)
     return changes | ({"prompts": str(prompts)} if prompts.is_file() else {})

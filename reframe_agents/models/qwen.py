@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 
 from reframe_agents.models.adapter import Adapter
-from reframe_agents.segments import Visual
+from reframe_agents.models.segments import Visual
 from reframe_env import Clip, InputError, Settings, View
 
-_START, _END = "<|vision_start|>", "<|vision_end|>"
+_START = "<|vision_start|>"
+_END = "<|vision_end|>"
 
 
 class QwenAdapter(Adapter):
@@ -20,8 +21,11 @@ class QwenAdapter(Adapter):
 
     def __init__(self, network: Any, processor: Any, settings: Settings) -> None:
         super().__init__(network, processor, settings)
-        self.visual, vision = network.model.visual, network.config.vision_config
-        self.patch_px, self.merge, self.depth = vision.patch_size, vision.spatial_merge_size, vision.temporal_patch_size
+        self.visual = network.model.visual
+        vision = network.config.vision_config
+        self.patch_px = vision.patch_size
+        self.merge = vision.spatial_merge_size
+        self.depth = vision.temporal_patch_size
         self.token_px = self.patch_px * self.merge
         if settings.pixels_per_token != self.token_px:
             raise InputError(
@@ -34,9 +38,14 @@ class QwenAdapter(Adapter):
             return self._marked((picture,))
         pieces: list[str | Visual] = []
         for first in range(0, len(picture.frames), self.depth):
-            group = [min(place, len(picture.frames) - 1) for place in range(first, first + self.depth)]
+            group = [
+                min(place, len(picture.frames) - 1) for place in range(first, first + self.depth)
+            ]
             time_s = (picture.times_s[group[0]] + picture.times_s[group[-1]]) / 2
-            pieces += [f"<{time_s:.1f} seconds>", *self._marked(tuple(picture.frames[place] for place in group))]
+            pieces += [
+                f"<{time_s:.1f} seconds>",
+                *self._marked(tuple(picture.frames[place] for place in group)),
+            ]
         return pieces
 
     def encode(self, pictures: Sequence[Tensor]) -> list[Tensor]:
@@ -45,13 +54,21 @@ class QwenAdapter(Adapter):
         for place, pixels in enumerate(pictures):
             by_size[tuple(pixels.shape[1:3])].append(place)
         stacks = [
-            torch.stack([pictures[p].expand(self.depth, -1, -1, -1) for p in group]) for group in by_size.values()
+            torch.stack([pictures[p].expand(self.depth, -1, -1, -1) for p in group])
+            for group in by_size.values()
         ]
         patches = torch.cat([self._patches(stack.to(self.visual.device)) for stack in stacks])
-        grids = [[len(group), h // self.patch_px, w // self.patch_px] for (h, w), group in by_size.items()]
+        grids = [
+            [len(group), h // self.patch_px, w // self.patch_px]
+            for (h, w), group in by_size.items()
+        ]
         output = self.visual(patches, grid_thw=torch.tensor(grids, device=patches.device))
-        features = torch.stack([output.pooler_output, *(getattr(output, "deepstack_features", None) or ())], dim=1)
-        sizes = {place: h * w // self.token_px**2 for (h, w), group in by_size.items() for place in group}
+        features = torch.stack(
+            [output.pooler_output, *(getattr(output, "deepstack_features", None) or ())], dim=1
+        )
+        sizes = {
+            place: h * w // self.token_px**2 for (h, w), group in by_size.items() for place in group
+        }
         by_place = dict(zip(sizes, features.split(list(sizes.values())), strict=True))
         return [by_place[place] for place in range(len(pictures))]
 
@@ -62,11 +79,19 @@ class QwenAdapter(Adapter):
     def _patches(self, stack: Tensor) -> Tensor:
         """Return what the processor would for uint8 [visuals, frames, height, width, 3], with no resizing."""
         count, frames, height, width, _ = stack.shape
-        side, image_processor = (self.merge, self.patch_px), self.processor.image_processor
-        blocks = stack.view(count, frames, height // self.token_px, *side, width // self.token_px, *side, 3)
-        patches = blocks.permute(0, 2, 5, 3, 6, 8, 1, 4, 7).reshape(-1, 3, frames * self.patch_px**2).float()
+        side = (self.merge, self.patch_px)
+        image_processor = self.processor.image_processor
+        blocks = stack.view(
+            count, frames, height // self.token_px, *side, width // self.token_px, *side, 3
+        )
+        patches = (
+            blocks.permute(0, 2, 5, 3, 6, 8, 1, 4, 7)
+            .reshape(-1, 3, frames * self.patch_px**2)
+            .float()
+        )
         mean, std = (
-            255 * patches.new_tensor(v)[:, None] for v in (image_processor.image_mean, image_processor.image_std)
+            255 * patches.new_tensor(v)[:, None]
+            for v in (image_processor.image_mean, image_processor.image_std)
         )
         return patches.sub_(mean).div_(std).flatten(1).to(self.visual.dtype)
 

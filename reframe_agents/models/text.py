@@ -20,10 +20,16 @@ class TextCodec:
         self.special_ids = {token_id for token_id, token in added.items() if token.special}
         self._any_added = _any_of(self.added_ids)
         self._tags = _any_of(token.content for token in added.values() if not token.special)
-        bare = json.loads(self.backend.to_str()) | {"added_tokens": [], "truncation": None, "padding": None}
+        bare = json.loads(self.backend.to_str()) | {
+            "added_tokens": [],
+            "truncation": None,
+            "padding": None,
+        }
         self._bare = Tokenizer.from_str(json.dumps(bare))
         self.spell = lru_cache(maxsize=4096)(self._spell)
-        self.split_control = lru_cache(maxsize=4096)(lambda text: self._split(text, self._any_added))
+        self.split_control = lru_cache(maxsize=4096)(
+            lambda text: self._split(text, self._any_added)
+        )
         self.split_tags = lru_cache(maxsize=4096)(lambda text: self._split(text, self._tags))
 
     def join(self, pieces: Iterable[Piece]) -> tuple[int, ...]:
@@ -42,11 +48,19 @@ class TextCodec:
         return self.backend.decode(list(ids), skip_special_tokens=False)
 
     def _spell(self, text: str) -> tuple[int, ...]:
-        return tuple(self._bare.encode(text.encode(errors="replace").decode(), add_special_tokens=False).ids)
+        return tuple(
+            self._bare.encode(text.encode(errors="replace").decode(), add_special_tokens=False).ids
+        )
 
     def _split(self, text: str, tokens: re.Pattern[str]) -> tuple[Piece, ...]:
-        return tuple(self.added_ids[part] if n % 2 else part for n, part in enumerate(tokens.split(text)) if part)
+        return tuple(
+            self.added_ids[part] if n % 2 else part
+            for n, part in enumerate(tokens.split(text))
+            if part
+        )
 
 
 def _any_of(words: Iterable[str]) -> re.Pattern[str]:
-    return re.compile(f"({'|'.join(map(re.escape, sorted(words, key=len, reverse=True))) or '(?!)'})")
+    return re.compile(
+        f"({'|'.join(map(re.escape, sorted(words, key=len, reverse=True))) or '(?!)'})"
+    )

@@ -29,10 +29,16 @@ _TEMPLATE = (
 def phrase_tokenizer(phrases: Iterable[str]) -> Any:
     """Return a tokenizer that spells text with as few of these phrases as it can, and anything else in bytes."""
     to_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
-    pieces = [*sorted(to_bytes.alphabet()), *(to_bytes.pre_tokenize_str(phrase)[0][0] for phrase in phrases)]
+    pieces = [
+        *sorted(to_bytes.alphabet()),
+        *(to_bytes.pre_tokenize_str(phrase)[0][0] for phrase in phrases),
+    ]
     backend = Tokenizer(models.Unigram([(piece, -1.0) for piece in dict.fromkeys(pieces)]))
-    backend.pre_tokenizer, backend.decoder = to_bytes, decoders.ByteLevel()
-    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=backend, chat_template=_TEMPLATE)
+    backend.pre_tokenizer = to_bytes
+    backend.decoder = decoders.ByteLevel()
+    tokenizer = transformers.PreTrainedTokenizerFast(
+        tokenizer_object=backend, chat_template=_TEMPLATE
+    )
     special = [*_ROLE_TOKENS, *_MEDIA_TOKENS.values()]
     tokenizer.add_special_tokens(
         {"eos_token": "<|im_end|>", "pad_token": "<|pad|>", "additional_special_tokens": special}
@@ -51,7 +57,11 @@ def write_random_qwen(
     dtype: torch.dtype = torch.float32,
 ) -> None:
     """Save a new model and its processor. `text` and `vision` are the arguments of its two configurations."""
-    ids = {"vocab_size": len(tokenizer), "eos_token_id": tokenizer.eos_token_id, "pad_token_id": tokenizer.pad_token_id}
+    ids = {
+        "vocab_size": len(tokenizer),
+        "eos_token_id": tokenizer.eos_token_id,
+        "pad_token_id": tokenizer.pad_token_id,
+    }
     config = transformers.AutoConfig.for_model(
         family,
         text_config=ids | dict(text),
@@ -65,12 +75,17 @@ def write_random_qwen(
         "merge_size": tower.spatial_merge_size,
         "image_mean": [0.5] * 3,
         "image_std": [0.5] * 3,
-        "size": {"shortest_edge": (tower.patch_size * tower.spatial_merge_size) ** 2, "longest_edge": 2**24},
+        "size": {
+            "shortest_edge": (tower.patch_size * tower.spatial_merge_size) ** 2,
+            "longest_edge": 2**24,
+        },
     }
     transformers.utils.logging.disable_progress_bar()
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
-        transformers.AutoModelForImageTextToText.from_config(config, dtype=dtype).save_pretrained(folder)
+        transformers.AutoModelForImageTextToText.from_config(config, dtype=dtype).save_pretrained(
+            folder
+        )
     transformers.Qwen3VLProcessor(
         image_processor=transformers.Qwen2VLImageProcessor(**pixels),
         video_processor=transformers.Qwen3VLVideoProcessor(**pixels),

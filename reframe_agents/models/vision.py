@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from reframe_agents.models.adapter import Adapter
-from reframe_agents.segments import Visual
+from reframe_agents.models.segments import Visual
 from reframe_env.media.cache import ByteCache
 from reframe_env.media.renderer import Renderer
 
@@ -19,7 +19,9 @@ class Vision:
     """A tower's features. They are kept between calls unless the tower is `trained`, which would make them stale."""
 
     def __init__(self, adapter: Adapter, renderer: Renderer[Any], *, trained: bool = False) -> None:
-        self.adapter, self.renderer, self.trained = adapter, renderer, trained
+        self.adapter = adapter
+        self.renderer = renderer
+        self.trained = trained
         self.cache: ByteCache[Visual, Tensor] = ByteCache(renderer.settings.cache_mb * 2**20)
 
     def features(self, visuals: Sequence[Visual]) -> list[Tensor]:
@@ -38,7 +40,9 @@ class Vision:
 
 
 def _stack(frames: list[Any]) -> Tensor:
-    return torch.stack(frames) if isinstance(frames[0], Tensor) else torch.from_numpy(np.array(frames))
+    return (
+        torch.stack(frames) if isinstance(frames[0], Tensor) else torch.from_numpy(np.array(frames))
+    )
 
 
 def _batches(visuals: Sequence[Visual]) -> Iterator[list[Visual]]:
@@ -47,7 +51,8 @@ def _batches(visuals: Sequence[Visual]) -> Iterator[list[Visual]]:
     for visual in visuals:
         if batch and tokens + len(visual) > _TOKENS_PER_PASS:
             yield batch
-            batch, tokens = [], 0
+            batch = []
+            tokens = 0
         batch.append(visual)
         tokens += len(visual)
     if batch:

@@ -26,14 +26,23 @@ class TreeAttention:
     """With `padded`, branches of like size share a call and a mask. Without, each has its own fused, maskless call."""
 
     def __init__(self, tree: Tree, device: torch.device, *, padded: bool) -> None:
-        sizes = [(len(branch.path) - branch.fork + _GATHER_COST, len(branch.path)) for branch in tree.branches]
-        self.batches, runs = [], []
-        for group in group_by_size(sizes, _CALL_COST) if padded else [[index] for index in range(len(sizes))]:
+        sizes = [
+            (len(branch.path) - branch.fork + _GATHER_COST, len(branch.path))
+            for branch in tree.branches
+        ]
+        self.batches = []
+        runs = []
+        for group in (
+            group_by_size(sizes, _CALL_COST) if padded else [[index] for index in range(len(sizes))]
+        ):
             branches = [tree.branches[index] for index in group]
-            forks, lengths, firsts = np.array([(b.fork, len(b.path) - b.fork, b.path[b.fork]) for b in branches]).T
+            forks, lengths, firsts = np.array(
+                [(b.fork, len(b.path) - b.fork, b.path[b.fork]) for b in branches]
+            ).T
             runs.append(pad_runs(firsts - tree.start, lengths))
             queries, keys = (
-                torch.from_numpy(x).to(device) for x in (runs[-1][0], pad_paths([b.path for b in branches]))
+                torch.from_numpy(x).to(device)
+                for x in (runs[-1][0], pad_paths([b.path for b in branches]))
             )
             mask: Tensor | None = None
             if forks.any() and padded:
@@ -49,10 +58,13 @@ class TreeAttention:
     def __call__(self, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
         """`query` is [the tree's tokens, heads, size]. `key` and `value` also hold an earlier tree's tokens."""
         outputs = []
-        queries = query.index_select(0, self._queries).split([batch.queries.numel() for batch in self.batches])
+        queries = query.index_select(0, self._queries).split(
+            [batch.queries.numel() for batch in self.batches]
+        )
         for batch, own in zip(self.batches, queries, strict=True):
             keys, values = (
-                x.index_select(0, batch.keys.flatten()).unflatten(0, batch.keys.shape) for x in (key, value)
+                x.index_select(0, batch.keys.flatten()).unflatten(0, batch.keys.shape)
+                for x in (key, value)
             )
             output = functional.scaled_dot_product_attention(
                 own.unflatten(0, batch.queries.shape).transpose(1, 2),

@@ -13,10 +13,14 @@ def group_by_size(sizes: Sequence[tuple[int, int]], call_cost: int) -> list[list
     height = width = area = 0
     for index in sorted(range(len(sizes)), key=sizes.__getitem__):
         rows, columns = sizes[index]
-        height, width, area = max(height, rows), max(width, columns), area + rows * columns
+        height = max(height, rows)
+        width = max(width, columns)
+        area = area + rows * columns
         if not groups or (len(groups[-1]) + 1) * height * width - area > call_cost:
             groups.append([])
-            height, width, area = rows, columns, rows * columns
+            height = rows
+            width = columns
+            area = rows * columns
         groups[-1].append(index)
     return groups
 
@@ -24,7 +28,9 @@ def group_by_size(sizes: Sequence[tuple[int, int]], call_cost: int) -> list[list
 def pad_runs(starts: Ints, lengths: Ints) -> tuple[Ints, Ints]:
     """Return [runs, longest]: each run's numbers, padded with its last, and whether each is real."""
     steps = np.arange(lengths.max())
-    return starts[:, None] + np.minimum(steps, lengths[:, None] - 1), (steps < lengths[:, None]).astype(np.int64)
+    return starts[:, None] + np.minimum(steps, lengths[:, None] - 1), (
+        steps < lengths[:, None]
+    ).astype(np.int64)
 
 
 def pad_paths(paths: Sequence[Ints]) -> Ints:

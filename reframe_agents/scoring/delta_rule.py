@@ -13,7 +13,9 @@ from torch.nn import functional
 from transformers.models.qwen3_5 import modeling_qwen3_5
 
 _MAX_CHUNK = 64
-_MIN_LOG = -60.0  # a decay past this is as good as zero, and exp and its products are slow near the float's limit
+_MIN_LOG = (
+    -60.0
+)  # a decay past this is as good as zero, and exp and its products are slow near the float's limit
 
 
 def delta_rule(
@@ -32,15 +34,21 @@ def delta_rule(
             use_qk_l2norm_in_kernel=True,
         )
     with torch.autocast(query.device.type, enabled=False):
-        query, key = _unit(query) * query.shape[-1] ** -0.5, _unit(key)
-        output, state = _in_chunks(query, key, value.float(), log_decay[..., None], beta[..., None].float(), state)
+        query = _unit(query) * query.shape[-1] ** -0.5
+        key = _unit(key)
+        output, state = _in_chunks(
+            query, key, value.float(), log_decay[..., None], beta[..., None].float(), state
+        )
     return output.to(value.dtype), state
 
 
-def delta_step(query: Tensor, key: Tensor, value: Tensor, log_decay: Tensor, beta: Tensor, state: Tensor) -> Tensor:
+def delta_step(
+    query: Tensor, key: Tensor, value: Tensor, log_decay: Tensor, beta: Tensor, state: Tensor
+) -> Tensor:
     """Return the output of one token a row, [rows, heads, size], and update `state` in place."""
     with torch.autocast(query.device.type, enabled=False):
-        query, key = _unit(query)[:, :, None], _unit(key)[:, :, None]
+        query = _unit(query)[:, :, None]
+        key = _unit(key)[:, :, None]
         state.mul_(log_decay.exp()[..., None, None])
         state.addcmul_(key.mT, (value[:, :, None] - key @ state) * beta[..., None, None])
         return ((query @ state)[:, :, 0] * key.shape[-1] ** -0.5).to(value.dtype)
@@ -71,22 +79,33 @@ def _in_chunks(
     )
     total = log_decay.cumsum(-2)
     between = (total - total.mT).clamp(_MIN_LOG, 0).exp().tril()
-    since_start, until_end = (x.clamp_min(_MIN_LOG).exp() for x in (total, total[..., -1:, :] - total))
+    since_start, until_end = (
+        x.clamp_min(_MIN_LOG).exp() for x in (total, total[..., -1:, :] - total)
+    )
     identity = torch.eye(size, device=key.device)
     mixing = (
-        torch.linalg.solve_triangular(key @ key.mT * between * beta, identity, upper=False, unitriangular=True)
+        torch.linalg.solve_triangular(
+            key @ key.mT * between * beta, identity, upper=False, unitriangular=True
+        )
         * beta.mT
     )
     chunks = zip(
-        mixing @ value, (mixing * since_start.mT) @ key, key * until_end, since_start[..., -1:, :], strict=True
+        mixing @ value,
+        (mixing * since_start.mT) @ key,
+        key * until_end,
+        since_start[..., -1:, :],
+        strict=True,
     )
 
-    states, corrections = [], []
+    states = []
+    corrections = []
     for fresh, recalled, written, decay in chunks:
         states.append(state)
         corrections.append(fresh - recalled @ state)
         state = state * decay + written.mT @ corrections[-1]
-    output = (query @ torch.stack(states)) * since_start + (query @ key.mT * between) @ torch.stack(corrections)
+    output = (query @ torch.stack(states)) * since_start + (query @ key.mT * between) @ torch.stack(
+        corrections
+    )
     return output.permute(1, 0, 3, 2, 4).flatten(1, 2)[:, :length], state
 
 

@@ -10,13 +10,13 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from reframe_agents.models.hooks import Mixer
 from reframe_agents.models.model import Model
+from reframe_agents.models.segments import Segment
 from reframe_agents.scoring.attention import TreeAttention
-from reframe_agents.scoring.hooks import Mixer
 from reframe_agents.scoring.recurrence import TreeConvolution, TreeRecurrence
 from reframe_agents.scoring.rows import Ints, Slots
 from reframe_agents.scoring.tree import Tree
-from reframe_agents.segments import Segment
 
 
 @dataclass
@@ -48,13 +48,24 @@ class TreePass:
     """
 
     def __init__(
-        self, model: Model, rows: Sequence[Sequence[Segment]], *, earlier: Memory | None = None, remember: bool = False
+        self,
+        model: Model,
+        rows: Sequence[Sequence[Segment]],
+        *,
+        earlier: Memory | None = None,
+        remember: bool = False,
     ) -> None:
-        self.device, self.earlier, self.remember = model.device, earlier, remember
+        self.device = model.device
+        self.earlier = earlier
+        self.remember = remember
         slots = earlier.slots if earlier else Slots(model.adapter.grid_positions)
         self.tree = tree = Tree([slots.row(row) for row in rows], earlier.tree if earlier else None)
         advance, offsets = slots.geometry(tree.tokens)
-        sums = tree.running_sum(advance, earlier.next_positions) if earlier else tree.running_sum(advance)
+        sums = (
+            tree.running_sum(advance, earlier.next_positions)
+            if earlier
+            else tree.running_sum(advance)
+        )
         self.positions = sums[tree.start :] - advance + offsets
         self.memory = Memory(tree, slots, sums)
         self._convolution: TreeConvolution | None = None
@@ -63,7 +74,9 @@ class TreePass:
         """Return the final hidden states of the tokens with these numbers."""
         embeds, places, extras = embed(model, self.memory.slots, self.tree.tokens)
         positions = torch.from_numpy(self.positions).to(self.device)
-        hidden = run_layers(model, embeds, positions, self, places, extras, checkpointing=checkpointing)
+        hidden = run_layers(
+            model, embeds, positions, self, places, extras, checkpointing=checkpointing
+        )
         return model.adapter.decoder.norm(
             hidden.index_select(0, torch.from_numpy(outputs - self.tree.start).to(self.device))
         )
@@ -78,21 +91,29 @@ class TreePass:
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
         if self.earlier:
-            key, value = torch.cat([self.earlier.keys[layer], key]), torch.cat([self.earlier.values[layer], value])
+            key = torch.cat([self.earlier.keys[layer], key])
+            value = torch.cat([self.earlier.values[layer], value])
         if self.remember:
-            self.memory.keys[layer], self.memory.values[layer] = key, value
+            self.memory.keys[layer] = key
+            self.memory.values[layer] = value
         return self._attention(query, key, value, scale)
 
     def convolve(self, layer: int, inputs: Tensor, weight: Tensor) -> Tensor:
         if self._convolution is None:
             num_anchors = len(self.earlier.tree.paths) if self.earlier else 0
-            self._convolution = TreeConvolution(self.tree, weight.shape[1], num_anchors, self.device)
-        output, tails = self._convolution(inputs, weight, self.earlier.tails[layer] if self.earlier else None)
+            self._convolution = TreeConvolution(
+                self.tree, weight.shape[1], num_anchors, self.device
+            )
+        output, tails = self._convolution(
+            inputs, weight, self.earlier.tails[layer] if self.earlier else None
+        )
         if self.remember:
             self.memory.tails[layer] = tails
         return output
 
-    def recur(self, layer: int, query: Tensor, key: Tensor, value: Tensor, log_decay: Tensor, beta: Tensor) -> Tensor:
+    def recur(
+        self, layer: int, query: Tensor, key: Tensor, value: Tensor, log_decay: Tensor, beta: Tensor
+    ) -> Tensor:
         earlier = self.earlier.states[layer] if self.earlier else None
         output, states = self._recurrence(query, key, value, log_decay, beta, earlier)
         if states is not None:
@@ -102,7 +123,9 @@ class TreePass:
 
 def embed(model: Model, slots: Slots, tokens: Ints) -> tuple[Tensor, Tensor, list[Tensor]]:
     """Return the decoder's inputs [tokens, hidden], the visual tokens' places, and what its first layers add there."""
-    embeds = model.adapter.decoder.embed_tokens(torch.from_numpy(np.maximum(tokens, 0)).to(model.device))
+    embeds = model.adapter.decoder.embed_tokens(
+        torch.from_numpy(np.maximum(tokens, 0)).to(model.device)
+    )
     found, features = slots.features(tokens, model.vision)
     places = torch.from_numpy(found).to(model.device)
     if features is None:
@@ -122,9 +145,16 @@ def run_layers(
     checkpointing: bool = False,
 ) -> Tensor:
     """Return [tokens, hidden] before the last norm, for packed `embeds` at `positions` [3, tokens]."""
-    decoder, hidden = model.adapter.decoder, embeds[None]
-    rotation = decoder.rotary_emb(hidden, positions[:, None] if model.adapter.grid_positions else positions[:1])
-    arguments: dict[str, Any] = {"position_embeddings": rotation, "attention_mask": None, "mixer": mixer}
+    decoder = model.adapter.decoder
+    hidden = embeds[None]
+    rotation = decoder.rotary_emb(
+        hidden, positions[:, None] if model.adapter.grid_positions else positions[:1]
+    )
+    arguments: dict[str, Any] = {
+        "position_embeddings": rotation,
+        "attention_mask": None,
+        "mixer": mixer,
+    }
     for depth, layer in enumerate(decoder.layers):
         if checkpointing and torch.is_grad_enabled():
             hidden = checkpoint(layer, hidden, use_reentrant=False, **arguments)

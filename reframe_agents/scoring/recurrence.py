@@ -29,19 +29,27 @@ class TreeConvolution:
         for branch in tree.branches:
             after_anchor = branch.fork == branch.anchor_length
             parent = (
-                (branch.anchor + 1) * reach if after_anchor else branch.path[branch.fork - 1] - tree.start + first_own
+                (branch.anchor + 1) * reach
+                if after_anchor
+                else branch.path[branch.fork - 1] - tree.start + first_own
             )
             parents[branch.path[branch.fork] - tree.start + first_own] = parent
         lineage = [np.arange(first_own, len(parents))]
         for _ in range(reach):
             lineage.insert(0, parents[lineage[0]])
-        self.lineage = torch.from_numpy(np.stack(lineage)).to(device)  # [width, tokens], oldest first
+        self.lineage = torch.from_numpy(np.stack(lineage)).to(
+            device
+        )  # [width, tokens], oldest first
         self.row_ends = torch.tensor([path[-1] - tree.start for path in tree.paths], device=device)
 
-    def __call__(self, inputs: Tensor, weight: Tensor, earlier: Tensor | None) -> tuple[Tensor, Tensor]:
+    def __call__(
+        self, inputs: Tensor, weight: Tensor, earlier: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
         """Return the outputs, and each row's last inputs [rows, width - 1, channels], which `earlier` also is."""
         zeros = inputs.new_zeros(1, inputs.shape[1])
-        table = torch.cat([zeros, inputs] if earlier is None else [zeros, earlier.flatten(0, 1), inputs])
+        table = torch.cat(
+            [zeros, inputs] if earlier is None else [zeros, earlier.flatten(0, 1), inputs]
+        )
         taps = weight.T.contiguous().to(inputs.dtype)
         output = inputs * taps[-1]
         for ancestors, tap in zip(self.lineage[:-1], taps[:-1], strict=True):
@@ -62,13 +70,19 @@ class TreeRecurrence:
         count = len(tree.tokens)
         heads = {int(branch.path[branch.fork]) - tree.start: branch for branch in tree.branches}
         cuts = {*heads, count}
-        cuts |= {int(b.path[b.fork - 1]) - tree.start + 1 for b in tree.branches if b.fork > b.anchor_length}
+        cuts |= {
+            int(b.path[b.fork - 1]) - tree.start + 1
+            for b in tree.branches
+            if b.fork > b.anchor_length
+        }
         row_ends = [int(path[-1]) - tree.start + 1 for path in tree.paths]
         bounds = sorted(cuts | set(row_ends) if stop_at_row_ends else cuts)
         ending_at = {end: stretch for stretch, end in enumerate(bounds[1:])}
         self.row_stretches = [ending_at[end] for end in row_ends] if stop_at_row_ends else []
 
-        self.parents: list[int] = []  # a stretch, or ~(anchor + 1) for an earlier row's state, ~0 being the root's
+        self.parents: list[
+            int
+        ] = []  # a stretch, or ~(anchor + 1) for an earlier row's state, ~0 being the root's
         depths: list[int] = []
         levels = defaultdict(list)
         for stretch, start in enumerate(bounds[:-1]):
@@ -82,31 +96,57 @@ class TreeRecurrence:
             depths.append(depths[parent] + 1 if parent >= 0 else 0)
             levels[depths[-1]].append(stretch)
 
-        starts, lengths = np.array(bounds[:-1]), np.diff(bounds)
-        self.batches, runs = [], []
+        starts = np.array(bounds[:-1])
+        lengths = np.diff(bounds)
+        self.batches = []
+        runs = []
         for _, level in sorted(levels.items()):
-            for group in group_by_size([(int(lengths[stretch]), 1) for stretch in level], _CALL_COST):
+            for group in group_by_size(
+                [(int(lengths[stretch]), 1) for stretch in level], _CALL_COST
+            ):
                 stretches = [level[index] for index in group]
                 runs.append(pad_runs(starts[stretches], lengths[stretches]))
-                self.batches.append(_Batch(stretches, torch.from_numpy(runs[-1][1][..., None]).bool().to(device)))
-        self.padded = torch.from_numpy(np.concatenate([numbers.ravel() for numbers, _ in runs])).to(device)
+                self.batches.append(
+                    _Batch(stretches, torch.from_numpy(runs[-1][1][..., None]).bool().to(device))
+                )
+        self.padded = torch.from_numpy(np.concatenate([numbers.ravel() for numbers, _ in runs])).to(
+            device
+        )
         self.order = torch.from_numpy(unpadding(runs)).to(device)
 
     def __call__(
-        self, query: Tensor, key: Tensor, value: Tensor, log_decay: Tensor, beta: Tensor, earlier: Tensor | None
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        log_decay: Tensor,
+        beta: Tensor,
+        earlier: Tensor | None,
     ) -> tuple[Tensor, Tensor | None]:
         """Return the outputs, and each row's last state [rows, heads, key size, value size], like `earlier`."""
-        heads, sizes = value.shape[1], [batch.real.numel() for batch in self.batches]
+        heads = value.shape[1]
+        sizes = [batch.real.numel() for batch in self.batches]
         query, key = (x.repeat_interleave(heads // x.shape[1], dim=1) for x in (query, key))
         states = {~0: value.new_zeros(heads, key.shape[2], value.shape[2], dtype=torch.float32)}
-        states |= {~(anchor + 1): state for anchor, state in enumerate(() if earlier is None else earlier)}
-        inputs = [x.index_select(0, self.padded).split(sizes) for x in (query, key, value, log_decay, beta)]
+        states |= {
+            ~(anchor + 1): state for anchor, state in enumerate(() if earlier is None else earlier)
+        }
+        inputs = [
+            x.index_select(0, self.padded).split(sizes)
+            for x in (query, key, value, log_decay, beta)
+        ]
         outputs = []
         for batch, *own in zip(self.batches, *inputs, strict=True):
             q, k, v, g, b = (x.unflatten(0, batch.real.shape[:2]) for x in own)
             first = torch.stack([states[self.parents[stretch]] for stretch in batch.stretches])
-            output, last = delta_rule(q, k, v, g * batch.real, b * batch.real, first)  # padding leaves the state alone
+            output, last = delta_rule(
+                q, k, v, g * batch.real, b * batch.real, first
+            )  # padding leaves the state alone
             states.update(zip(batch.stretches, last.unbind(), strict=True))
             outputs.append(output.flatten(0, 1))
-        ends = torch.stack([states[stretch] for stretch in self.row_stretches]) if self.row_stretches else None
+        ends = (
+            torch.stack([states[stretch] for stretch in self.row_stretches])
+            if self.row_stretches
+            else None
+        )
         return torch.cat(outputs).index_select(0, self.order), ends

@@ -7,8 +7,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from reframe_agents.models.segments import Segment, Visual
 from reframe_agents.models.vision import Vision
-from reframe_agents.segments import Segment, Visual
 
 Ints = NDArray[np.int64]
 
@@ -25,7 +25,8 @@ class Slots:
         tokens: list[int] = []
         for segment in segments:
             if isinstance(segment, Visual):
-                first, size = self._first.setdefault(segment, self.count), len(segment)
+                first = self._first.setdefault(segment, self.count)
+                size = len(segment)
                 self.count = max(self.count, first + size)
                 tokens += range(~first, ~(first + size), -1)
             else:
@@ -38,7 +39,8 @@ class Slots:
         Text moves on by one. With grid positions, a visual's tokens all start from one position, offset by their row
         and column, and its last token moves on by the grid's longer side.
         """
-        advance, offsets = np.ones(len(tokens), np.int64), np.zeros((3, len(tokens)), np.int64)
+        advance = np.ones(len(tokens), np.int64)
+        offsets = np.zeros((3, len(tokens)), np.int64)
         if self.grid_positions and self._first:
             places, visual, within = self._locate(tokens)
             rows, columns = np.array([(v.rows, v.columns) for v in self._first])[visual].T
@@ -56,10 +58,13 @@ class Slots:
         features = vision.features([known[index] for index in needed])
         starts = np.cumsum([0, *(block.shape[0] for block in features)])
         bank = torch.cat(features)
-        return places, bank.index_select(0, torch.from_numpy(starts[which] + within).to(bank.device))
+        return places, bank.index_select(
+            0, torch.from_numpy(starts[which] + within).to(bank.device)
+        )
 
     def _locate(self, tokens: Ints) -> tuple[Ints, Ints, Ints]:
         places = np.flatnonzero(tokens < 0)
-        slots, firsts = ~tokens[places], np.fromiter(self._first.values(), np.int64)
+        slots = ~tokens[places]
+        firsts = np.fromiter(self._first.values(), np.int64)
         visual = np.searchsorted(firsts, slots, side="right") - 1
         return places, visual, slots - firsts[visual]

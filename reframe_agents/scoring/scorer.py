@@ -12,9 +12,9 @@ from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 from reframe_agents.models.model import Model
+from reframe_agents.models.segments import Segment
 from reframe_agents.scoring.forward import TreePass, embed
 from reframe_agents.scoring.rows import Slots
-from reframe_agents.segments import Segment
 from reframe_agents.trajectory import Turn
 
 LOGITS_PER_CHUNK = 2**26  # 256 MB in float32: 270 tokens of Qwen3.5's vocabulary
@@ -45,9 +45,13 @@ class Scorer:
                 return self._logprobs(model, self._tree_states(model, turns), ids)
             if model.adapter.fast:
                 return self._logprobs(model, self._row_by_row(_plain_states, model, turns), ids)
-            return self._row_by_row(partial(stock_logprobs, temperature=self.temperature), model, turns)
+            return self._row_by_row(
+                partial(stock_logprobs, temperature=self.temperature), model, turns
+            )
 
-    def _row_by_row(self, compute: Callable[[Model, Turn], Tensor], model: Model, turns: Sequence[Turn]) -> Tensor:
+    def _row_by_row(
+        self, compute: Callable[[Model, Turn], Tensor], model: Model, turns: Sequence[Turn]
+    ) -> Tensor:
         if not self.checkpointing or not torch.is_grad_enabled():
             return torch.cat([compute(model, turn) for turn in turns])
         return torch.cat([checkpoint(compute, model, turn, use_reentrant=False) for turn in turns])
@@ -55,7 +59,9 @@ class Scorer:
     def _tree_states(self, model: Model, turns: Sequence[Turn]) -> Tensor:
         """Return the state from which each id is predicted. The output head sees no other position."""
         packed = TreePass(model, [_row(turn) for turn in turns])
-        places = [path[-len(turn.ids) :] for path, turn in zip(packed.tree.paths, turns, strict=True)]
+        places = [
+            path[-len(turn.ids) :] for path, turn in zip(packed.tree.paths, turns, strict=True)
+        ]
         return packed.run(model, np.concatenate(places), checkpointing=self.checkpointing)
 
     def split(self, turns: Sequence[Turn], max_tokens: int) -> Iterator[slice]:
@@ -67,7 +73,9 @@ class Scorer:
             if tokens and tokens + added > max_tokens:
                 yield slice(start, index)
                 seen = {}
-                start, tokens, added = index, 0, self._new_tokens(turn, seen)
+                start = index
+                tokens = 0
+                added = self._new_tokens(turn, seen)
             tokens += added
         if turns:
             yield slice(start, len(turns))
@@ -79,7 +87,8 @@ class Scorer:
 
     def _new_tokens(self, turn: Turn, seen: dict[Hashable, int]) -> int:
         """Count a turn's tokens beyond the whole segments that it shares with those `seen`, and add it to them."""
-        node, added = -1, 0
+        node = -1
+        added = 0
         for segment in (*turn.context, turn.ids):
             count = len(seen)
             node = seen.setdefault((node, segment), count)
@@ -88,13 +97,17 @@ class Scorer:
 
     def _logprobs(self, model: Model, hidden: Tensor, ids: Tensor) -> Tensor:
         def chunk_logprobs(states: Tensor, targets: Tensor) -> Tensor:
-            return -functional.cross_entropy(model.logits(states, self.temperature), targets, reduction="none")
+            return -functional.cross_entropy(
+                model.logits(states, self.temperature), targets, reduction="none"
+            )
 
         size = max(1, LOGITS_PER_CHUNK // model.network.get_output_embeddings().out_features)
         if len(ids) <= size:
             return chunk_logprobs(hidden, ids)
         chunks = zip(hidden.split(size), ids.split(size), strict=True)
-        return torch.cat([checkpoint(chunk_logprobs, *chunk, use_reentrant=False) for chunk in chunks])
+        return torch.cat(
+            [checkpoint(chunk_logprobs, *chunk, use_reentrant=False) for chunk in chunks]
+        )
 
 
 def _row(turn: Turn) -> tuple[Segment, ...]:
@@ -105,10 +118,14 @@ def stock_logprobs(model: Model, turn: Turn, temperature: float = 1.0) -> Tensor
     """Score a turn by the model's own processor and forward pass, which encodes its pictures afresh."""
     keeps = "logits_to_keep" in inspect.signature(model.network.forward).parameters
     output = model.network(
-        **model.inputs(_row(turn)), use_cache=False, **{"logits_to_keep": len(turn.ids)} if keeps else {}
+        **model.inputs(_row(turn)),
+        use_cache=False,
+        **{"logits_to_keep": len(turn.ids)} if keeps else {},
     )
     logits = model.restrict(output.logits[0, -len(turn.ids) :], temperature)
-    return -functional.cross_entropy(logits, torch.tensor(turn.ids, device=logits.device), reduction="none")
+    return -functional.cross_entropy(
+        logits, torch.tensor(turn.ids, device=logits.device), reduction="none"
+    )
 
 
 def _plain_states(model: Model, turn: Turn) -> Tensor:

@@ -46,28 +46,36 @@ class Tree:
         self.branches: list[Branch] = []
         runs = [_NOTHING]
         for anchor, members in self._by_anchor(earlier).items():
-            previous, path = _NOTHING, earlier.paths[anchor] if earlier and anchor >= 0 else _NOTHING
+            previous = _NOTHING
+            path = earlier.paths[anchor] if earlier and anchor >= 0 else _NOTHING
             anchor_length = len(path)
             # In sorted order, no earlier row shares more with a row than its neighbour does.
             for index in sorted(members, key=self.spellings.__getitem__):
                 row = rows[index]
                 fork = max(anchor_length, _shared_length(previous, row))
-                path = np.concatenate([path[:fork], np.arange(self.end, self.end + len(row) - fork)])
+                path = np.concatenate(
+                    [path[:fork], np.arange(self.end, self.end + len(row) - fork)]
+                )
                 if fork < len(row):
                     self.branches.append(Branch(path, fork, anchor, anchor_length))
                     runs.append(row[fork:])
                     self.end += len(row) - fork
-                self.paths[index], previous = path, row
+                self.paths[index] = path
+                previous = row
         self.tokens = np.concatenate(runs)
 
     def _by_anchor(self, earlier: "Tree | None") -> dict[int, list[int]]:
         """Group rows by the longest whole row of the earlier tree that they continue: its state is known there."""
-        known = {spelling: index for index, spelling in enumerate(earlier.spellings)} if earlier else {}
+        known = (
+            {spelling: index for index, spelling in enumerate(earlier.spellings)} if earlier else {}
+        )
         lengths = sorted({len(spelling) for spelling in known}, reverse=True)
         groups = defaultdict(list)
         for index, spelling in enumerate(self.spellings):
             prefixes = (spelling[:length] for length in lengths if length < len(spelling))
-            groups[next((known[prefix] for prefix in prefixes if prefix in known), -1)].append(index)
+            groups[next((known[prefix] for prefix in prefixes if prefix in known), -1)].append(
+                index
+            )
         return groups
 
     def running_sum(self, values: Ints, earlier_sums: Ints = _NOTHING) -> Ints:

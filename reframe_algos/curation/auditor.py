@@ -5,7 +5,7 @@ from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
 
-from reframe_agents.engines.endpoint import RequestError
+from reframe_agents.engines.endpoint_client import RequestError
 from reframe_algos.curation.cache import Cache
 from reframe_algos.curation.criteria import Audit, Criteria, verdict
 from reframe_algos.curation.layout import Json
@@ -23,9 +23,17 @@ class Auditor:
     """
 
     def __init__(
-        self, pool: Path, out: Path, verifiers: Sequence[Verifier], criteria: Criteria, batch_size: int
+        self,
+        pool: Path,
+        out: Path,
+        verifiers: Sequence[Verifier],
+        criteria: Criteria,
+        batch_size: int,
     ) -> None:
-        self.pool, self.out, self.criteria, self.batch_size = pool, out, criteria, batch_size
+        self.pool = pool
+        self.out = out
+        self.criteria = criteria
+        self.batch_size = batch_size
         self.policies = [CachedPolicy(verifier, Cache(out / "cache")) for verifier in verifiers]
 
     @cached_property
@@ -34,10 +42,14 @@ class Auditor:
 
     @cached_property
     def _examiners(self) -> list[Examiner]:
-        return [Examiner(policy, policy.settings, self.criteria, self.batch_size) for policy in self.policies]
+        return [
+            Examiner(policy, policy.settings, self.criteria, self.batch_size)
+            for policy in self.policies
+        ]
 
     def __call__(self, start: int, stop: int) -> list[Json]:
-        entries, calls = [entry for _, entry in self._entries[start:stop]], self._calls()
+        entries = [entry for _, entry in self._entries[start:stop]]
+        calls = self._calls()
         self._judge([entry for entry in entries if "reason" not in entry])
         entries[0]["calls"] = self._calls() - calls
         return entries
@@ -56,14 +68,20 @@ class Auditor:
     def _judge(self, entries: Sequence[Json]) -> None:
         settings = self.policies[0].settings
         try:
-            samples = [replace(reframe_100k.read_row(e["row"], "", self.out, settings), id=e["key"]) for e in entries]
+            samples = [
+                replace(reframe_100k.read_row(e["row"], "", self.out, settings), id=e["key"])
+                for e in entries
+            ]
             audits = audit(samples, self._examiners[0], self._examiners[-1])
         except (MediaError, ContextTooLongError, RequestError) as error:
             if isinstance(error, RequestError) and error.outage:
                 raise
             if len(entries) == 1:
                 [entry] = entries
-                entry |= {"reason": "unreadable", "detail": str(error).replace(entry["key"], entry["row"]["qid"])}
+                entry |= {
+                    "reason": "unreadable",
+                    "detail": str(error).replace(entry["key"], entry["row"]["qid"]),
+                }
                 return
             for entry in entries:  # to find the row at fault; the replies so far are in the cache
                 self._judge([entry])

@@ -33,7 +33,9 @@ class Cache:
         path = self._path(name)
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("ab", buffering=0) as file:
-            file.write(b"\n" + json.dumps([key, value]).encode())  # the break comes first, to close a torn line
+            file.write(
+                b"\n" + json.dumps([key, value]).encode()
+            )  # the break comes first, to close a torn line
 
     def _path(self, name: str) -> Path:
         return self.folder / name[:2] / f"{name}.jsonl"

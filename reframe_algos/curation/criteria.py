@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, Field, PositiveInt, ValidationError
 
 from reframe_env import InputError
-from reframe_env.rules.errors import explain
+from reframe_env.errors import explain
 from reframe_env.rules.settings import Share
 
 Probe = Literal["text", "full", "evidence", "diagnosis", "review"]
@@ -116,7 +116,9 @@ def is_needed(probe: Probe, audit: Audit, criteria: Criteria) -> bool:
 
 def verdict(audit: Audit, criteria: Criteria) -> tuple[str, str] | None:
     """Return the first reason to remove a row, as a key of `STEPS` and a sentence. A probe not yet run gives none."""
-    text, full, evidence = audit.get("text"), audit.get("full"), audit.get("evidence")
+    text = audit.get("text")
+    full = audit.get("full")
+    evidence = audit.get("evidence")
     if text and _at_least(text.share, criteria.text_shortcut_at):
         return "text_shortcut", f"{text} answers were right with no picture."
     if full and _at_least(criteria.too_hard_at, full.share):
@@ -125,21 +127,39 @@ def verdict(audit: Audit, criteria: Criteria) -> tuple[str, str] | None:
         return "too_easy", f"{full} answers were right on the full input."
     if evidence and _at_least(criteria.weak_evidence_at, evidence.share):
         return "weak_evidence", f"{evidence} answers were right on the evidence alone."
-    if full and evidence and _at_least((full.right - evidence.right) / full.rollouts, criteria.evidence_gap_at):
-        return "evidence_gap", f"{full} answers were right on the full input, but {evidence} on the evidence alone."
+    if (
+        full
+        and evidence
+        and _at_least((full.right - evidence.right) / full.rollouts, criteria.evidence_gap_at)
+    ):
+        return (
+            "evidence_gap",
+            f"{full} answers were right on the full input, but {evidence} on the evidence alone.",
+        )
 
-    diagnosis, review = audit.get("diagnosis"), audit.get("review")
-    if not (diagnosis and review and diagnosis.finding and _is_doubtful(audit, criteria.doubtful_below)):
+    diagnosis = audit.get("diagnosis")
+    review = audit.get("review")
+    if not (
+        diagnosis and review and diagnosis.finding and _is_doubtful(audit, criteria.doubtful_below)
+    ):
         return None
     finding = diagnosis.finding
-    if review.finding != finding or min(diagnosis.agreement, review.agreement) < criteria.confirm_at:
+    if (
+        review.finding != finding
+        or min(diagnosis.agreement, review.agreement) < criteria.confirm_at
+    ):
         return None
     votes = f"{diagnosis.votes} of {diagnosis.rollouts} diagnoses and {review.votes} of {review.rollouts} reviews"
-    return finding.fault, f"{votes} {f'answered {finding.answer!r:.80}' if finding.answer else 'found this'}."
+    return (
+        finding.fault,
+        f"{votes} {f'answered {finding.answer!r:.80}' if finding.answer else 'found this'}.",
+    )
 
 
 def _is_doubtful(audit: Audit, below: float | None) -> bool:
-    return below is not None and any(audit[probe].share < below for probe in audit.keys() & {"full", "evidence"})
+    return below is not None and any(
+        audit[probe].share < below for probe in audit.keys() & {"full", "evidence"}
+    )
 
 
 def _at_least(a: float | None, b: float | None) -> bool:

@@ -17,7 +17,8 @@ class Funnel:
     """
 
     def __init__(self, sources: Sequence[tuple[str, int]], max_unreadable: float) -> None:
-        self.sources, self.max_unreadable = sources, max_unreadable
+        self.sources = sources
+        self.max_unreadable = max_unreadable
         self.dropped: list[Counter[str]] = [Counter() for _ in sources]
         self.kept: dict[str, Counter[str]] = {"image": Counter(), "video": Counter()}
         self.totals: Counter[str] = Counter()
@@ -29,7 +30,8 @@ class Funnel:
         if "reason" not in entry:
             self.kept["video" if entry["row"]["is_video"] else "image"][entry["label"]] += 1
             return
-        (name, rows), dropped = self.sources[entry["source"]], self.dropped[entry["source"]]
+        (name, rows) = self.sources[entry["source"]]
+        dropped = self.dropped[entry["source"]]
         dropped[entry["reason"]] += 1
         if dropped["unreadable"] > self.max_unreadable * rows:
             raise InputError(
@@ -38,8 +40,10 @@ class Funnel:
             )
 
     def report(self) -> Json:
-        dropped, rows = sum(self.dropped, Counter[str]()), sum(rows for _, rows in self.sources)
-        steps, left = [], rows
+        dropped = sum(self.dropped, Counter[str]())
+        rows = sum(rows for _, rows in self.sources)
+        steps = []
+        left = rows
         for number, name in enumerate(_STEP_NAMES, 1):
             reasons = {reason: dropped[reason] for reason, step in STEPS.items() if step == number}
             left -= sum(reasons.values())
@@ -48,7 +52,9 @@ class Funnel:
             "rows": rows,
             "kept": left,
             "steps": steps,
-            "applicability": {modality: dict(sorted(labels.items())) for modality, labels in self.kept.items()},
+            "applicability": {
+                modality: dict(sorted(labels.items())) for modality, labels in self.kept.items()
+            },
             "sources": [
                 {"name": name, "rows": count, "kept": count - lost.total(), "dropped": dict(lost)}
                 for (name, count), lost in zip(self.sources, self.dropped, strict=True)

@@ -24,16 +24,28 @@ Json = dict[str, Any]
 
 def to_row(sample: Sample, out: Path, renderer: PillowRenderer) -> Json:
     """Return a sample's row. Pictures with no lasting file, which are drawn or embedded, are saved under `out`."""
-    metadata, sources = _metadata(sample.evidence), sample.sources
-    if sample.modality == "video" and {(s.kind, s.location) for s in sources} == {("video", sources[0].location)}:
-        metadata |= {"video_media_format": "video", "video_sampled_frame_numbers": [s.frame for s in sources]}
+    metadata = _metadata(sample.evidence)
+    sources = sample.sources
+    if sample.modality == "video" and {(s.kind, s.location) for s in sources} == {
+        ("video", sources[0].location)
+    }:
+        metadata |= {
+            "video_media_format": "video",
+            "video_sampled_frame_numbers": [s.frame for s in sources],
+        }
         paths = [sources[0].location]
     else:
-        paths = [source.location if source.kind == "image" else _save(source, out, renderer) for source in sources]
-    is_video, passing = sample.modality == "video", cache_root(renderer.settings) / "embedded"
+        paths = [
+            source.location if source.kind == "image" else _save(source, out, renderer)
+            for source in sources
+        ]
+    is_video = sample.modality == "video"
+    passing = cache_root(renderer.settings) / "embedded"
     # An embedded file is named by its contents. Its date tells only when it last entered that cache.
     files = [
-        _copy(path, digest(path.name), out, is_video) if path.is_relative_to(passing) else direct(path).as_posix()
+        _copy(path, digest(path.name), out, is_video)
+        if path.is_relative_to(passing)
+        else direct(path).as_posix()
         for path in map(Path, paths)
     ]
     return {
@@ -53,7 +65,9 @@ def with_media_copied(row: Json, out: Path) -> Json:
     def copied(path: Path) -> str:
         return _copy(path, digest(str(path), path.stat().st_mtime_ns), out, row["is_video"])
 
-    return row | {"image": [copied(Path(path)) if Path(path).is_absolute() else path for path in row["image"]]}
+    return row | {
+        "image": [copied(Path(path)) if Path(path).is_absolute() else path for path in row["image"]]
+    }
 
 
 def direct(path: Path) -> Path:
@@ -80,10 +94,12 @@ def parquet_rows(path: Path) -> Iterator[Callable[[Json], None]]:
     import pyarrow as pa
     from pyarrow import parquet
 
-    text, texts = pa.string(), pa.list_(pa.string())
+    text = pa.string()
+    texts = pa.list_(pa.string())
     columns = {"qid": text, "question": text, "answer": text, "extra_answer": texts, "image": texts}
     columns |= {"is_video": pa.bool_(), "tool_metadata": text, "curation": text}
-    schema, held = pa.schema(columns), list[Json]()
+    schema = pa.schema(columns)
+    held = list[Json]()
     with parquet.ParquetWriter(path, schema) as writer:
 
         def flush() -> None:
@@ -112,9 +128,13 @@ def _metadata(evidence: Evidence) -> Json:
         "composable": evidence.composable,
     }
     metadata: Json = {"preferred_tool": evidence.tool, "tool_applicable": _APPLICABLE.get(label)}
-    metadata |= {"evidence_available": label != "unannotated"} | {key: v for key, v in optional.items() if v}
+    metadata |= {"evidence_available": label != "unannotated"} | {
+        key: v for key, v in optional.items() if v
+    }
     if evidence.plan is not None:
-        metadata["canonical_tool_plan"] = [{"name": c.name, "arguments": dict(c.arguments)} for c in evidence.plan]
+        metadata["canonical_tool_plan"] = [
+            {"name": c.name, "arguments": dict(c.arguments)} for c in evidence.plan
+        ]
     return metadata
 
 
@@ -129,7 +149,9 @@ def _copy(path: Path, name: str, out: Path, is_video: bool) -> str:
 def _save(source: Source, out: Path, renderer: PillowRenderer) -> str:
     name = digest(source)
     path = Path("images", name[:2], f"{name}.png")
-    if not (out / path).exists():  # writing it again would change its date, and so void the replies about it
+    if not (
+        out / path
+    ).exists():  # writing it again would change its date, and so void the replies about it
         [pixels] = renderer.render([View(source, (0, 0, *source.size), source.size)])
         with whole_file(out / path) as scratch:
             Image.fromarray(pixels).save(scratch, "PNG")

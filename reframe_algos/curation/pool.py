@@ -16,7 +16,9 @@ from reframe_algos.curation.sources import DataSource
 from reframe_env import InputError, Sample, Settings, View
 from reframe_env.media.renderer import PillowRenderer
 
-_THUMBNAIL_PX, _THUMBNAIL_FRAMES, _PARTS = 16, 8, 4
+_THUMBNAIL_PX = 16
+_THUMBNAIL_FRAMES = 8
+_PARTS = 4
 _MAX_ORIGINAL_CHARS = 2**16
 
 
@@ -24,7 +26,10 @@ class RowReader:
     """Turns a source's rows into entries of the pool. One of these runs in each worker."""
 
     def __init__(self, sources: Sequence[DataSource], settings: Settings, out: Path) -> None:
-        self.sources, self.settings, self.out, self.cache = sources, settings, out, Cache(out / "cache")
+        self.sources = sources
+        self.settings = settings
+        self.out = out
+        self.cache = Cache(out / "cache")
         self._opened: dict[int, Sequence[Sample]] = {}
 
     @cached_property
@@ -34,29 +39,48 @@ class RowReader:
     def __call__(self, number: int, start: int, stop: int) -> list[Json]:
         if number not in self._opened:
             self._opened = {number: self.sources[number].open(self.settings)}
-        samples, entries = self._opened[number], []
+        samples = self._opened[number]
+        entries = []
         for index in range(start, stop):
             entry: Json = {"source": number, "source_row": index + 1}
             try:
                 entry |= self._read(samples[index])
             except InputError as error:
-                entry |= {"reason": "unreadable", "detail": str(error), "original": _original(samples, index)}
+                entry |= {
+                    "reason": "unreadable",
+                    "detail": str(error),
+                    "original": _original(samples, index),
+                }
             entries.append(entry)
         return entries
 
     def _read(self, sample: Sample) -> Json:
         if not sample.answers or not sample.sources:
-            raise InputError(f"Question {sample.id!r} has no {'picture' if sample.answers else 'answer'}. Add one.")
-        evidence, count = sample.evidence, len(sample.sources)
-        if outside := {*evidence.frames, *evidence.original_frames, *evidence.box_images} - {*range(1, count + 1)}:
-            raise InputError(f"Question {sample.id!r} has evidence in picture {min(outside)} of {count}. Correct it.")
-        thumbnails, row = self._thumbnails(sample), to_row(sample, self.out, self._renderer)
-        if path := next((path for path in row["image"] if path.encode(errors="replace").decode() != path), None):
-            raise InputError(f"The path {path!a} is not UTF-8, so Parquet cannot hold it. Rename it.")
+            raise InputError(
+                f"Question {sample.id!r} has no {'picture' if sample.answers else 'answer'}. Add one."
+            )
+        evidence = sample.evidence
+        count = len(sample.sources)
+        if outside := {*evidence.frames, *evidence.original_frames, *evidence.box_images} - {
+            *range(1, count + 1)
+        }:
+            raise InputError(
+                f"Question {sample.id!r} has evidence in picture {min(outside)} of {count}. Correct it."
+            )
+        thumbnails = self._thumbnails(sample)
+        row = to_row(sample, self.out, self._renderer)
+        if path := next(
+            (path for path in row["image"] if path.encode(errors="replace").decode() != path), None
+        ):
+            raise InputError(
+                f"The path {path!a} is not UTF-8, so Parquet cannot hold it. Rename it."
+            )
         return {
             "row": row,
             "label": evidence.applicability,
-            "key": digest(sample.question, thumbnails),  # it seeds the rollouts, so it holds no path and no row number
+            "key": digest(
+                sample.question, thumbnails
+            ),  # it seeds the rollouts, so it holds no path and no row number
             "gist": digest(gist(sample), sample.modality, len(thumbnails)),
             "thumbnails": thumbnails,
         }
@@ -85,7 +109,8 @@ class Seen:
     """The rows so far, in a temporary database on disk, so that memory does not grow with the pool."""
 
     def __init__(self, levels: int | None) -> None:
-        self.levels, self.database = levels, sqlite3.connect("")
+        self.levels = levels
+        self.database = sqlite3.connect("")
         self.database.executescript(
             "CREATE TABLE ids (id TEXT PRIMARY KEY, uses INTEGER);"
             "CREATE TABLE rows (gist TEXT, a REAL, b REAL, c REAL, d REAL, id TEXT, pixels BLOB);"
@@ -94,7 +119,9 @@ class Seen:
 
     def unique_id(self, wanted: str) -> str:
         """Return `wanted`, or if it is taken, `wanted~2` and so on."""
-        count = "INSERT INTO ids VALUES (?, 1) ON CONFLICT DO UPDATE SET uses = uses + 1 RETURNING uses"
+        count = (
+            "INSERT INTO ids VALUES (?, 1) ON CONFLICT DO UPDATE SET uses = uses + 1 RETURNING uses"
+        )
         [(uses,)] = self.database.execute(count, [wanted])
         return wanted if uses == 1 else self.unique_id(f"{wanted}~{uses}")
 
@@ -103,14 +130,24 @@ class Seen:
         if self.levels is None:
             return None
         pixels = np.frombuffer(base64.b64decode(thumbnails), np.uint8)
-        means = pixels.reshape(_PARTS, -1).mean(1).tolist()  # as close as the pixels are, and these can be indexed
+        means = (
+            pixels.reshape(_PARTS, -1).mean(1).tolist()
+        )  # as close as the pixels are, and these can be indexed
         bounds = [mean + sign * (self.levels + 1e-6) for mean in means for sign in (-1, 1)]
         near = " AND ".join(f"{part} BETWEEN ? AND ?" for part in "abcd")
-        found = self.database.execute(f"SELECT id, pixels FROM rows WHERE gist = ? AND {near}", [gist, *bounds])
+        found = self.database.execute(
+            f"SELECT id, pixels FROM rows WHERE gist = ? AND {near}", [gist, *bounds]
+        )
         for other_id, other in found:
-            if np.abs(pixels.astype(np.int16) - np.frombuffer(other, np.uint8)).max() <= self.levels:
+            if (
+                np.abs(pixels.astype(np.int16) - np.frombuffer(other, np.uint8)).max()
+                <= self.levels
+            ):
                 return other_id
-        self.database.execute("INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?, ?)", [gist, *means, row_id, pixels.tobytes()])
+        self.database.execute(
+            "INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?, ?)",
+            [gist, *means, row_id, pixels.tobytes()],
+        )
         return None
 
     def close(self) -> None:

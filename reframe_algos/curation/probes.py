@@ -6,7 +6,7 @@ from itertools import product
 from typing import get_args
 
 from reframe_agents import Context, Policy, Rollouts
-from reframe_agents.seeds import derive_seed
+from reframe_agents.runtime.seeds import derive_seed
 from reframe_algos.curation.criteria import Audit, Criteria, Finding, Probe, Tally, is_needed
 from reframe_algos.curation.questions import chosen, plain, rotate
 from reframe_env import Episode, EpisodeSpec, Sample, Settings, View
@@ -14,7 +14,7 @@ from reframe_env.dialects.messages import Part
 from reframe_env.rules.answers import boxed, extract_answer
 from reframe_env.rules.episode import step
 from reframe_env.rules.geometry import Box, to_pixels
-from reframe_env.rules.rewards import judge
+from reframe_env.rules.rewards import reward_of
 from reframe_env.rules.view import view_of
 
 _ASK = """\
@@ -27,7 +27,9 @@ _MARKED = " The last {count} picture(s) are the part of the input that is marked
 _OPINIONS = {
     "The row is sound.": None,
     "The stored answer is wrong.": Finding("wrong_answer"),
-    "The stored answer is right, but the marked evidence does not show it.": Finding("wrong_evidence"),
+    "The stored answer is right, but the marked evidence does not show it.": Finding(
+        "wrong_evidence"
+    ),
 }
 
 Result = tuple[str, bool, Finding | None]
@@ -36,23 +38,34 @@ Result = tuple[str, bool, Finding | None]
 class Examiner:
     """Runs the probes on one model, `batch_size` replies at a time."""
 
-    def __init__(self, policy: Policy, settings: Settings, criteria: Criteria, batch_size: int) -> None:
-        self.rollouts, self.criteria = Rollouts(policy, settings, batch_size=batch_size), criteria
+    def __init__(
+        self, policy: Policy, settings: Settings, criteria: Criteria, batch_size: int
+    ) -> None:
+        self.rollouts = Rollouts(policy, settings, batch_size=batch_size)
+        self.criteria = criteria
 
     def run(self, probe: Probe, samples: Sequence[Sample]) -> list[Tally]:
-        criteria, reviews = self.criteria, probe in ("diagnosis", "review")
+        criteria = self.criteria
+        reviews = probe in ("diagnosis", "review")
         count = criteria.review_rollouts if reviews else criteria.rollouts
         if reviews and criteria.review == "look":
-            results = [result for group in _in_groups(samples) for result in self._look(probe, group, count)]
+            results = [
+                result
+                for group in _in_groups(samples)
+                for result in self._look(probe, group, count)
+            ]
         else:
             results = list(self._answer(probe, list(product(samples, range(count)))))
-        return [Tally.count(results[start : start + count]) for start in range(0, len(results), count)]
+        return [
+            Tally.count(results[start : start + count]) for start in range(0, len(results), count)
+        ]
 
     def _look(self, probe: Probe, samples: Sequence[Sample], count: int) -> Iterator[Result]:
         """Let the model use its tools, and hold what it answers and where it looks against the row."""
         specs = [EpisodeSpec(sample) for sample in samples for _ in range(count)]
         for trajectory in self.rollouts.play(specs, seed=derive_seed(self.criteria.seed, probe)):
-            prediction, right = trajectory.outcome.prediction, bool(trajectory.outcome.answer)
+            prediction = trajectory.outcome.prediction
+            right = bool(trajectory.outcome.answer)
             answer = plain(chosen(trajectory.episode.sample, prediction) or prediction)
             finding = Finding("wrong_answer", answer) if prediction and not right else None
             if right and _looked_elsewhere(trajectory.episode):
@@ -64,27 +77,42 @@ class Examiner:
         for start in range(0, len(cases), rollouts.batch_size):
             batch = cases[start : start + rollouts.batch_size]
             contexts = [self._context(probe, sample, number) for sample, number in batch]
-            seeds = [derive_seed(self.criteria.seed, probe, sample.id, number) for sample, number in batch]
+            seeds = [
+                derive_seed(self.criteria.seed, probe, sample.id, number)
+                for sample, number in batch
+            ]
             for context, reply in zip(contexts, rollouts.act(contexts, seeds), strict=True):
-                outcome = judge(step(context.episode, rollouts.dialect.read(reply, context.episode)))
-                opinion = chosen(context.episode.sample, outcome.prediction) if probe in ("diagnosis", "review") else ""
+                outcome = reward_of(
+                    step(context.episode, rollouts.dialect.read(reply, context.episode))
+                )
+                opinion = (
+                    chosen(context.episode.sample, outcome.prediction)
+                    if probe in ("diagnosis", "review")
+                    else ""
+                )
                 yield outcome.prediction, bool(outcome.answer), _OPINIONS.get(opinion)
 
     def _context(self, probe: Probe, sample: Sample, number: int) -> Context:
         """Return a turn with no tools, in the dialect's own wording, with other pictures where the probe needs them."""
-        criteria, settings = self.criteria, self.rollouts.settings
+        criteria = self.criteria
+        settings = self.rollouts.settings
         shown: Sequence[View] = ()
         if probe not in ("text", "full"):
             shown = evidence_views(sample, settings, expanded=criteria.audit_expanded)
         if probe == "text":
-            sample = replace(sample, question="\n".join(filter(None, (criteria.text_note, sample.question))))
+            sample = replace(
+                sample, question="\n".join(filter(None, (criteria.text_note, sample.question)))
+            )
         elif probe in ("diagnosis", "review"):
             sample = _as_review(sample, len(shown))
         if criteria.rotate_options and probe not in ("full", "evidence"):
             sample = rotate(sample, number)
         episode = Episode(EpisodeSpec(sample, "direct"), settings)
         *earlier, asked = self.rollouts.dialect.conversation(episode, ())
-        end = max((place for place, part in enumerate(asked.parts, 1) if not isinstance(part, str)), default=0)
+        end = max(
+            (place for place, part in enumerate(asked.parts, 1) if not isinstance(part, str)),
+            default=0,
+        )
         before: Sequence[Part] = asked.parts[:end]
         if probe in ("text", "evidence"):
             before = [part for part in before if isinstance(part, str)]
@@ -98,9 +126,12 @@ def audit(samples: Sequence[Sample], verifier: Examiner, reviewer: Examiner) -> 
         places = [
             place
             for place, sample in enumerate(samples)
-            if is_needed(probe, audits[place], verifier.criteria) and (probe != "evidence" or _is_marked(sample))
+            if is_needed(probe, audits[place], verifier.criteria)
+            and (probe != "evidence" or _is_marked(sample))
         ]
-        tallies = (reviewer if probe == "review" else verifier).run(probe, [samples[place] for place in places])
+        tallies = (reviewer if probe == "review" else verifier).run(
+            probe, [samples[place] for place in places]
+        )
         for place, tally in zip(places, tallies, strict=True):
             audits[place][probe] = tally
     return audits
@@ -116,8 +147,13 @@ def evidence_views(sample: Sample, settings: Settings, *, expanded: bool) -> lis
     for image, box in boxes:
         source = sample.sources[image - 1]
         x1, y1, x2, y2 = to_pixels(box, source.size)
-        x1, y1 = min(x1, source.size[0] - 1), min(y1, source.size[1] - 1)
-        views.append(view_of(source, settings.crop_tokens, settings, (x1, y1, max(x2, x1 + 1), max(y2, y1 + 1))))
+        x1 = min(x1, source.size[0] - 1)
+        y1 = min(y1, source.size[1] - 1)
+        views.append(
+            view_of(
+                source, settings.crop_tokens, settings, (x1, y1, max(x2, x1 + 1), max(y2, y1 + 1))
+            )
+        )
     return views
 
 
@@ -140,7 +176,9 @@ def _looked_elsewhere(episode: Episode) -> bool:
     frames, boxes = _marks(episode.sample)
     on_evidence = (
         picture.root in frames
-        or any(picture.root == image and _are_aligned(picture.root_box, box) for image, box in boxes)
+        or any(
+            picture.root == image and _are_aligned(picture.root_box, box) for image, box in boxes
+        )
         for picture in episode.returned
     )
     return bool((frames or boxes) and episode.returned) and not any(on_evidence)
@@ -149,7 +187,9 @@ def _looked_elsewhere(episode: Episode) -> bool:
 def _are_aligned(a: Sequence[float], b: Sequence[float]) -> bool:
     """Return whether either box holds the other's centre."""
     return any(
-        all(outer[axis] <= (inner[axis] + inner[axis + 2]) / 2 <= outer[axis + 2] for axis in (0, 1))
+        all(
+            outer[axis] <= (inner[axis] + inner[axis + 2]) / 2 <= outer[axis + 2] for axis in (0, 1)
+        )
         for outer, inner in ((a, b), (b, a))
     )
 
@@ -160,7 +200,8 @@ def _as_review(sample: Sample, num_marked: int) -> Sample:
         question=sample.question,
         answer=extract_answer(sample.answers[0]) or sample.answers[0],
         options="".join(
-            f"\n{key}. {text}" for key, text in zip("ABC" if num_marked else "AB", _OPINIONS, strict=False)
+            f"\n{key}. {text}"
+            for key, text in zip("ABC" if num_marked else "AB", _OPINIONS, strict=False)
         ),
     )
     return replace(sample, question=question, answers=(boxed("A"),))

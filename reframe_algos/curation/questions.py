@@ -12,23 +12,29 @@ from reframe_env.rules.options import join_options, split_options
 def rotate(sample: Sample, places: int) -> Sample:
     """Return the question with its options moved up, so that a favourite letter is right no more often than chance."""
     stem, options = split_options(sample.question)
-    letters, golds = list(options), [_gold(answer).upper() for answer in sample.answers]
+    letters = list(options)
+    golds = [_gold(answer).upper() for answer in sample.answers]
     if not options or not set(golds) <= options.keys():
         return sample
     order = letters[places % len(letters) :] + letters[: places % len(letters)]
     answers = tuple(boxed(letters[order.index(gold)]) for gold in golds)
-    return replace(sample, question=join_options(stem, [options[letter] for letter in order]), answers=answers)
+    return replace(
+        sample, question=join_options(stem, [options[letter] for letter in order]), answers=answers
+    )
 
 
 def chosen(sample: Sample, prediction: str) -> str:
     """Return the text of the option that a prediction names, as `B`, `(B)` or `B. text`, or nothing."""
     options = split_options(sample.question)[1]
-    return next((text for letter, text in options.items() if matches(prediction, boxed(letter))), "")
+    return next(
+        (text for letter, text in options.items() if matches(prediction, boxed(letter))), ""
+    )
 
 
 def gist(sample: Sample) -> list[str]:
     """Return a question and its answer, whatever their case, their spacing and the order of the options."""
-    (stem, options), gold = split_options(sample.question), _gold(sample.answers[0])
+    (stem, options) = split_options(sample.question)
+    gold = _gold(sample.answers[0])
     return [plain(stem), plain(options.get(gold, gold)), *sorted(map(plain, options.values()))]
 
 

@@ -14,21 +14,24 @@ from pathlib import Path
 from string import ascii_uppercase
 from typing import Any
 
-from reframe_agents.seeds import derive_seed
+from reframe_agents.runtime.seeds import derive_seed
 from reframe_env import InputError, Sample, Settings, load_dataset
 from reframe_env.datasets import Data, fields, own_rows
-from reframe_env.datasets.files import RowDataset, blame
+from reframe_env.datasets.files import RowDataset
 from reframe_env.datasets.lazy import Lazy
 from reframe_env.datasets.tables import MAX_WHOLE_FILE_BYTES, Row, open_table, split_encoding
+from reframe_env.errors import error_context
+from reframe_env.files.text import read_text
 from reframe_env.media.images import probe_image
 from reframe_env.rules.answers import boxed
-from reframe_env.text_files import read_text
 
 Fields = Mapping[str, Any]
 Converter = Callable[[Fields], dict[str, Any]]
 
 _MAX_ASPECT_CHANGE = 0.02
-_CHARADES_QUESTION, _DISTRACTORS, _DRAWS = "Which of these happens in the video?", 3, 200
+_CHARADES_QUESTION = "Which of these happens in the video?"
+_DISTRACTORS = 3
+_DRAWS = 200
 _CHARADES_LINE = re.compile(r"^[ \t]*+[\w-]++([ \t]++[\d.]++){2}[ \t]*##", re.MULTILINE)
 _FILLER = re.compile(r"a|an|the|person|they|their|is|are|of|to|in|into|on|at|and|some|then|it")
 
@@ -42,7 +45,11 @@ class DataSource:
 
     @property
     def name(self) -> str:
-        return os.fspath(self.data) if isinstance(self.data, str | os.PathLike) else type(self.data).__name__
+        return (
+            os.fspath(self.data)
+            if isinstance(self.data, str | os.PathLike)
+            else type(self.data).__name__
+        )
 
     @property
     def file(self) -> Path | None:
@@ -51,14 +58,17 @@ class DataSource:
 
     def anchored(self) -> "DataSource":
         """Return the same source for a process that has another working folder."""
-        root = Path(self.media_root or (self.file.parent if self.file else "")).expanduser().absolute()
+        root = (
+            Path(self.media_root or (self.file.parent if self.file else "")).expanduser().absolute()
+        )
         return DataSource(Path(self.name).expanduser().absolute() if self.file else self.data, root)
 
     def open(self, settings: Settings) -> Sequence[Sample]:
         """Return the samples, whose layout is told by the file's first rows."""
         if self.file is None:
             return load_dataset(self.data, settings, media_root=self.media_root)
-        path, root = Path(self.name).expanduser(), Path(self.media_root or self.file.parent).expanduser().absolute()
+        path = Path(self.name).expanduser()
+        root = Path(self.media_root or self.file.parent).expanduser().absolute()
         if self.file.suffix.lower() == ".txt" and (rows := _charades_rows(*split_encoding(path))):
             return _Converted(rows, _Charades(rows), root, settings)
         if not (rows := open_table(path, keep_bad_rows=True)):
@@ -72,16 +82,25 @@ class DataSource:
 
 
 class _Converted(Lazy[Sample]):
-    def __init__(self, rows: Sequence[Row], convert: Converter, root: Path, settings: Settings) -> None:
-        self.rows, self.convert, self.root, self.settings = rows, convert, root, settings
+    def __init__(
+        self, rows: Sequence[Row], convert: Converter, root: Path, settings: Settings
+    ) -> None:
+        self.rows = rows
+        self.convert = convert
+        self.root = root
+        self.settings = settings
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def _get(self, index: int) -> Sample:
         place, row = self.rows[index]
-        with blame(place):
-            default_id = f"{fields.text(row, 'dataset') or fields.text(row, 'video_id')}-{index + 1}".lstrip("-")
+        with error_context(place):
+            default_id = (
+                f"{fields.text(row, 'dataset') or fields.text(row, 'video_id')}-{index + 1}".lstrip(
+                    "-"
+                )
+            )
             return own_rows.read_row(self.convert(row), default_id, self.root, self.settings)
 
 
@@ -108,35 +127,58 @@ def _visual_cot(row: Fields, root: Path, settings: Settings) -> dict[str, Any]:
     _require(row, "question", "image", "width", "height")
     dataset = fields.text(row, "dataset").replace("textcap", "textvqa")
     folders = root / "cot" / dataset, root / dataset, root
-    places = [path for folder in folders for path in fields.paths(row, "image", folder, settings)] or [root]
+    places = [
+        path for folder in folders for path in fields.paths(row, "image", folder, settings)
+    ] or [root]
     image = next((place for place in places if _is_file(place)), places[-1])
     width, height = probe_image(image, settings).size
     stated = f"{fields.text(row, 'width')} x {fields.text(row, 'height')}"
     try:
         scale = width / float(row["width"]), height / float(row["height"])
     except (ValueError, TypeError, ArithmeticError):
-        raise InputError(f"width and height are {stated:.60}. Give the image's size in pixels.") from None
+        raise InputError(
+            f"width and height are {stated:.60}. Give the image's size in pixels."
+        ) from None
     if not abs(scale[0] - scale[1]) <= _MAX_ASPECT_CHANGE * scale[0]:
-        raise InputError(f"its boxes are for a {stated} image, but {image} is {width} x {height}. Use the original.")
+        raise InputError(
+            f"its boxes are for a {stated} image, but {image} is {width} x {height}. Use the original."
+        )
     boxes = fields.number_lists(row, "bboxs", "[x1, y1, x2, y2]")
-    boxes_px = [[value * factor for value, factor in zip(box, scale * 2, strict=True)] for box in boxes]
-    return {"question": row["question"], "answer": row.get("answer"), "image": [str(image)], "boxes_px": boxes_px}
+    boxes_px = [
+        [value * factor for value, factor in zip(box, scale * 2, strict=True)] for box in boxes
+    ]
+    return {
+        "question": row["question"],
+        "answer": row.get("answer"),
+        "image": [str(image)],
+        "boxes_px": boxes_px,
+    }
 
 
 class _NextGqa:
     """The questions are in a table. Their spans, and each video's subfolder, are in JSON files beside it."""
 
     def __init__(self, path: Path, root: Path) -> None:
-        span_files, folders = sorted(path.parent.glob("gsub_*.json")), path.with_name("map_vid_vidorID.json")
+        span_files = sorted(path.parent.glob("gsub_*.json"))
+        folders = path.with_name("map_vid_vidorID.json")
         if not span_files:
-            raise InputError(f"{path} is in NExT-GQA's layout, but has no spans. Put its gsub_*.json in that folder.")
-        self.videos = {video: notes for file in span_files for video, notes in _read_object(file).items()}
-        self.folders, self.root = _read_object(folders) if folders.is_file() else {}, root
+            raise InputError(
+                f"{path} is in NExT-GQA's layout, but has no spans. Put its gsub_*.json in that folder."
+            )
+        self.videos = {
+            video: notes for file in span_files for video, notes in _read_object(file).items()
+        }
+        self.folders = _read_object(folders) if folders.is_file() else {}
+        self.root = root
 
     def __call__(self, row: Fields) -> dict[str, Any]:
         _require(row, "video_id", "question", "answer", "qid")
         video, qid, answer = (fields.text(row, name) for name in ("video_id", "qid", "answer"))
-        options = [text for number in range(len(ascii_uppercase)) if (text := fields.text(row, f"a{number}"))]
+        options = [
+            text
+            for number in range(len(ascii_uppercase))
+            if (text := fields.text(row, f"a{number}"))
+        ]
         # NExT-GQA gives the answer's text, and NExT-QA its number.
         numbered = {str(place): place for place in range(len(options))}
         place = options.index(answer) if answer in options else numbered.get(answer)
@@ -144,7 +186,9 @@ class _NextGqa:
             located = self.videos.get(video, {}).get("location", {})
             spans = fields.number_lists({"location": located.get(qid)}, "location", "[start, end]")
         except AttributeError:
-            raise InputError(f'the spans of {video} are malformed. Write {{"location": {{QID: SPANS}}}}.') from None
+            raise InputError(
+                f'the spans of {video} are malformed. Write {{"location": {{QID: SPANS}}}}.'
+            ) from None
         nested = f"{self.folders.get(video, video)}.mp4"
         return {
             "id": f"{video}-{qid}",
@@ -152,7 +196,9 @@ class _NextGqa:
             "options": options,
             "answer": answer if place is None else boxed(ascii_uppercase[place]),
             "video": nested if _is_file(self.root / nested) else f"{video}.mp4",
-            "spans_s": [[max(0.0, start), end] for start, end in spans],  # a few start just below zero
+            "spans_s": [
+                [max(0.0, start), end] for start, end in spans
+            ],  # a few start just below zero
         }
 
 
@@ -166,11 +212,18 @@ def _read_object(path: Path) -> dict[str, Any]:
 
 def _charades_rows(path: Path, encoding: str | None) -> Sequence[Row]:
     """Return the lines `VIDEO START END##SENTENCE`, or none if the file is some other text."""
-    text, rows = read_text(path, MAX_WHOLE_FILE_BYTES, encoding), []
-    for number, line in enumerate(re.split(r"\r\n?|\n", text) if _CHARADES_LINE.search(text) else (), 1):
+    text = read_text(path, MAX_WHOLE_FILE_BYTES, encoding)
+    rows = []
+    for number, line in enumerate(
+        re.split(r"\r\n?|\n", text) if _CHARADES_LINE.search(text) else (), 1
+    ):
         head, _, sentence = line.partition("##")
         if line.strip():
-            row = {"video_id": next(iter(head.split()), ""), "span": head.split()[1:], "sentence": sentence.strip()}
+            row = {
+                "video_id": next(iter(head.split()), ""),
+                "span": head.split()[1:],
+                "sentence": sentence.strip(),
+            }
             rows.append((f"{path}, line {number}", row))
     return rows
 
@@ -185,18 +238,27 @@ class _Charades:
             self.words[row["video_id"]] |= _stems(row["sentence"])
 
     def __call__(self, row: Fields) -> dict[str, Any]:
-        video, sentence = row["video_id"], row["sentence"]
+        video = row["video_id"]
+        sentence = row["sentence"]
         try:
             start, end = map(float, row["span"] if sentence else ())
         except ValueError:
-            raise InputError("it is malformed. Write it like AB1CD 2.5 6.9##a person opens a door.") from None
-        rng, options, used = random.Random(derive_seed(video, sentence)), [sentence], set(self.words[video])
+            raise InputError(
+                "it is malformed. Write it like AB1CD 2.5 6.9##a person opens a door."
+            ) from None
+        rng = random.Random(derive_seed(video, sentence))
+        options = [sentence]
+        used = set(self.words[video])
         for other in rng.sample(self.sentences, min(_DRAWS, len(self.sentences))):
             if len(options) <= _DISTRACTORS and other not in options and not _stems(other) & used:
                 options.append(other)
-                used |= _stems(other)  # or the right option would stand out, as the one that is like no other
+                used |= _stems(
+                    other
+                )  # or the right option would stand out, as the one that is like no other
         if len(options) <= _DISTRACTORS:
-            raise InputError(f"it needs {_DISTRACTORS} unrelated sentences as wrong options. Give more videos' lines.")
+            raise InputError(
+                f"it needs {_DISTRACTORS} unrelated sentences as wrong options. Give more videos' lines."
+            )
         rng.shuffle(options)
         answer = boxed(ascii_uppercase[options.index(sentence)])
         question = {"question": _CHARADES_QUESTION, "options": options, "answer": answer}
@@ -205,4 +267,6 @@ class _Charades:
 
 def _stems(sentence: str) -> set[str]:
     """Three letters are enough to tie "puts" to "putting", and a false tie only passes over a distractor."""
-    return {word[:3] for word in re.findall(r"\w+", sentence.casefold()) if not _FILLER.fullmatch(word)}
+    return {
+        word[:3] for word in re.findall(r"\w+", sentence.casefold()) if not _FILLER.fullmatch(word)
+    }

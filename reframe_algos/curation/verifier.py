@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from reframe_agents import Context, Policy, Reply, Rollouts, load_policy
-from reframe_agents.engines.endpoint import RequestError
-from reframe_agents.engines.remote import EndpointPolicy
+from reframe_agents.engines.endpoint_client import RequestError
+from reframe_agents.engines.endpoint_policy import EndpointPolicy
+from reframe_agents.engines.registry import evaluation_settings
 from reframe_agents.evaluation.failures import describe
 from reframe_agents.evaluation.plan import Player
-from reframe_agents.load import evaluation_settings
 from reframe_algos.curation.cache import Cache, digest
 from reframe_env import ContextTooLongError, InputError, Settings
 
@@ -40,15 +40,25 @@ class Verifier:
         return None if self.policy else Player(model=str(self.model), **given)
 
     def resolve_settings(self) -> Settings:
-        return self.settings or getattr(self.policy, "settings", None) or evaluation_settings(str(self.model))
+        return (
+            self.settings
+            or getattr(self.policy, "settings", None)
+            or evaluation_settings(str(self.model))
+        )
 
     def identity(self) -> str:
         """Return a digest of what its replies depend on, beside the prompt. A folder is known by what it holds."""
         if (player := self.player) is None:
             return digest(str(self.model))
-        files = sorted(path for name in _MODEL_FILES for path in player.folder.glob(name)) if player.folder else []
+        files = (
+            sorted(path for name in _MODEL_FILES for path in player.folder.glob(name))
+            if player.folder
+            else []
+        )
         named = json.dumps(player.identity(), sort_keys=True, default=str)
-        return digest(named, float(self.load_options()["temperature"]), *(path.read_bytes() for path in files))
+        return digest(
+            named, float(self.load_options()["temperature"]), *(path.read_bytes() for path in files)
+        )
 
     def load_options(self) -> dict[str, Any]:
         return {"temperature": 1.0, **self.options}
@@ -62,17 +72,27 @@ class CachedPolicy:
     """
 
     def __init__(self, verifier: Verifier, cache: Cache) -> None:
-        self.verifier, self.cache, self.calls = verifier, cache, 0
+        self.verifier = verifier
+        self.cache = cache
+        self.calls = 0
         self.settings = verifier.resolve_settings()
-        self._identity = verifier.identity(), self.settings.context_tokens, self.settings.video_reader
+        self._identity = (
+            verifier.identity(),
+            self.settings.context_tokens,
+            self.settings.video_reader,
+        )
         player = verifier.player
-        self._name = str((player and player.folder) or verifier.model)  # a worker may start elsewhere
+        self._name = str(
+            (player and player.folder) or verifier.model
+        )  # a worker may start elsewhere
         self._model: Rollouts | None = None
 
     def load(self) -> Rollouts:
         if self._model is None:
             verifier = self.verifier
-            policy = verifier.policy or load_policy(self._name, settings=self.settings, **verifier.load_options())
+            policy = verifier.policy or load_policy(
+                self._name, settings=self.settings, **verifier.load_options()
+            )
             self._model = Rollouts(policy, self.settings)
         return self._model
 
@@ -83,10 +103,13 @@ class CachedPolicy:
             for c, seed in zip(contexts, seeds, strict=True)
         ]
         known = {key: value for name in set(names) for key, value in self.cache.read(name).items()}
-        missing, refusal = list({key: place for place, key in enumerate(keys) if key not in known}.values()), None
+        missing = list({key: place for place, key in enumerate(keys) if key not in known}.values())
+        refusal = None
         for place, reply in self._ask({n: contexts[n] for n in missing}, seeds) if missing else ():
             if not isinstance(reply, RequestError):
-                known[keys[place]] = (reply.text, reply.finish) if isinstance(reply, Reply) else str(reply)
+                known[keys[place]] = (
+                    (reply.text, reply.finish) if isinstance(reply, Reply) else str(reply)
+                )
                 self.cache.add(names[place], keys[place], known[keys[place]])
                 self.calls += isinstance(reply, Reply)
             elif reply.outage:
@@ -96,26 +119,37 @@ class CachedPolicy:
         if refusal:
             raise refusal
         if too_long := next((known[key] for key in keys if isinstance(known[key], str)), None):
-            raise ContextTooLongError(too_long)  # it is stored as its message, or each run would load the model for it
+            raise ContextTooLongError(
+                too_long
+            )  # it is stored as its message, or each run would load the model for it
         return [Reply(*known[key]) for key in keys]
 
     def close(self) -> None:
         if self.verifier.policy is None and self._model:
             getattr(self._model.policy, "close", lambda: None)()
 
-    def _ask(self, contexts: Mapping[int, Context], seeds: Sequence[int]) -> Iterator[tuple[int, _Answer]]:
+    def _ask(
+        self, contexts: Mapping[int, Context], seeds: Sequence[int]
+    ) -> Iterator[tuple[int, _Answer]]:
         """Yield replies with their places, as they come. Only now are the contexts given the model's tokens."""
-        model, encoded = self.load(), {}
+        model = self.load()
+        encoded = {}
         for place, context in contexts.items():
             try:
-                encoded[place] = model.context(context.episode, context.messages, last=not context.episode.tools)
+                encoded[place] = model.context(
+                    context.episode, context.messages, last=not context.episode.tools
+                )
             except ContextTooLongError as error:
                 yield place, error
         places = [place for place, context in encoded.items() if context.max_tokens > 0]
         yield from ((place, Reply("", "length")) for place in encoded.keys() - places)
         batch = [encoded[place] for place in places], [seeds[place] for place in places]
         policy = model.policy
-        replies = policy.attempt(*batch) if isinstance(policy, EndpointPolicy) else enumerate(_act(model, *batch))
+        replies = (
+            policy.attempt(*batch)
+            if isinstance(policy, EndpointPolicy)
+            else enumerate(_act(model, *batch))
+        )
         yield from ((places[number], reply) for number, reply in replies)
 
 

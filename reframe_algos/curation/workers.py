@@ -44,19 +44,28 @@ def run_job(
 def gpus_each(resources: dict[str, float], workers: int, verifiers: Sequence[Verifier]) -> int:
     """Return the GPUs to give a worker. Refuse workers that a cluster has no room for, since Ray would wait forever."""
     if (cpus := resources.get("CPU", 0)) <= workers:  # one more CPU deals out the rows
-        raise InputError(f"{workers} workers need {workers + 1} CPUs, and the cluster has {cpus:g}. Use fewer.")
+        raise InputError(
+            f"{workers} workers need {workers + 1} CPUs, and the cluster has {cpus:g}. Use fewer."
+        )
     players = filter(None, (verifier.player for verifier in verifiers))
-    return max((actor_needs(player, workers, resources).get("num_gpus", 0) for player in players), default=0)
+    return max(
+        (actor_needs(player, workers, resources).get("num_gpus", 0) for player in players),
+        default=0,
+    )
 
 
 class _Actor:
     def __init__(self, job: Job, stretches: Sequence[tuple[int, ...]]) -> None:
-        self.job, self.stretches, self.error = job, stretches, ""
+        self.job = job
+        self.stretches = stretches
+        self.error = ""
 
     def __call__(self, row: dict[str, Any]) -> dict[str, str]:
         try:
             if not self.error:
                 return {"entries": json.dumps(self.job(*self.stretches[row["id"]])), "error": ""}
-        except InputError as error:  # raised from here, it would reach the user inside Ray's tracebacks
+        except (
+            InputError
+        ) as error:  # raised from here, it would reach the user inside Ray's tracebacks
             self.error = str(error)
         return {"entries": "", "error": self.error}

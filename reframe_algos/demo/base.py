@@ -8,13 +8,13 @@ from pathlib import Path
 import torch
 
 from reframe_agents import Turn, evaluate
-from reframe_agents.engines.local import TransformersPolicy
+from reframe_agents.engines.transformers_engine import TransformersPolicy
 from reframe_agents.models.loading import load_model
 from reframe_agents.models.model import Model
 from reframe_agents.models.tiny import phrase_tokenizer, write_random_qwen
-from reframe_agents.progress import progress_bar
+from reframe_agents.runtime.progress import progress_bar
+from reframe_agents.runtime.seeds import derive_seed
 from reframe_agents.scoring.scorer import Scorer
-from reframe_agents.seeds import derive_seed
 from reframe_algos.demo import tower
 from reframe_algos.demo.corpus import Corpus, phrases
 from reframe_algos.demo.muon import Muon
@@ -58,12 +58,20 @@ _VISION = {
     "deepstack_visual_indexes": [],
     "initializer_range": 0.06,
 }
-_EMBEDDING_GAIN = 10  # words must be as loud as the tower's features, or the model never learns to match the two
+_EMBEDDING_GAIN = (
+    10  # words must be as loud as the tower's features, or the model never learns to match the two
+)
 STEPS = 500
-_SCENES_PER_STEP = {"image": (12, 2), "video": (4, 3)}  # how many get a caption, and how many of those get questions
+_SCENES_PER_STEP = {
+    "image": (12, 2),
+    "video": (4, 3),
+}  # how many get a caption, and how many of those get questions
 _GOOD_AIM = 45  # a model that has learnt gets 51 to 57, since the calls in its lessons are rough
-MORE_ROUNDS, MORE_STEPS, _MORE_SCENES = 4, 150, {"image": (8, 6), "video": (2, 2)}
-_MUON_LR, _ADAM_LR = 0.015, 4e-3
+MORE_ROUNDS = 4
+MORE_STEPS = 150
+_MORE_SCENES = {"image": (8, 6), "video": (2, 2)}
+_MUON_LR = 0.015
+_ADAM_LR = 4e-3
 
 
 def pretrain(folder: Path, seed: int, *, until_it_aims: bool = True) -> None:
@@ -72,28 +80,40 @@ def pretrain(folder: Path, seed: int, *, until_it_aims: bool = True) -> None:
     torch.manual_seed(rng.getrandbits(32))
     with tempfile.TemporaryDirectory() as scratch:
         write_random_qwen(
-            Path(scratch), "qwen3_vl", phrase_tokenizer(phrases()), text=_TEXT, vision=_VISION, seed=rng.getrandbits(32)
+            Path(scratch),
+            "qwen3_vl",
+            phrase_tokenizer(phrases()),
+            text=_TEXT,
+            vision=_VISION,
+            seed=rng.getrandbits(32),
         )
         model = load_model(scratch, SETTINGS, device="cpu", train=True)
         model.adapter.decoder.embed_tokens.weight.data *= _EMBEDDING_GAIN
         corpus = Corpus(model.chat, SETTINGS, rng)
         with progress_bar("base", tower.STEPS + STEPS) as report:
             done = iter(range(1, 10**6))
-            tower.pretrain_tower(model, corpus, rng, lambda loss: report(next(done), f"vision loss {loss:.2f}"))
+            tower.pretrain_tower(
+                model, corpus, rng, lambda loss: report(next(done), f"vision loss {loss:.2f}")
+            )
             for loss in _teach_language(model, corpus, STEPS, _SCENES_PER_STEP):
                 report(next(done), f"language loss {loss:.2f}")
         for _ in range(MORE_ROUNDS if until_it_aims else 0):
             if _aim(model) >= _GOOD_AIM:
                 break
             with progress_bar("base, until it aims", MORE_STEPS) as report:
-                for step, loss in enumerate(_teach_language(model, corpus, MORE_STEPS, _MORE_SCENES), 1):
+                for step, loss in enumerate(
+                    _teach_language(model, corpus, MORE_STEPS, _MORE_SCENES), 1
+                ):
                     report(step, f"language loss {loss:.2f}")
         model.save(folder)
 
 
 def _aim(model: Model) -> float:
     """Return how well the crops that a model samples overlap the evidence, in percent."""
-    return evaluate(TransformersPolicy(model), "drawn:image,size=tiny,split=aim,rows=200")["iou"] or 0.0
+    return (
+        evaluate(TransformersPolicy(model), "drawn:image,size=tiny,split=aim,rows=200")["iou"]
+        or 0.0
+    )
 
 
 def _teach_language(
@@ -103,13 +123,19 @@ def _teach_language(
     matrices = [weight for weight in model.adapter.decoder.layers.parameters() if weight.ndim == 2]
     weights = list(model.trained_parameters().values())
     others = [weight for weight in weights if all(weight is not matrix for matrix in matrices)]
-    muon, adam = Muon(matrices), torch.optim.AdamW(others, betas=(0.9, 0.98), weight_decay=0.01, fused=True)
+    muon = Muon(matrices)
+    adam = torch.optim.AdamW(others, betas=(0.9, 0.98), weight_decay=0.01, fused=True)
     for step in range(steps):
         lessons = []
         for modality, (captioned, asked) in scenes_per_step.items():
             scenes = [corpus.new_scene(modality) for _ in range(captioned)]
             lessons += [(corpus.caption(samples), 1.0) for samples in scenes]
-            lessons += [turn for samples in scenes[:asked] for sample in samples for turn in corpus.exchange(sample)]
+            lessons += [
+                turn
+                for samples in scenes[:asked]
+                for sample in samples
+                for turn in corpus.exchange(sample)
+            ]
         loss = lesson_loss(model, lessons)
         loss.backward()
         torch.nn.utils.clip_grad_norm_(weights, 1.0)
@@ -124,6 +150,10 @@ def _teach_language(
 def lesson_loss(model: Model, lessons: Sequence[tuple[Turn, float]]) -> torch.Tensor:
     """A lesson's weight is on its first token, which chooses between it and its siblings."""
     weights = torch.tensor(
-        [weight if place == 0 else 1.0 for turn, weight in lessons for place in range(len(turn.ids))]
+        [
+            weight if place == 0 else 1.0
+            for turn, weight in lessons
+            for place in range(len(turn.ids))
+        ]
     )
     return -(weights @ Scorer()(model, [turn for turn, _ in lessons])) / weights.sum()

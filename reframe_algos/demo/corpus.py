@@ -9,7 +9,16 @@ from itertools import count
 
 from reframe_agents import Reply, Turn
 from reframe_agents.models.chat import Chat
-from reframe_env import Call, CropImage, Episode, EpisodeSpec, Message, Sample, SelectFrames, Settings
+from reframe_env import (
+    Call,
+    CropImage,
+    Episode,
+    EpisodeSpec,
+    Message,
+    Sample,
+    SelectFrames,
+    Settings,
+)
 from reframe_env.datasets.drawn import BOX_STEP, QUESTION, ask_about, round_box
 from reframe_env.dialects.qwen import QwenDialect
 from reframe_env.dialects.qwen_calls import write_block
@@ -24,7 +33,9 @@ _ALONE_SHARE = 0.25  # how often a close-up is the only picture
 
 def phrases() -> list[str]:
     """Return the vocabulary: a token for each question, number and time label, and for the fixed parts of a call."""
-    crop, select = (write_block(action.as_call()) for action in (CropImage(1, ()), SelectFrames(())))
+    crop, select = (
+        write_block(action.as_call()) for action in (CropImage(1, ()), SelectFrames(()))
+    )
     numbers = [*range(0, GRID + 1, BOX_STEP), *range(1, 9)]
     return [
         *(QUESTION.format(colour=colour) for colour in COLOURS),
@@ -39,12 +50,15 @@ def phrases() -> list[str]:
 def rough_call(sample: Sample, rng: random.Random) -> Call:
     """Return a legal call somewhere near the evidence."""
     if sample.modality == "video":
-        frames, length = sample.evidence.original_frames, rng.randint(1, 4)
+        frames = sample.evidence.original_frames
+        length = rng.randint(1, 4)
         first = round(rng.gauss(sum(frames) / len(frames) - (length - 1) / 2, 1.0))
         first = min(max(1, first), len(sample.sources) - length + 1)
         return SelectFrames(range(first, first + length)).as_call()
     x1, y1, x2, y2 = sample.evidence.original_boxes[0]
-    x, y, reach = rng.gauss((x1 + x2) / 2, 50), rng.gauss((y1 + y2) / 2, 50), rng.uniform(125, 250)
+    x = rng.gauss((x1 + x2) / 2, 50)
+    y = rng.gauss((y1 + y2) / 2, 50)
+    reach = rng.uniform(125, 250)
     x, y = (min(GRID - BOX_STEP, max(BOX_STEP, centre)) for centre in (x, y))
     return CropImage(1, round_box((x - reach, y - reach, x + reach, y + reach))).as_call()
 
@@ -53,8 +67,13 @@ class Corpus:
     """An endless supply of turns about scenes that no later stage sees."""
 
     def __init__(self, chat: Chat, settings: Settings, rng: random.Random) -> None:
-        self.chat, self.settings, self.rng, self.dialect = chat, settings, rng, QwenDialect(settings)
-        self._names = (f"pretrain-{prefix}-{number}" for prefix in [rng.getrandbits(32)] for number in count())
+        self.chat = chat
+        self.settings = settings
+        self.rng = rng
+        self.dialect = QwenDialect(settings)
+        self._names = (
+            f"pretrain-{prefix}-{number}" for prefix in [rng.getrandbits(32)] for number in count()
+        )
 
     def new_scene(self, modality: str) -> list[Sample]:
         """Return the question about each tile of a new scene."""
@@ -74,18 +93,25 @@ class Corpus:
                 x1, y1, x2, y2 = sample.evidence.original_boxes[0]
                 place = "{}, {}".format(*round_box(((x1 + x2) / 2, (y1 + y2) / 2) * 2))
             text += sample.question + extract_answer(sample.answers[0]) + place
-        return Turn(Reply(text), text, context=(*pictures, after[:1]), ids=self.chat.encode_reply(text))
+        return Turn(
+            Reply(text), text, context=(*pictures, after[:1]), ids=self.chat.encode_reply(text)
+        )
 
     def exchange(self, sample: Sample, answer: str | None = None) -> list[tuple[Turn, float]]:
         """Return weighted turns: a direct answer, a rough call in its place, and the answer after that call."""
-        episode = Episode(EpisodeSpec(sample, drop_original=self.rng.random() < _ALONE_SHARE), self.settings)
+        episode = Episode(
+            EpisodeSpec(sample, drop_original=self.rng.random() < _ALONE_SHARE), self.settings
+        )
         call = self.dialect.write(rough_call(sample, self.rng))
         before = self.chat.encode(self.dialect.conversation(episode, ()))
         called = step(episode, self.dialect.read(call))
         after = self.chat.encode(self.dialect.conversation(called, [Message("assistant", (call,))]))
         end = (self.chat.end_of_turn,)
         return [
-            (Turn(Reply(text), text, context=context, ids=self.chat.encode_reply(text) + ending), weight)
+            (
+                Turn(Reply(text), text, context=context, ids=self.chat.encode_reply(text) + ending),
+                weight,
+            )
             for text, context, ending, weight in (
                 (sample.answers[0], before, end, 1 - _CALL_SHARE),
                 (call, before, (), _CALL_SHARE),

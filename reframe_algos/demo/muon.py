@@ -9,7 +9,8 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-_MOMENTUM, _WEIGHT_DECAY = 0.9, 0.02
+_MOMENTUM = 0.9
+_WEIGHT_DECAY = 0.02
 _QUINTIC = (3.4445, -4.775, 2.0315)
 
 
@@ -18,15 +19,21 @@ class Muon:
         self.by_shape = defaultdict(list)
         for matrix in matrices:
             self.by_shape[matrix.shape].append(matrix)
-        self.momenta = {shape: torch.zeros(len(group), *shape) for shape, group in self.by_shape.items()}
+        self.momenta = {
+            shape: torch.zeros(len(group), *shape) for shape, group in self.by_shape.items()
+        }
 
     @torch.no_grad()
     def step(self, lr: float) -> None:
         for (rows, columns), group in self.by_shape.items():
             gradients = torch.stack([matrix.grad for matrix in group if matrix.grad is not None])
             momentum = self.momenta[group[0].shape].lerp_(gradients, 1 - _MOMENTUM)
-            for matrix, direction in zip(group, _orthogonalise(gradients.lerp(momentum, _MOMENTUM)), strict=True):
-                matrix.mul_(1 - _WEIGHT_DECAY * lr).sub_(direction, alpha=lr * max(1, rows / columns) ** 0.5)
+            for matrix, direction in zip(
+                group, _orthogonalise(gradients.lerp(momentum, _MOMENTUM)), strict=True
+            ):
+                matrix.mul_(1 - _WEIGHT_DECAY * lr).sub_(
+                    direction, alpha=lr * max(1, rows / columns) ** 0.5
+                )
 
 
 def _orthogonalise(matrices: Tensor) -> Tensor:

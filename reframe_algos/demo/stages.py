@@ -6,20 +6,21 @@ from pathlib import Path
 from typing import Any
 
 from reframe_agents import Rollouts, evaluate, load_policy
-from reframe_agents.load import evaluation_settings
-from reframe_agents.writing import hold_lock, write_whole
+from reframe_agents.engines.registry import evaluation_settings
 from reframe_algos.demo.base import pretrain
 from reframe_algos.demo.neglect import plant_neglect
-from reframe_algos.durable import whole_or_absent
-from reframe_algos.recipe import load_recipe
-from reframe_algos.trainer import train
+from reframe_algos.launch import train
+from reframe_algos.recipes.schema import load_recipe
+from reframe_algos.runs.durable import whole_or_absent
 from reframe_env import EpisodeSpec, InputError, load_dataset
+from reframe_env.drawing.storyboard import side_by_side
+from reframe_env.files.writing import hold_lock, write_whole
 from reframe_env.media.renderer import PillowRenderer
-from reframe_env.storyboard import side_by_side
 
 VERSION = 1
 HELD_OUT = 600
-_METHOD, _BASELINES = ("image_rl", "video_rl", "og_mopd"), ("grpo", "mix_rl", "mopd")
+_METHOD = ("image_rl", "video_rl", "og_mopd")
+_BASELINES = ("grpo", "mix_rl", "mopd")
 
 
 class Demo:
@@ -30,16 +31,27 @@ class Demo:
     """
 
     def __init__(self, out: Path, *, seed: int = 0, neglect: bool = False) -> None:
-        self.out, self.seed, self.neglect = out, seed, neglect
-        self.results: dict[str, Any] = {"version": VERSION, "seed": seed, "neglect": neglect, "models": {}}
+        self.out = out
+        self.seed = seed
+        self.neglect = neglect
+        self.results: dict[str, Any] = {
+            "version": VERSION,
+            "seed": seed,
+            "neglect": neglect,
+            "models": {},
+        }
         if (path := out / "results.json").exists():
             try:
                 earlier = json.loads(path.read_text(encoding="utf-8"))
-                same = all(earlier[key] == self.results[key] for key in ("version", "seed", "neglect"))
+                same = all(
+                    earlier[key] == self.results[key] for key in ("version", "seed", "neglect")
+                )
             except (ValueError, KeyError, TypeError):
                 same = False
             if not same:
-                raise InputError(f"{out} holds other results. Give another --out, or remove that folder.")
+                raise InputError(
+                    f"{out} holds other results. Give another --out, or remove that folder."
+                )
             self.results = earlier
         out.mkdir(parents=True, exist_ok=True)
 
@@ -59,11 +71,17 @@ class Demo:
 
     def draw_student(self) -> Path:
         """Save a picture of the student on the first held-out question of each task, whatever it makes of them."""
-        student, path = str(self._model("og_mopd")), self.out / "student.png"
+        student = str(self._model("og_mopd"))
+        path = self.out / "student.png"
         settings = evaluation_settings(student)
-        specs = [EpisodeSpec(load_dataset(self._held_out(task), settings)[0]) for task in ("image", "video")]
+        specs = [
+            EpisodeSpec(load_dataset(self._held_out(task), settings)[0])
+            for task in ("image", "video")
+        ]
         played = Rollouts(load_policy(student, device="cpu"), settings).play(specs)
-        side_by_side([trajectory.episode for trajectory in played], PillowRenderer(settings)).save(path)
+        side_by_side([trajectory.episode for trajectory in played], PillowRenderer(settings)).save(
+            path
+        )
         return path
 
     def _model(self, name: str) -> Path:
@@ -82,20 +100,43 @@ class Demo:
                 plant_neglect(plain, scratch, self.seed)
 
     def _train(self, name: str) -> None:
-        keys: dict[str, Any] = {"model": self._model("base"), "out": self.out / name, "seed": self.seed}
+        keys: dict[str, Any] = {
+            "model": self._model("base"),
+            "out": self.out / name,
+            "seed": self.seed,
+        }
         if name.endswith("mopd"):
-            keys["algorithm"] = {"teachers": {task: str(self._model(f"{task}_rl")) for task in ("image", "video")}}
+            keys["algorithm"] = {
+                "teachers": {task: str(self._model(f"{task}_rl")) for task in ("image", "video")}
+            }
         train(load_recipe(f"demo/{name.replace('_', '-')}", **keys))
 
     def _score(self, name: str) -> dict[str, Any]:
         policy = load_policy(str(self._model(name)), device="cpu")
         image = evaluate(
-            policy, self._held_out("image"), tool_gain=True, dependence=True, intervals=True, batch_size=200
+            policy,
+            self._held_out("image"),
+            tool_gain=True,
+            dependence=True,
+            intervals=True,
+            batch_size=200,
         )
         video = evaluate(policy, self._held_out("video"), intervals=True, batch_size=200)
-        sources = {"image_accuracy": image, "video_accuracy": video, "tool_gain": image, "dependence": image}
-        intervals = {key: bounds for key, scores in sources.items() if (bounds := scores["intervals"].get(key))}
-        return {key: scores[key] for key, scores in sources.items()} | {"n": image["n"], "intervals": intervals}
+        sources = {
+            "image_accuracy": image,
+            "video_accuracy": video,
+            "tool_gain": image,
+            "dependence": image,
+        }
+        intervals = {
+            key: bounds
+            for key, scores in sources.items()
+            if (bounds := scores["intervals"].get(key))
+        }
+        return {key: scores[key] for key, scores in sources.items()} | {
+            "n": image["n"],
+            "intervals": intervals,
+        }
 
     def _save(self) -> None:
         write_whole(self.out / "results.json", json.dumps(self.results, indent=2) + "\n")

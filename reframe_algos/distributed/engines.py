@@ -19,8 +19,8 @@ from reframe_agents.engines.vllm import VllmPolicy
 from reframe_agents.engines.vllm_weights import merged_weights
 from reframe_agents.models.loading import load_model
 from reframe_agents.models.model import Model
-from reframe_agents.seeds import derive_seed
-from reframe_algos.recipe import Recipe
+from reframe_agents.runtime.seeds import derive_seed
+from reframe_algos.recipes.schema import Recipe
 from reframe_algos.team import Team
 from reframe_env import InputError
 from reframe_env.media.renderer import PillowRenderer
@@ -42,17 +42,25 @@ class _Server:
     def load(self, buckets: Sequence[Any], version: int) -> None:
         self.policy.load((pair for bucket in buckets for pair in ray.get(bucket)), version)
 
-    def act(self, contexts: Sequence[Context], seeds: Sequence[int], sampling: Sampling) -> list[Reply]:
+    def act(
+        self, contexts: Sequence[Context], seeds: Sequence[int], sampling: Sampling
+    ) -> list[Reply]:
         self.policy.sampling = sampling
-        return self.policy.act([replace(context, render=self.renderer.render) for context in contexts], seeds=seeds)
+        return self.policy.act(
+            [replace(context, render=self.renderer.render) for context in contexts], seeds=seeds
+        )
 
 
 class RemoteEngines:
     """A rank's handle on its share of the engines. The leader owns them, so they are started again with it."""
 
     def __init__(self, recipe: Recipe, model: Model, team: Team) -> None:
-        self.model, self.team, self.chat, self.settings = model, team, model.chat, model.settings
-        self._sampling, self._version = recipe.sampling, -1
+        self.model = model
+        self.team = team
+        self.chat = model.chat
+        self.settings = model.settings
+        self._sampling = recipe.sampling
+        self._version = -1
         self._servers: list[Any] = []
         self._dtype = team.lead(partial(self._start, recipe))
         servers = ray.cloudpickle.loads(team.lead(lambda: ray.cloudpickle.dumps(self._servers)))
@@ -62,7 +70,8 @@ class RemoteEngines:
     def playing(self, version: int, sampling: Sampling) -> Iterator[None]:
         if version != self._version:
             self.team.lead(partial(self._sync, version))
-        self._sampling, self._version = sampling, version
+        self._sampling = sampling
+        self._version = version
         yield
 
     def act(self, contexts: Sequence[Context], *, seeds: Sequence[int]) -> list[Reply]:
@@ -72,7 +81,9 @@ class RemoteEngines:
             shares[derive_seed(context.episode.sample.id) % len(shares)].append(place)
         bare = [replace(context, render=_no_pixels, dialect=None) for context in contexts]
         calls = [
-            server.act.remote([bare[place] for place in share], [seeds[place] for place in share], self._sampling)
+            server.act.remote(
+                [bare[place] for place in share], [seeds[place] for place in share], self._sampling
+            )
             for server, share in zip(self._own, shares, strict=True)
         ]
         replies = dict(zip(chain(*shares), chain(*_results(calls)), strict=True))
@@ -83,9 +94,13 @@ class RemoteEngines:
             ray.kill(server)
 
     def _start(self, recipe: Recipe) -> torch.dtype:
-        actor = ray.remote(num_cpus=1, num_gpus=int(recipe.device == "cuda"), scheduling_strategy="DEFAULT")(_Server)
+        actor = ray.remote(
+            num_cpus=1, num_gpus=int(recipe.device == "cuda"), scheduling_strategy="DEFAULT"
+        )(_Server)
         self._servers = [actor.remote() for _ in range(recipe.engine_workers)]
-        return _results([server.start.remote(recipe, str(Path.cwd())) for server in self._servers])[0]
+        return _results([server.start.remote(recipe, str(Path.cwd())) for server in self._servers])[
+            0
+        ]
 
     def _sync(self, version: int) -> None:
         buckets = [ray.put(bucket) for bucket in _buckets(merged_weights(self.model, self._dtype))]
@@ -95,7 +110,9 @@ class RemoteEngines:
 def _buckets(weights: Iterable[tuple[str, Tensor]]) -> Iterator[list[tuple[str, Tensor]]]:
     bucket: list[tuple[str, Tensor]] = []
     for name, weight in weights:
-        bucket.append((name, weight.to("cpu", copy=True)))  # a view would take all of its storage along
+        bucket.append(
+            (name, weight.to("cpu", copy=True))
+        )  # a view would take all of its storage along
         if sum(held.nbytes for _, held in bucket) >= _BUCKET_BYTES:
             yield bucket
             bucket = []

@@ -8,15 +8,17 @@ import threading
 from concurrent.futures import Future, wait
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from reframe_agents.cluster import ray_session
-from reframe_agents.progress import stderr
-from reframe_algos.preflight import check
-from reframe_algos.recipe import Recipe
-from reframe_algos.run_folder import RunFolder
-from reframe_algos.stopping import deferred_signals
-from reframe_algos.trainer import Trainer
+from reframe_agents.runtime.cluster import ray_session
+from reframe_agents.runtime.progress import stderr
+from reframe_algos.recipes.schema import Recipe
+from reframe_algos.runs.folder import RunFolder
+from reframe_algos.training.loading import start_sampler
+from reframe_algos.training.preflight import check
+from reframe_algos.training.stopping import deferred_signals
+from reframe_algos.training.trainer import Trainer
 from reframe_env import InputError
 
 _POLL_S = 0.2
@@ -30,13 +32,23 @@ def train_on_ray(recipe: Recipe) -> None:
     """The caller holds the folder's lock. Each start of the workers resumes from the newest checkpoint."""
     check(recipe)  # so that a mistake does not wait for Ray to start
     needed = recipe.workers + recipe.engine_workers
-    with ray_session(recipe.ray_address, cpus=needed) as ray, tempfile.TemporaryDirectory() as scratch:
+    with (
+        ray_session(recipe.ray_address, cpus=needed) as ray,
+        tempfile.TemporaryDirectory() as scratch,
+    ):
         from ray.util.queue import Queue
 
-        recipe = recipe.model_copy(update={"device": _device(recipe, ray.cluster_resources(), needed)})
+        recipe = recipe.model_copy(
+            update={"device": _device(recipe, ray.cluster_resources(), needed)}
+        )
         here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
         requests = Queue(actor_options={"num_cpus": 0, "label_selector": here})
-        config = {"recipe": ray.cloudpickle.dumps(recipe), "cwd": os.getcwd(), "path": sys.path, "stop": requests}  # noqa: PTH109
+        config = {
+            "recipe": ray.cloudpickle.dumps(recipe),
+            "cwd": Path.cwd(),
+            "path": sys.path,
+            "stop": requests,
+        }
         with deferred_signals() as stop:
             fitted = _in_background(recipe, config, scratch)
             while not wait([fitted], _POLL_S).done:
@@ -57,7 +69,9 @@ def _device(recipe: Recipe, resources: dict[str, float], needed: int) -> str:
     return device
 
 
-def _in_background(recipe: Recipe, config: dict[str, Any], scratch: str) -> Future[Exception | None]:
+def _in_background(
+    recipe: Recipe, config: dict[str, Any], scratch: str
+) -> Future[Exception | None]:
     """In the main thread, Ray Train would take Ctrl-C for itself, and abort without saving."""
     fitted: Future[Exception | None] = Future()
 
@@ -88,14 +102,20 @@ def _fit(recipe: Recipe, config: dict[str, Any], scratch: str) -> Exception | No
         def _create_default_callbacks(self) -> list[Any]:
             """One of them watches the run through the dashboard, and without one it fails, over and over."""
             callbacks = super()._create_default_callbacks()
-            return [c for c in callbacks if get_dashboard_url() or "PlacementGroupCleaner" not in type(c).__name__]
+            return [
+                c
+                for c in callbacks
+                if get_dashboard_url() or "PlacementGroupCleaner" not in type(c).__name__
+            ]
 
     os.environ.update(_RAY_TRAIN | dict(os.environ))
     trainer = Launcher(
         _work,
         train_loop_config=config,
         torch_config=OwnGroup(),
-        scaling_config=train.ScalingConfig(num_workers=recipe.workers, use_gpu=recipe.device == "cuda"),
+        scaling_config=train.ScalingConfig(
+            num_workers=recipe.workers, use_gpu=recipe.device == "cuda"
+        ),
         run_config=train.RunConfig(
             storage_path=scratch,  # for Ray's own notes; our checkpoints go to the run's folder
             failure_config=train.FailureConfig(max_failures=recipe.restarts),
@@ -116,9 +136,14 @@ def _work(config: dict[str, Any]) -> Exception | None:
 
     from reframe_algos.distributed.ranks import Ranks
 
-    sys.path += [entry for entry in config["path"] if entry not in sys.path]  # for the user's own modules
+    sys.path += [
+        entry for entry in config["path"] if entry not in sys.path
+    ]  # for the user's own modules
+    from reframe_algos.distributed.engines import RemoteEngines
+
     recipe = cloudpickle.loads(config["recipe"])  # as the driver has just pickled it
-    team, folder = Ranks(recipe.device), RunFolder(recipe)
+    team = Ranks(recipe.device)
+    folder = RunFolder(recipe)
 
     def enter() -> None:
         with suppress(OSError):
@@ -132,7 +157,8 @@ def _work(config: dict[str, Any]) -> Exception | None:
     try:
         team.together(enter)
         if not team.lead(folder.model.exists):  # a worker may die just after the run has ended
-            with closing(Trainer(recipe, team)) as trainer:
+            sampler = RemoteEngines if recipe.engine_workers else start_sampler
+            with closing(Trainer(recipe, team, sampler)) as trainer:
                 trainer.run(lambda: not config["stop"].empty())
     except (InputError, OSError) as error:
         if team.all_arrive():  # so starting again would not help

@@ -19,7 +19,9 @@ from torch import distributed
 from reframe_algos.distributed.sharding import Sharded
 from reframe_algos.team import T, Team
 
-_TIMEOUT = timedelta(hours=3)  # a rank may wait long for another's rollouts; Ray notices a dead one within seconds
+_TIMEOUT = timedelta(
+    hours=3
+)  # a rank may wait long for another's rollouts; Ray notices a dead one within seconds
 _AFTER_ERRORS = timedelta(seconds=30)
 
 
@@ -28,14 +30,21 @@ class Ranks(Team):
 
     def __init__(self, device: str) -> None:
         context = ray.train.get_context()
-        self.rank, self.size = context.get_world_rank(), context.get_world_size()
-        os.environ.update(RANK=str(self.rank), LOCAL_RANK="0")  # for vLLM; a worker sees its own GPU alone
+        self.rank = context.get_world_rank()
+        self.size = context.get_world_size()
+        os.environ.update(
+            RANK=str(self.rank), LOCAL_RANK="0"
+        )  # for vLLM; a worker sees its own GPU alone
         host = ray.util.get_node_ip_address()
-        for interface, addresses in psutil.net_if_addrs().items():  # Gloo would go by the host's name, often loopback's
+        for (
+            interface,
+            addresses,
+        ) in psutil.net_if_addrs().items():  # Gloo would go by the host's name, often loopback's
             if any(address.address == host for address in addresses):
                 os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
         torch.set_num_threads(max(1, (os.cpu_count() or 1) // context.get_local_world_size()))
-        self._store, self._errors = self._meet(host), 0
+        self._store = self._meet(host)
+        self._errors = 0
         distributed.init_process_group(
             "cpu:gloo,cuda:nccl" if device == "cuda" else "gloo",
             store=self._store,
@@ -79,10 +88,17 @@ class Ranks(Team):
         if not self.leads:
             host, port = broadcast_from_rank_zero(None)
             return distributed.TCPStore(host, port, timeout=_TIMEOUT)
-        listener = socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        listener = socket.create_server(
+            (host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        )
         port = listener.getsockname()[1]
         store = distributed.TCPStore(
-            host, port, is_master=True, timeout=_TIMEOUT, wait_for_workers=False, master_listen_fd=listener.detach()
+            host,
+            port,
+            is_master=True,
+            timeout=_TIMEOUT,
+            wait_for_workers=False,
+            master_listen_fd=listener.detach(),
         )
         broadcast_from_rank_zero((host, port))
         return store

@@ -37,7 +37,8 @@ class _Root(nn.Module):
 
 class Sharded(Layout):
     def __init__(self, team: Team, device: str) -> None:
-        self.team, self.mesh = team, init_device_mesh(device, (team.size,))
+        self.team = team
+        self.mesh = init_device_mesh(device, (team.size,))
         half = torch.bfloat16 if device == "cuda" else None
         self.precision = MixedPrecisionPolicy(half, torch.float32, cast_forward_inputs=False)
         self.roots: dict[nn.Module, Any] = {}
@@ -55,7 +56,9 @@ class Sharded(Layout):
             ignored_params=None if trains_tower else set(tower),
         )
         for unit in _units(root):
-            unit.set_gradient_divide_factor(1.0)  # the losses are shares of one total, so their gradients add up
+            unit.set_gradient_divide_factor(
+                1.0
+            )  # the losses are shares of one total, so their gradients add up
             unit.set_force_sum_reduction_for_comms(True)
         if trains_tower:
             root.set_reduce_scatter_unused_params(True, recurse=False)  # a rank may have no picture
@@ -90,9 +93,15 @@ class Sharded(Layout):
 
     def full_weights(self, model: Model) -> dict[str, Tensor]:
         weights = (model.peft or model.network).state_dict(keep_vars=True)
-        wanted = {name: weight for name, weight in weights.items() if model.peft is None or ".lora_" in name}
+        wanted = {
+            name: weight
+            for name, weight in weights.items()
+            if model.peft is None or ".lora_" in name
+        }
         copies = {}
-        for key, weight in {id(weight): weight for weight in wanted.values()}.items():  # tied weights stay one
+        for key, weight in {
+            id(weight): weight for weight in wanted.values()
+        }.items():  # tied weights stay one
             full = _full(weight.detach())
             if self.team.leads:
                 copies[key] = full.cpu()
@@ -100,7 +109,10 @@ class Sharded(Layout):
 
     def save_state(self, state: dict[str, Tensor], folder: Path) -> None:
         try:
-            sharded.save(state, storage_writer=sharded.HuggingFaceStorageWriter(str(folder), save_distributed=True))
+            sharded.save(
+                state,
+                storage_writer=sharded.HuggingFaceStorageWriter(str(folder), save_distributed=True),
+            )
         except sharded.CheckpointException as error:  # raised on every rank
             cause, _ = next(iter(error.failures.values()))
             raise cause from None
@@ -118,7 +130,9 @@ class _InStep(Scorer):
         return iter(runs + [slice(0)] * (max(self.layout.team.gather(len(runs))) - len(runs)))
 
     def __call__(self, model: Model, turns: Sequence[Turn]) -> Tensor:
-        idle, end, score = not any(turn.ids for turn in turns), model.chat.end_of_turn, super().__call__
+        idle = not any(turn.ids for turn in turns)
+        end = model.chat.end_of_turn
+        score = super().__call__
         turns = [Turn(Reply(""), "", context=((end,),), ids=(end, end))] if idle else turns
         root = self.layout.roots[model.network]
         try:

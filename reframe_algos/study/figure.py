@@ -14,9 +14,14 @@ from reframe_algos.study.summary import Column
 # Okabe and Ito's colours, with a marker each, so that the lines can be told apart without them too.
 _STYLES = (("#0072B2", "o"), ("#D55E00", "s"), ("#009E73", "^"), ("#CC79A7", "D"), ("#555555", "x"))
 _ROWS = {
-    "RL": [name for name, condition in CONDITIONS.items() if not condition.teacher and name != "sft"],
+    "RL": [
+        name for name, condition in CONDITIONS.items() if not condition.teacher and name != "sft"
+    ],
     **{
-        f"Students of {title}": [*(name for name, c in CONDITIONS.items() if c.teacher == teacher), "sft"]
+        f"Students of {title}": [
+            *(name for name, c in CONDITIONS.items() if c.teacher == teacher),
+            "sft",
+        ]
         for teacher, title in TEACHERS.items()
     },
 }
@@ -37,7 +42,13 @@ def draw_curves(found: dict[str, Column], path: Path) -> None:
             panel.grid(alpha=0.25)
             panel.spines[["top", "right"]].set_visible(False)
         panels[0].set_ylabel("Mean accuracy, %")
-        panels[-1].legend(title=family, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, alignment="left")
+        panels[-1].legend(
+            title=family,
+            loc="center left",
+            bbox_to_anchor=(1, 0.5),
+            frameon=False,
+            alignment="left",
+        )
     for top, bottom, title in zip(grid[0], grid[-1], found, strict=True):
         top.set_title(title)
         bottom.set_xlabel("Step")

@@ -6,10 +6,10 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, PositiveInt, ValidationError
 
-from reframe_algos.registry import dotted_keys
+from reframe_algos.algorithms.registry import dotted_keys
 from reframe_env import InputError
-from reframe_env.rules.errors import explain
-from reframe_env.text_files import read_overrides
+from reframe_env.errors import explain
+from reframe_env.files.text import read_overrides
 
 Task = Literal["crowded", "image"]
 BASES = ("plain", "neglect")
@@ -81,7 +81,9 @@ CONDITIONS = {
     "reward": Condition("Reward only", "demo/image-rl", {"algorithm": {"drop_probability": 0}}),
     "dropout": Condition("Dropout only", "demo/image-rl", {"algorithm": {"shaping": False}}),
     "both": Condition("Both (GD-GRPO)", "demo/image-rl"),
-    "no_subgroups": Condition("Both, no subgroups", "demo/image-rl", {"algorithm": {"subgroups": False}}),
+    "no_subgroups": Condition(
+        "Both, no subgroups", "demo/image-rl", {"algorithm": {"subgroups": False}}
+    ),
     **{
         f"{name}_from_{teacher}": Condition(*student, teacher)
         for teacher in TEACHERS
@@ -99,7 +101,11 @@ CONTRASTS = (
     ("GD-GRPO - reward only", "both", "reward"),
     ("GD-GRPO - no subgroups", "both", "no_subgroups"),
     *(
-        (f"{label} ({title} teacher)", f"{first}_from_{teacher}", f"{second}_from_{teacher}" if second else teacher)
+        (
+            f"{label} ({title} teacher)",
+            f"{first}_from_{teacher}",
+            f"{second}_from_{teacher}" if second else teacher,
+        )
         for label, first, second in (
             ("OG-MOPD - MOPD", "og_mopd", "mopd"),
             ("OG-MOPD - its teacher", "og_mopd", None),

@@ -5,13 +5,12 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from reframe_agents.records import check_version
-from reframe_agents.writing import write_whole
 from reframe_algos.study.protocol import Protocol, Task
 from reframe_env import InputError
-from reframe_env.datasets.files import blame
-from reframe_env.rules.errors import explain
-from reframe_env.text_files import read_text
+from reframe_env.errors import error_context, explain
+from reframe_env.files.text import read_text
+from reframe_env.files.versions import check_version
+from reframe_env.files.writing import write_whole
 
 VERSION = 1
 _MAX_BYTES = 2**26
@@ -46,8 +45,10 @@ class Results(BaseModel):
         except (ValueError, RecursionError):
             stored = None
         if not isinstance(stored, dict) or "protocol" not in stored:
-            raise InputError(f"{path} does not hold a study's results. Use a file or folder that `reframe study` made.")
-        with blame(str(path)):
+            raise InputError(
+                f"{path} does not hold a study's results. Use a file or folder that `reframe study` made."
+            )
+        with error_context(str(path)):
             check_version(stored.get("version"), VERSION)
             try:
                 return cls.model_validate(stored)
@@ -58,4 +59,6 @@ class Results(BaseModel):
         """Replace the file in one move, with a line for each run."""
         runs = ",\n".join(run.model_dump_json() for run in self.runs)
         protocol = self.protocol.model_dump_json()
-        write_whole(path, f'{{"version":{self.version},\n"protocol":{protocol},\n"runs":[\n{runs}\n]}}\n')
+        write_whole(
+            path, f'{{"version":{self.version},\n"protocol":{protocol},\n"runs":[\n{runs}\n]}}\n'
+        )

@@ -9,16 +9,16 @@ from statistics import fmean
 from typing import Any
 
 from reframe_agents import evaluate, load_policy
-from reframe_agents.writing import hold_lock
 from reframe_algos.demo.base import pretrain
 from reframe_algos.demo.neglect import plant_neglect
-from reframe_algos.durable import whole_or_absent
-from reframe_algos.recipe import Recipe, load_recipe
+from reframe_algos.launch import train
+from reframe_algos.recipes.schema import Recipe, load_recipe
+from reframe_algos.runs.durable import whole_or_absent
 from reframe_algos.study.protocol import BASES, CONDITIONS, Protocol, Task
 from reframe_algos.study.results import Results, Run
-from reframe_algos.trainer import train
 from reframe_env import InputError
-from reframe_env.text_files import merge
+from reframe_env.files.text import merge
+from reframe_env.files.writing import hold_lock
 
 _BATCH = 200
 _SCORES = ("accuracy", "tool_gain", "dependence", "call_rate", "iou")
@@ -33,7 +33,10 @@ def run_study(protocol: Protocol, out: Path, report: Callable[[Run, int, int], N
     if out.is_file():
         raise InputError(f"{out} is a file. Give --out a folder.")
     out.mkdir(parents=True, exist_ok=True)
-    with hold_lock(out / ".study.lock", f"Another study is running in {out}. Wait for it, or give another --out."):
+    with hold_lock(
+        out / ".study.lock",
+        f"Another study is running in {out}. Wait for it, or give another --out.",
+    ):
         path = out / "results.json"
         runs = _earlier_runs(protocol, path)
         every = {
@@ -70,25 +73,49 @@ class Cell:
     """The runs that share a task, a seed and a base, and so their questions too."""
 
     def __init__(self, protocol: Protocol, out: Path, task: Task, seed: int, base: str) -> None:
-        self.protocol, self.task, self.seed, self.base = protocol, task, seed, base
-        self.folder, self.data = out / f"seed-{seed}", f"drawn:{task},size=tiny,seed={seed}"
+        self.protocol = protocol
+        self.task = task
+        self.seed = seed
+        self.base = base
+        self.folder = out / f"seed-{seed}"
+        self.data = f"drawn:{task},size=tiny,seed={seed}"
         self.held_out = f"{self.data},split=test,rows={protocol.held_out}"
 
     def run(self, name: str) -> Run:
         model = self._model(name)
         policy = load_policy(str(model), device="cpu")
         found = evaluate(policy, self.held_out, tool_gain=True, dependence=True, batch_size=_BATCH)
-        scores, curve = {key: found[key] for key in _SCORES}, {}
+        scores = {key: found[key] for key in _SCORES}
+        curve = {}
         if name != "base":
-            rows = list(map(json.loads, (model.parent / "metrics.jsonl").read_text(encoding="utf-8").splitlines()))
-            curve = {row["step"]: round(row["eval/accuracy"], 2) for row in rows if "eval/accuracy" in row}
-            scores["repair_rate"] = 100 * fmean(row["repair_rate"] for row in rows if "repair_rate" in row)
+            rows = list(
+                map(
+                    json.loads,
+                    (model.parent / "metrics.jsonl").read_text(encoding="utf-8").splitlines(),
+                )
+            )
+            curve = {
+                row["step"]: round(row["eval/accuracy"], 2)
+                for row in rows
+                if "eval/accuracy" in row
+            }
+            scores["repair_rate"] = 100 * fmean(
+                row["repair_rate"] for row in rows if "repair_rate" in row
+            )
         scores = {key: value and round(value, 2) for key, value in scores.items()}
-        return Run(task=self.task, seed=self.seed, base=self.base, condition=name, scores=scores, curve=curve)
+        return Run(
+            task=self.task,
+            seed=self.seed,
+            base=self.base,
+            condition=name,
+            scores=scores,
+            curve=curve,
+        )
 
     def recipe(self, name: str) -> Recipe:
         """Return a condition's recipe, once the models that it names exist."""
-        condition, protocol = CONDITIONS[name], self.protocol
+        condition = CONDITIONS[name]
+        protocol = self.protocol
         steps = getattr(protocol.steps, self.task)
         every = math.ceil(steps / protocol.curve_points)
         keys: dict[str, Any] = {
@@ -103,7 +130,9 @@ class Cell:
             "trajectories_every": steps,
         }
         if condition.teacher:
-            keys["algorithm"] = {"teachers": dict.fromkeys(("image", "video"), str(self._model(condition.teacher)))}
+            keys["algorithm"] = {
+                "teachers": dict.fromkeys(("image", "video"), str(self._model(condition.teacher)))
+            }
         return load_recipe(condition.recipe, **merge(keys, condition.keys))
 
     def _out(self, name: str) -> Path:

@@ -21,7 +21,8 @@ MEASURES = {
     "repair_rate": "Repair rate in training",
 }
 _LABELS = {"base": "Base"} | {
-    name: condition.label + (f" ({TEACHERS[condition.teacher]} teacher)" if condition.teacher else "")
+    name: condition.label
+    + (f" ({TEACHERS[condition.teacher]} teacher)" if condition.teacher else "")
     for name, condition in CONDITIONS.items()
 }
 Column = dict[str, list[Run]]
@@ -44,7 +45,8 @@ def mean_and_margin(values: Sequence[float]) -> tuple[float, float]:
     if len(values) < 2:
         return fmean(values), math.nan
     # With t = sqrt(freedom) * tan(angle), the density of the angle is proportional to cos(angle) ** (freedom - 1).
-    freedom, edges = len(values) - 1, np.linspace(0, math.pi / 2, 10_001)
+    freedom = len(values) - 1
+    edges = np.linspace(0, math.pi / 2, 10_001)
     mass = np.cumsum(np.cos((edges[1:] + edges[:-1]) / 2) ** (freedom - 1))
     quantile = math.sqrt(freedom) * math.tan(np.interp(0.95 * mass[-1], mass, edges[1:]))
     return fmean(values), quantile * stdev(values) / math.sqrt(len(values))
@@ -53,12 +55,19 @@ def mean_and_margin(values: Sequence[float]) -> tuple[float, float]:
 def columns(results: Results) -> dict[str, Column]:
     """Arrange the runs by task and base. A seed counts on a task only once all its runs there are done."""
     runs = {(run.task, run.seed, run.base, run.condition): run for run in results.runs}
-    names, found = ("base", *CONDITIONS), {}
+    names = ("base", *CONDITIONS)
+    found = {}
     for task in dict.fromkeys(run.task for run in results.runs):
         seeds = sorted({run.seed for run in results.runs})
-        whole = [seed for seed in seeds if all(key in runs for key in product([task], [seed], BASES, names))]
+        whole = [
+            seed
+            for seed in seeds
+            if all(key in runs for key in product([task], [seed], BASES, names))
+        ]
         for base in BASES if whole else ():
-            found[f"{task}, {base}"] = {name: [runs[task, seed, base, name] for seed in whole] for name in names}
+            found[f"{task}, {base}"] = {
+                name: [runs[task, seed, base, name] for seed in whole] for name in names
+            }
     return found
 
 
@@ -72,22 +81,40 @@ def tables(found: dict[str, Column], measure: str) -> tuple[Table, Table]:
         pairs = zip(values(column, first), values(column, second), strict=True)
         return [None if a is None or b is None else a - b for a, b in pairs]
 
-    means = [[label, *(_cell(values(column, name)) for column in found.values())] for name, label in _LABELS.items()]
+    means = [
+        [label, *(_cell(values(column, name)) for column in found.values())]
+        for name, label in _LABELS.items()
+    ]
     gaps = [
-        [label, *(_cell(differences(column, first, second), signed=True) for column in found.values())]
+        [
+            label,
+            *(_cell(differences(column, first, second), signed=True) for column in found.values()),
+        ]
         for label, first, second in CONTRASTS
     ]
     title = MEASURES[measure]
-    return Table(title, ["Condition", *found], means), Table(f"{title}: differences", ["Difference", *found], gaps)
+    return Table(title, ["Condition", *found], means), Table(
+        f"{title}: differences", ["Difference", *found], gaps
+    )
 
 
 def by_seed(title: str, column: Column) -> Table:
-    rows = [[label, *(_cell([_measure(run, "accuracy")]) for run in column[name])] for name, label in _LABELS.items()]
-    return Table(f"Accuracy by seed: {title}", ["Condition", *(str(run.seed) for run in column["base"])], rows)
+    rows = [
+        [label, *(_cell([_measure(run, "accuracy")]) for run in column[name])]
+        for name, label in _LABELS.items()
+    ]
+    return Table(
+        f"Accuracy by seed: {title}",
+        ["Condition", *(str(run.seed) for run in column["base"])],
+        rows,
+    )
 
 
 def legend(found: dict[str, Column]) -> str:
-    seeds = {column["base"][0].task: ", ".join(str(run.seed) for run in column["base"]) for column in found.values()}
+    seeds = {
+        column["base"][0].task: ", ".join(str(run.seed) for run in column["base"])
+        for column in found.values()
+    }
     listed = "; ".join(f"{numbers} on {task}" for task, numbers in seeds.items())
     return (
         f"Percent: the mean over seeds ± its 95% t interval. Seeds: {listed}.\n"
@@ -96,9 +123,14 @@ def legend(found: dict[str, Column]) -> str:
 
 
 def markdown(found: dict[str, Column]) -> str:
-    every = [*(table for measure in MEASURES for table in tables(found, measure)), *starmap(by_seed, found.items())]
+    every = [
+        *(table for measure in MEASURES for table in tables(found, measure)),
+        *starmap(by_seed, found.items()),
+    ]
     sections = [f"## {table.title}\n\n{table.markdown()}" for table in every]
-    return "\n".join([f"# The study's tables\n\nWritten by `reframe study`.\n{legend(found)}\n", *sections])
+    return "\n".join(
+        [f"# The study's tables\n\nWritten by `reframe study`.\n{legend(found)}\n", *sections]
+    )
 
 
 def _measure(run: Run, measure: str) -> float | None:
@@ -110,8 +142,14 @@ def _measure(run: Run, measure: str) -> float | None:
 
 def _cell(values: Sequence[float | None], *, signed: bool = False) -> str:
     known = [value for value in values if value is not None]
-    if len(known) < len(values):  # a mean over the other seeds would be over the ones that did better
+    if len(known) < len(
+        values
+    ):  # a mean over the other seeds would be over the ones that did better
         return "-"
     mean, margin = mean_and_margin(known)
     text = f"{mean:+z.1f}" if signed else f"{mean:z.1f}"
-    return text if math.isnan(margin) else f"{text} ± {margin:.1f}" + "†" * (signed and abs(mean) > margin)
+    return (
+        text
+        if math.isnan(margin)
+        else f"{text} ± {margin:.1f}" + "†" * (signed and abs(mean) > margin)
+    )

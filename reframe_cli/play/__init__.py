@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from reframe_agents.load import evaluation_settings
+from reframe_agents.engines.registry import evaluation_settings
 from reframe_agents.models.notes import read_notes
 from reframe_cli import options
-from reframe_cli.ask import modality_of
+from reframe_cli.commands.ask import modality_of
 from reframe_cli.output import print_json
 from reframe_env import InputError, Sample, Settings, load_dataset
 from reframe_env.datasets.own_rows import read_row
@@ -24,9 +24,13 @@ _TINY_SCENE_PX = 128
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", nargs="?", help="your own image, video or folder of frames")
-    parser.add_argument("--data", help="a file of rows, or drawn tasks such as drawn:video (drawn:mix)")
+    parser.add_argument(
+        "--data", help="a file of rows, or drawn tasks such as drawn:video (drawn:mix)"
+    )
     options.add_media_root(parser)
-    parser.add_argument("--port", type=int, default=8420, help="on 127.0.0.1; 0 takes any that is free (8420)")
+    parser.add_argument(
+        "--port", type=int, default=8420, help="on 127.0.0.1; 0 takes any that is free (8420)"
+    )
     options.add_model(parser)
     parser.set_defaults(model="oracle")
     options.add_settings(parser)
@@ -37,36 +41,57 @@ def run(arguments: argparse.Namespace) -> None:
     from reframe_cli.play import server
     from reframe_cli.play.game import Game
 
-    file, data, pairs = arguments.file, arguments.data, arguments.settings
+    file = arguments.file
+    data = arguments.data
+    pairs = arguments.settings
     if file and re.match(r"[\w.]+=", file) and not Path(file).exists():
         file, pairs = None, [file, *pairs]
     if file and pairs and "=" not in pairs[0]:
-        raise InputError(f"{pairs[0]!r} is not a setting. Give one file, and type your question on the page.")
+        raise InputError(
+            f"{pairs[0]!r} is not a setting. Give one file, and type your question on the page."
+        )
     if file and data:
         raise InputError(f"Both {file} and --data {data} were given. Give one of them.")
-    if file and (file.startswith("drawn:") or split_encoding(Path(file))[0].suffix.lower() in TABLE_SUFFIXES):
+    if file and (
+        file.startswith("drawn:") or split_encoding(Path(file))[0].suffix.lower() in TABLE_SUFFIXES
+    ):
         file, data = None, file
     if file and arguments.media_root:
-        raise InputError(f"--media-root is for rows, and {file} is not a table. Leave it out, and give the whole path.")
+        raise InputError(
+            f"--media-root is for rows, and {file} is not a table. Leave it out, and give the whole path."
+        )
 
     changes = options.read_settings(pairs)
     if not file and (data or "drawn:").startswith("drawn:"):
         changes = {
-            key: value for key, value in _QUARTER_SIZE.items() if key not in read_notes(arguments.model)
+            key: value
+            for key, value in _QUARTER_SIZE.items()
+            if key not in read_notes(arguments.model)
         } | changes
     settings = evaluation_settings(arguments.model, **changes)
     samples: Sequence[Sample]
     if file:
         samples = [_own_sample(Path(file).expanduser(), settings)]
     else:
-        samples = load_dataset(data or _drawn_tasks(settings), settings, media_root=arguments.media_root)
+        samples = load_dataset(
+            data or _drawn_tasks(settings), settings, media_root=arguments.media_root
+        )
         samples[0]  # a file that is wrong throughout should not wait for the model to load
 
     with server.listen(arguments.port) as listener:
         policy = options.read_policy(arguments, settings)
-        game = Game(samples, settings, policy, model=arguments.model, seed=arguments.seed, own_file=bool(file))
+        game = Game(
+            samples,
+            settings,
+            policy,
+            model=arguments.model,
+            seed=arguments.seed,
+            own_file=bool(file),
+        )
         url = "http://{}:{}/".format(*listener.getsockname())
-        print_json({"url": url}) if arguments.json else print(f"The playground is at {url}  (Ctrl+C stops it)")
+        print_json({"url": url}) if arguments.json else print(
+            f"The playground is at {url}  (Ctrl+C stops it)"
+        )
         sys.stdout.flush()
         server.serve(game, listener)
 
@@ -81,4 +106,6 @@ def _own_sample(path: Path, settings: Settings) -> Sample:
     modality = modality_of(path)
     row = {"question": f"What does this {modality} show?", modality: [str(path)]}
     sample = read_row(row, path.name, Path.cwd(), settings)
-    return replace(sample, evidence=replace(sample.evidence, applicability="unlabelled"))  # so that dropout applies
+    return replace(
+        sample, evidence=replace(sample.evidence, applicability="unlabelled")
+    )  # so that dropout applies

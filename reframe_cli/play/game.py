@@ -9,7 +9,17 @@ from pydantic import BaseModel, Field
 
 from reframe_agents import Policy, Rollouts, Trajectory
 from reframe_cli.play.swaps import Swap, swap_pictures
-from reframe_env import Answer, CropImage, Episode, EpisodeSpec, InputError, Move, Sample, SelectFrames, Settings
+from reframe_env import (
+    Answer,
+    CropImage,
+    Episode,
+    EpisodeSpec,
+    InputError,
+    Move,
+    Sample,
+    SelectFrames,
+    Settings,
+)
 from reframe_env.rules.actions import Action
 from reframe_env.rules.episode import step
 from reframe_env.rules.gate import Verdict, review
@@ -39,7 +49,11 @@ class Crop(BaseModel, extra="forbid"):
 
     def action(self) -> Action:
         one = len(self.boxes) == 1
-        return CropImage(self.target, self.boxes[0]) if one else CropImage(self.target, bboxes_2d=self.boxes)
+        return (
+            CropImage(self.target, self.boxes[0])
+            if one
+            else CropImage(self.target, bboxes_2d=self.boxes)
+        )
 
 
 class Select(BaseModel, extra="forbid"):
@@ -77,20 +91,36 @@ class Game:
     """Questions, and the model that can be watched on them."""
 
     def __init__(
-        self, samples: Sequence[Sample], settings: Settings, policy: Policy, *, model: str, seed: int, own_file: bool
+        self,
+        samples: Sequence[Sample],
+        settings: Settings,
+        policy: Policy,
+        *,
+        model: str,
+        seed: int,
+        own_file: bool,
     ) -> None:
-        self.samples, self.settings, self.model, self.seed, self.own_file = samples, settings, model, seed, own_file
+        self.samples = samples
+        self.settings = settings
+        self.model = model
+        self.seed = seed
+        self.own_file = own_file
         self.rollouts = Rollouts(policy, settings)
         self.dialect = self.rollouts.dialect
         self._model_busy = threading.Lock()
         self._watched: dict[Setup, Trajectory] = {}
 
     def play(self, setup: Setup, actions: Iterable[Action]) -> tuple[Episode, list[Played]]:
-        episode, turns = Episode(self._spec(setup), self.settings), []
+        episode = Episode(self._spec(setup), self.settings)
+        turns = []
         for action in actions:
             proposed = self.dialect.read(action, episode)
             verdict = self._review(setup, episode, proposed)
-            made = self.dialect.inject(proposed.text, verdict.replacement).move if verdict.replacement else proposed
+            made = (
+                self.dialect.inject(proposed.text, verdict.replacement).move
+                if verdict.replacement
+                else proposed
+            )
             turns.append(Played(episode, proposed, verdict, made))
             episode = step(episode, made)
         return episode, turns
@@ -113,13 +143,21 @@ class Game:
             return swap_pictures(self.rollouts, trajectory, self.seed)
 
     def _review(self, setup: Setup, episode: Episode, move: Move) -> Verdict:
-        return review(episode, move) if setup.gate and self.dialect.repairs else Verdict(armed=False)
+        return (
+            review(episode, move) if setup.gate and self.dialect.repairs else Verdict(armed=False)
+        )
 
     def _spec(self, setup: Setup) -> EpisodeSpec:
         if not 0 <= setup.index < len(self.samples):
-            raise InputError(f"There is no question {setup.index + 1}. Choose from 1 to {len(self.samples)}.")
+            raise InputError(
+                f"There is no question {setup.index + 1}. Choose from 1 to {len(self.samples)}."
+            )
         sample = self.samples[setup.index]
         if self.own_file:
             answers = tuple(filter(None, [setup.answer.strip()]))
-            sample = replace(sample, question=setup.question.strip() or sample.question, answers=answers)
-        return EpisodeSpec(sample, "mix" if setup.mix and sample.modality == "video" else None, setup.drop)
+            sample = replace(
+                sample, question=setup.question.strip() or sample.question, answers=answers
+            )
+        return EpisodeSpec(
+            sample, "mix" if setup.mix and sample.modality == "video" else None, setup.drop
+        )

@@ -15,10 +15,10 @@ from reframe_env import Call, Episode, Settings, View
 from reframe_env.media.cache import ByteCache
 from reframe_env.media.renderer import PillowRenderer
 from reframe_env.rules.answers import extract_answer
+from reframe_env.rules.attempt import Picture
 from reframe_env.rules.gate import canonical_call
 from reframe_env.rules.options import split_options
-from reframe_env.rules.rewards import judge
-from reframe_env.rules.state import Picture
+from reframe_env.rules.rewards import reward_of
 from reframe_env.rules.tools import execute
 from reframe_env.rules.view import count_tokens
 
@@ -32,7 +32,8 @@ class Gallery:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self._views: ByteCache[str, View] = ByteCache(_KEYS_BYTES)
-        self._renderer, self._busy = PillowRenderer(settings), threading.Lock()
+        self._renderer = PillowRenderer(settings)
+        self._busy = threading.Lock()
 
     def hang(self, views: Sequence[View]) -> list[Json]:
         """Render views now, so that a video is decoded in one pass, and a bad file's message reaches the page."""
@@ -42,7 +43,13 @@ class Gallery:
         for view in views:
             key = hashlib.blake2b(ascii(view).encode(), digest_size=16).hexdigest()
             self._views.put(key, view, 0)
-            hung.append({"url": f"pictures/{key}", "size": view.size, "tokens": count_tokens(view, self.settings)})
+            hung.append(
+                {
+                    "url": f"pictures/{key}",
+                    "size": view.size,
+                    "tokens": count_tokens(view, self.settings),
+                }
+            )
         return hung
 
     def png(self, key: str) -> bytes | None:
@@ -55,7 +62,9 @@ class Gallery:
 
 
 def describe(game: Game, gallery: Gallery, episode: Episode, turns: Sequence[Played]) -> Json:
-    sample, settings, start = episode.sample, episode.settings, Episode(episode.spec, episode.settings)
+    sample = episode.sample
+    settings = episode.settings
+    start = Episode(episode.spec, episode.settings)
     stem, options = split_options(sample.question)
     return {
         "question": stem,
@@ -66,7 +75,9 @@ def describe(game: Game, gallery: Gallery, episode: Episode, turns: Sequence[Pla
         "calls_left": episode.calls_left,
         "max_boxes": settings.max_boxes,
         "max_area": settings.max_crop_area,
-        "max_frames": math.floor(len(episode.selection or sample.sources) * settings.max_select_share),
+        "max_frames": math.floor(
+            len(episode.selection or sample.sources) * settings.max_select_share
+        ),
         "selection": episode.selection,
         "can_drop": sample.evidence.applicability != "unannotated",
         "can_gate": game.dialect.repairs and canonical_call(start) is not None,
@@ -79,13 +90,19 @@ def describe(game: Game, gallery: Gallery, episode: Episode, turns: Sequence[Pla
 
 def describe_swap(gallery: Gallery, swap: Swap) -> Json:
     answer = {"prediction": swap.outcome.prediction, "right": bool(swap.outcome.answer)}
-    return {"condition": swap.condition, "pictures": gallery.hang(swap.views), "text": swap.text, **answer}
+    return {
+        "condition": swap.condition,
+        "pictures": gallery.hang(swap.views),
+        "text": swap.text,
+        **answer,
+    }
 
 
 def _turn(gallery: Gallery, episode: Episode, turn: Played, place: int) -> Json:
     described: Json = {"text": turn.made.text, "gate": None, "call": None, "pictures": []}
     if turn.verdict.armed:
-        proposed, settings = turn.proposed.call, episode.settings
+        proposed = turn.proposed.call
+        settings = episode.settings
         rejected = execute(turn.before, proposed) if proposed and turn.verdict.replacement else None
         described["gate"] = {
             "replaced": turn.verdict.replacement is not None,
@@ -93,7 +110,9 @@ def _turn(gallery: Gallery, episode: Episode, turn: Played, place: int) -> Json:
             "reason": rejected and rejected.reason,
             "marks": [_mark(picture) for picture in rejected.pictures] if rejected else [],
             "iou": turn.verdict.iou,
-            "least": settings.select_gate_iou if proposed and proposed.name == "select" else settings.crop_gate_iou,
+            "least": settings.select_gate_iou
+            if proposed and proposed.name == "select"
+            else settings.crop_gate_iou,
         }
     for attempt in episode.attempts[place : place + 1]:
         hung = gallery.hang([picture.view for picture in attempt.pictures])
@@ -101,13 +120,18 @@ def _turn(gallery: Gallery, episode: Episode, turn: Played, place: int) -> Json:
             "call": _spell(attempt.call),
             "error": attempt.reason,
             "output": attempt.output,
-            "pictures": [{**shown, "id": p.id, **_mark(p)} for p, shown in zip(attempt.pictures, hung, strict=True)],
+            "pictures": [
+                {**shown, "id": p.id, **_mark(p)}
+                for p, shown in zip(attempt.pictures, hung, strict=True)
+            ],
         }
     return described
 
 
 def _spell(call: Call) -> str:
-    return f"{call.name}({', '.join(f'{key}={value}' for key, value in call.arguments.items())})"[:300]
+    return f"{call.name}({', '.join(f'{key}={value}' for key, value in call.arguments.items())})"[
+        :300
+    ]
 
 
 def _mark(picture: Picture) -> Json:
@@ -115,7 +139,8 @@ def _mark(picture: Picture) -> Json:
 
 
 def _result(episode: Episode) -> Json:
-    outcome, evidence = judge(episode), episode.sample.evidence
+    outcome = reward_of(episode)
+    evidence = episode.sample.evidence
     boxes = zip(evidence.boxes, evidence.box_images or [1] * len(evidence.boxes), strict=True)
     return {
         "prediction": outcome.prediction,

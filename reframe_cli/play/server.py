@@ -23,7 +23,9 @@ _PAGE = {
     "play.js": ("play.js", "text/javascript"),
     "draw.js": ("draw.js", "text/javascript"),
 }
-_OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost)(:\d+)?")  # any port, since a tunnel may give it another
+_OWN_HOST = re.compile(
+    r"(127\.0\.0\.1|localhost)(:\d+)?"
+)  # any port, since a tunnel may give it another
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; base-uri 'none'; frame-ancestors 'none'",
     "Cross-Origin-Resource-Policy": "same-origin",
@@ -43,15 +45,20 @@ def listen(port: int) -> socket.socket:
         return socket.create_server(("127.0.0.1", port))
     except OSError as error:
         cause = (error.strerror or "").partition(" (")[0]
-        raise InputError(f"Port {port}: {cause}. Give another --port, or 0 for any that is free.") from None
+        raise InputError(
+            f"Port {port}: {cause}. Give another --port, or 0 for any that is free."
+        ) from None
 
 
 def serve(game: Game, listener: socket.socket) -> None:
-    uvicorn.Server(uvicorn.Config(make_app(game), log_level="warning", proxy_headers=False)).run([listener])
+    uvicorn.Server(uvicorn.Config(make_app(game), log_level="warning", proxy_headers=False)).run(
+        [listener]
+    )
 
 
 def make_app(game: Game) -> FastAPI:
-    app, gallery = FastAPI(openapi_url=None), Gallery(game.settings)
+    app = FastAPI(openapi_url=None)
+    gallery = Gallery(game.settings)
 
     @app.middleware("http")
     async def guard(request: Request, answer: Callable[[Request], Awaitable[Response]]) -> Response:
@@ -66,7 +73,12 @@ def make_app(game: Game) -> FastAPI:
     @app.exception_handler(RequestValidationError)
     def bad_request(request: Request, error: RequestValidationError) -> Response:
         first = error.errors()[0]
-        return _json({"error": f"The request's {'.'.join(map(str, first['loc']))} is wrong: {first['msg']}."}, 400)
+        return _json(
+            {
+                "error": f"The request's {'.'.join(map(str, first['loc']))} is wrong: {first['msg']}."
+            },
+            400,
+        )
 
     @app.get("/api/about")
     def about() -> Response:
@@ -74,12 +86,19 @@ def make_app(game: Game) -> FastAPI:
 
     @app.post("/api/play")
     def play(body: _Turns) -> Response:
-        return _json(describe(game, gallery, *game.play(body.setup, [turn.action() for turn in body.turns])))
+        return _json(
+            describe(game, gallery, *game.play(body.setup, [turn.action() for turn in body.turns]))
+        )
 
     @app.post("/api/watch")
     def watch(setup: Setup) -> Response:
         replies = [turn.reply for turn in game.watch(setup).turns]
-        return _json([describe(game, gallery, *game.play(setup, replies[: n + 1])) for n in range(len(replies))])
+        return _json(
+            [
+                describe(game, gallery, *game.play(setup, replies[: n + 1]))
+                for n in range(len(replies))
+            ]
+        )
 
     @app.post("/api/swap")
     def swap(setup: Setup) -> Response:
@@ -89,7 +108,9 @@ def make_app(game: Game) -> FastAPI:
     def picture(key: str) -> Response:
         if (png := gallery.png(key)) is None:
             return _json({"error": "There is no such picture. Reload the page."}, 404)
-        return Response(png, media_type="image/png", headers={"Cache-Control": "private, max-age=3600"})
+        return Response(
+            png, media_type="image/png", headers={"Cache-Control": "private, max-age=3600"}
+        )
 
     @app.get("/{name:path}")
     def page(name: str) -> Response:
@@ -103,13 +124,21 @@ def make_app(game: Game) -> FastAPI:
 
 def _refusal(method: str, headers: Mapping[str, str]) -> Response | None:
     """Another site's page can reach loopback through the browser, by its own Origin or by a Host that it controls."""
-    host, reads = headers.get("host", ""), method == "GET"
+    host = headers.get("host", "")
+    reads = method == "GET"
     own = f"http://{host}"
     if not _OWN_HOST.fullmatch(host) or headers.get("origin", own if reads else None) != own:
-        return _json({"error": "The playground answers only its own page, at 127.0.0.1 or localhost."}, 403)
+        return _json(
+            {"error": "The playground answers only its own page, at 127.0.0.1 or localhost."}, 403
+        )
     length = headers.get("content-length", "")
-    if not reads and ("transfer-encoding" in headers or not length.isdecimal() or int(length) > MAX_REQUEST_BYTES):
-        return _json({"error": f"A request must state its length, of {MAX_REQUEST_BYTES >> 20} MB at most."}, 413)
+    if not reads and (
+        "transfer-encoding" in headers or not length.isdecimal() or int(length) > MAX_REQUEST_BYTES
+    ):
+        return _json(
+            {"error": f"A request must state its length, of {MAX_REQUEST_BYTES >> 20} MB at most."},
+            413,
+        )
     return None
 
 

@@ -3,10 +3,16 @@
 from dataclasses import dataclass, replace
 
 from reframe_agents import Context, Rollouts, Trajectory
-from reframe_agents.evaluation.dependence import CONDITIONS, forced_contexts, stand_ins, study_rollouts, swap
+from reframe_agents.evaluation.dependence import (
+    CONDITIONS,
+    forced_contexts,
+    stand_ins,
+    study_rollouts,
+    swap,
+)
 from reframe_env import InputError, Message, View
 from reframe_env.rules.episode import step
-from reframe_env.rules.rewards import Outcome, judge
+from reframe_env.rules.rewards import Outcome, reward_of
 
 
 @dataclass(frozen=True)
@@ -30,23 +36,31 @@ def swap_pictures(rollouts: Rollouts, trajectory: Trajectory, seed: int) -> list
         raise InputError(
             "There is nothing to swap: the model answered from no close-up, and none can be fetched for it."
         )
-    swaps, replies = [], rollouts.act(list(contexts.values()), [seed] * len(contexts))
+    swaps = []
+    replies = rollouts.act(list(contexts.values()), [seed] * len(contexts))
     for (condition, context), reply in zip(contexts.items(), replies, strict=True):
         move = replace(rollouts.dialect.read(reply, context.episode), text=reply.text, call=None)
-        views = [view for message in context.messages for view in message.views][len(context.episode.originals) :]
-        swaps.append(Swap(condition, tuple(views), reply.text, judge(step(context.episode, move))))
+        views = [view for message in context.messages for view in message.views][
+            len(context.episode.originals) :
+        ]
+        swaps.append(
+            Swap(condition, tuple(views), reply.text, reward_of(step(context.episode, move)))
+        )
     return swaps
 
 
 def _own_contexts(rollouts: Rollouts, trajectory: Trajectory) -> dict[str, Context]:
     episode = replace(trajectory.episode, final=None)
     said = [Message("assistant", (turn.text,), turn.ids or None) for turn in trajectory.turns[:-1]]
-    messages, start = rollouts.dialect.conversation(episode, said), len(rollouts.dialect.conversation(episode, ()))
+    messages = rollouts.dialect.conversation(episode, said)
+    start = len(rollouts.dialect.conversation(episode, ()))
     others: dict[str, dict[View, View]] = {condition: {} for condition in CONDITIONS}
     for attempt in episode.attempts:
         for condition, views in stand_ins(episode.sample, attempt.pictures).items():
             others[condition] |= views
     return {
-        condition: rollouts.context(episode, (*messages[:start], *(swap(later, views) for later in messages[start:])))
+        condition: rollouts.context(
+            episode, (*messages[:start], *(swap(later, views) for later in messages[start:]))
+        )
         for condition, views in others.items()
     }

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from reframe_agents.progress import stderr
+from reframe_agents.runtime.progress import stderr
 from reframe_cli.output import print_json, printable
 from reframe_env import InputError
 from reframe_env.plugins import load_object
@@ -13,9 +13,18 @@ FILE_NAME = "report.html"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("runs", nargs="+", type=Path, metavar="RUN", help="a run's folder, or a folder of runs")
-    parser.add_argument("--out", type=Path, metavar="FILE", help=f"where the page goes ({FILE_NAME} in the first RUN)")
-    parser.add_argument("--dialect", metavar="MODULE:CLASS", help="import your own dialect, if the runs used one")
+    parser.add_argument(
+        "runs", nargs="+", type=Path, metavar="RUN", help="a run's folder, or a folder of runs"
+    )
+    parser.add_argument(
+        "--out",
+        type=Path,
+        metavar="FILE",
+        help=f"where the page goes ({FILE_NAME} in the first RUN)",
+    )
+    parser.add_argument(
+        "--dialect", metavar="MODULE:CLASS", help="import your own dialect, if the runs used one"
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -46,5 +55,7 @@ def report_on(folder: Path) -> Path | None:
         return write_report([folder])
     except Exception as error:
         cause = str(error) if isinstance(error, InputError | OSError) else repr(error)
-        stderr.print(printable(f"The run is saved in {folder}, but its report was not written: {cause}"))
+        stderr.print(
+            printable(f"The run is saved in {folder}, but its report was not written: {cause}")
+        )
         return None

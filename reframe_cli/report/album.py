@@ -34,12 +34,15 @@ class Album:
         """The readers number a video's frames differently, so the run's own is used. Its other settings are not."""
         reader = settings.video_reader if view.source.kind == "video" else "pyav"
         if reader not in self._renderers:
-            self._renderers[reader] = PillowRenderer(Settings(cache_mb=256, disk_cache_mb=0, video_reader=reader))
+            self._renderers[reader] = PillowRenderer(
+                Settings(cache_mb=256, disk_cache_mb=0, video_reader=reader)
+            )
         return self._numbers.setdefault((view, side_px, reader), len(self._numbers))
 
     def develop(self) -> list[dict[str, Any]]:
         """Draw the pictures that were added since the last call, and return them."""
-        start, by_file = len(self.pictures), defaultdict(list)
+        start = len(self.pictures)
+        by_file = defaultdict(list)
         for view, side_px, reader in list(self._numbers)[start:]:
             self.pictures.append(picture := {"size": view.size})
             scale = min(1.0, side_px / max(1, *view.size))
@@ -64,7 +67,9 @@ class Album:
         except (InputError, OSError) as error:
             return [{"missing": str(error)[:500]}] * len(views)
         except (LookupError, ValueError):
-            return [{"missing": f"{views[0].source.location!r:.200} cannot be drawn by this Reframe."}] * len(views)
+            return [
+                {"missing": f"{views[0].source.location!r:.200} cannot be drawn by this Reframe."}
+            ] * len(views)
         fresh = {view.source for view in views} - self._decoded
         self._decoded |= fresh
         self.decoded_px += sum(source.size[0] * source.size[1] for source in fresh)
@@ -74,10 +79,15 @@ class Album:
 
 def _has_changed(source: Source) -> bool:
     path = Path(source.location)
-    return source.modified_ns is not None and path.is_file() and path.stat().st_mtime_ns != source.modified_ns
+    return (
+        source.modified_ns is not None
+        and path.is_file()
+        and path.stat().st_mtime_ns != source.modified_ns
+    )
 
 
 def _data_url(image: Image.Image) -> str:
-    kind, saved = "png" if image.width * image.height <= _LOSSLESS_PX else "jpeg", io.BytesIO()
+    kind = "png" if image.width * image.height <= _LOSSLESS_PX else "jpeg"
+    saved = io.BytesIO()
     image.save(saved, kind, quality=80)
     return f"data:image/{kind};base64,{base64.b64encode(saved.getvalue()).decode()}"

@@ -8,20 +8,24 @@ from typing import Any
 
 from pydantic import BaseModel, FiniteFloat
 
-from reframe_agents.records import sample_of
-from reframe_agents.replay import Played, play_log, read_log
+from reframe_agents.records.replay import Played, play_log, read_log
+from reframe_agents.records.schema import sample_of
 from reframe_cli.report.album import Album
 from reframe_cli.report.runs import is_number
 from reframe_env import Dialect, Episode, EpisodeSpec, InputError, Settings
 from reframe_env.dialects.registry import load_dialect
 from reframe_env.rules import gate
-from reframe_env.rules.rewards import judge
+from reframe_env.rules.attempt import Attempt
+from reframe_env.rules.rewards import reward_of
 from reframe_env.rules.settings import SHIPPED_DIALECTS
-from reframe_env.rules.state import Attempt
 from reframe_env.rules.tools import execute
 
-MAX_TEXT_CHARS, MAX_TOKENS = 16_000, 4096
-_LARGE_PX, _MEDIUM_PX, _SMALL_PX, _STRIP_PX = 1024, 512, 320, 192
+MAX_TEXT_CHARS = 16_000
+MAX_TOKENS = 4096
+_LARGE_PX = 1024
+_MEDIUM_PX = 512
+_SMALL_PX = 320
+_STRIP_PX = 192
 
 
 class _Turn(BaseModel):
@@ -55,10 +59,13 @@ def describe_group(records: Sequence[Mapping[str, Any]], album: Album) -> dict[s
     if not sample.sources:
         raise InputError("Its sample has no pictures.")
     settings, dialect = _rules(json.dumps(records[0].get("settings", {})))
-    evidence, is_video = sample.evidence, sample.modality == "video"
+    evidence = sample.evidence
+    is_video = sample.modality == "video"
     side_px = _STRIP_PX if is_video else _LARGE_PX if len(sample.sources) <= 4 else _MEDIUM_PX
     anywhere = (evidence.frames if is_video else ()) or (1,)
-    roots: list[tuple[int, ...]] = [(image,) for image in evidence.box_images] or [anywhere] * len(evidence.boxes)
+    roots: list[tuple[int, ...]] = [(image,) for image in evidence.box_images] or [anywhere] * len(
+        evidence.boxes
+    )
     telling = roots[0] if evidence.boxes else evidence.original_frames or evidence.frames or (1,)
     episodes = []
     for record in records:
@@ -75,7 +82,11 @@ def describe_group(records: Sequence[Mapping[str, Any]], album: Album) -> dict[s
             {"picture": album.add(view, side_px, settings), "time": _short(view.source.time_s)}
             for view in start.originals
         ],
-        "boxes": [{"root": root, "box": box} for box, on in zip(evidence.boxes, roots, strict=True) for root in on],
+        "boxes": [
+            {"root": root, "box": box}
+            for box, on in zip(evidence.boxes, roots, strict=True)
+            for root in on
+        ],
         "frames": evidence.frames,
         "cover": min(max(1, telling[len(telling) // 2]), len(sample.sources)),
         "unread": dialect is None and _clip(records[0]["settings"]["dialect"], 200),
@@ -99,7 +110,9 @@ def _load_rules(stored: str) -> tuple[Settings, Dialect]:
     return settings, load_dialect(settings)
 
 
-def _episode(record: _Record, start: Episode, played: Sequence[Played], album: Album) -> dict[str, Any]:
+def _episode(
+    record: _Record, start: Episode, played: Sequence[Played], album: Album
+) -> dict[str, Any]:
     turns: list[dict[str, Any]] = [{"text": _clip(turn.text)} for turn in record.turns]
     shown = {
         "drops": start.spec.drops,
@@ -109,8 +122,11 @@ def _episode(record: _Record, start: Episode, played: Sequence[Played], album: A
         "turns": turns,
     }
     if played:
-        outcome = judge(played[-1].after)
-        shown |= {"faults": outcome.faults, "iou": round(outcome.iou, 3) if outcome.valid_calls else None}
+        outcome = reward_of(played[-1].after)
+        shown |= {
+            "faults": outcome.faults,
+            "iou": round(outcome.iou, 3) if outcome.valid_calls else None,
+        }
         for turn, again, route in zip(turns, played, gate.routes(played[-1].after), strict=False):
             turn |= _played(again, album) | {"route": route}
     for turn, stored in zip(turns, record.turns, strict=True):
@@ -120,7 +136,8 @@ def _episode(record: _Record, start: Episode, played: Sequence[Played], album: A
 
 def _played(turn: Played, album: Album) -> dict[str, Any]:
     shown: dict[str, Any] = {"text": _clip(turn.proposed.text)}
-    own, settings = turn.proposed.call, turn.before.settings
+    own = turn.proposed.call
+    settings = turn.before.settings
     if not turn.after.done:
         shown["call"] = _call(turn.after.attempts[-1], album, settings)
         shown["hides"] = turn.after.dropped > turn.before.dropped
@@ -132,7 +149,9 @@ def _played(turn: Played, album: Album) -> dict[str, Any]:
             "injected": _clip(repair.injected),
             "rejected": own and _call(execute(turn.before, own), album, settings),
             "iou": verdict.iou if verdict.replacement else None,
-            "needed": settings.crop_gate_iou if repair.call.name == "crop" else settings.select_gate_iou,
+            "needed": settings.crop_gate_iou
+            if repair.call.name == "crop"
+            else settings.select_gate_iou,
         }
     return shown
 
@@ -144,7 +163,9 @@ def _call(attempt: Attempt, album: Album, settings: Settings) -> dict[str, Any]:
         "output": _clip(attempt.output, 2000),
         "pictures": [
             {
-                "picture": album.add(picture.view, _MEDIUM_PX if len(attempt.pictures) <= 4 else _SMALL_PX, settings),
+                "picture": album.add(
+                    picture.view, _MEDIUM_PX if len(attempt.pictures) <= 4 else _SMALL_PX, settings
+                ),
                 "id": picture.id,
                 "root": picture.root,
                 "box": [round(side, 1) for side in picture.root_box] if picture.box else None,
@@ -160,10 +181,14 @@ def _training(turn: _Turn) -> dict[str, Any]:
     if is_number(advantage := turn.values.get("advantage")):
         shown["advantage"] = _short(advantage)
     if isinstance(teacher := turn.values.get("teacher"), list) and turn.pieces:
-        sampled = turn.logprobs[: turn.marks.count("S")]  # a repair leaves those of the tokens that it cut
+        sampled = turn.logprobs[
+            : turn.marks.count("S")
+        ]  # a repair leaves those of the tokens that it cut
         student = [*sampled, *[None] * (len(turn.pieces) - len(sampled))]
         tokens = zip(turn.pieces[:MAX_TOKENS], turn.marks, student, teacher, strict=False)
-        shown["tokens"] = [[piece[:200], mark, _short(own), _short(theirs)] for piece, mark, own, theirs in tokens]
+        shown["tokens"] = [
+            [piece[:200], mark, _short(own), _short(theirs)] for piece, mark, own, theirs in tokens
+        ]
         shown["more"] = max(0, len(turn.pieces) - MAX_TOKENS)
     return shown
 
@@ -176,4 +201,6 @@ def _clip(text: str, most: int = MAX_TEXT_CHARS) -> str:
     """Keep both ends of a long text, since a call or an answer comes last."""
     if len(text) <= most:
         return text
-    return f"{text[: most // 2]} [… {len(text) - most:,} characters left out …] {text[-(most // 2) :]}"
+    return (
+        f"{text[: most // 2]} [… {len(text) - most:,} characters left out …] {text[-(most // 2) :]}"
+    )

@@ -9,12 +9,14 @@ from itertools import groupby, zip_longest
 from pathlib import Path
 from typing import TypeVar
 
-from reframe_agents.records import VERSION, check_version
+from reframe_agents.records.schema import VERSION
 from reframe_cli.report.runs import Run
-from reframe_env.datasets.files import blame
+from reframe_env.errors import error_context
+from reframe_env.files.versions import check_version
 
 T = TypeVar("T")
-MAX_LOGS, MAX_ROLLOUTS = 16, 32
+MAX_LOGS = 16
+MAX_ROLLOUTS = 32
 _STEP = re.compile(r"step-(\d+)")
 
 
@@ -57,7 +59,8 @@ def take_turns(queues: Iterable[Iterable[T]]) -> Iterator[T]:
 
 def _coarse_to_fine(count: int) -> Sequence[int]:
     """Return places in an order that halves the gaps: the last, the first, the middle, the quarters and so on."""
-    order, gaps = [count - 1, 0][:count], [(0, count - 1)]
+    order = [count - 1, 0][:count]
+    gaps = [(0, count - 1)]
     for low, high in gaps:
         if high - low > 1:
             order.append(middle := (low + high) // 2)
@@ -79,15 +82,21 @@ def _by_kind(run: Run, path: Path, max_bytes: int) -> Iterator[Group]:
 
 def _records(run: Run, path: Path) -> Iterator[tuple[object, int, bytes, tuple[bool, ...]]]:
     """Yield each record's question, line number and line, and whether it was wrong, fined, repaired or on video."""
-    with path.open("rb") as file, blame(str(path)):
+    with path.open("rb") as file, error_context(str(path)):
         for number, line in enumerate(file, 1):
             try:
                 record = json.loads(line)
                 version = record["version"]
                 if version == VERSION:
-                    sample, reward = record["sample"], record["reward"]
+                    sample = record["sample"]
+                    reward = record["reward"]
                     repaired = any("injected" in turn for turn in record["turns"])
-                    traits = (not reward["answer"], reward["penalty"] < 0, repaired, sample.get("modality") == "video")
+                    traits = (
+                        not reward["answer"],
+                        reward["penalty"] < 0,
+                        repaired,
+                        sample.get("modality") == "video",
+                    )
             except (ValueError, KeyError, TypeError, AttributeError):
                 if line.strip() and line.endswith(b"\n"):  # a last line may still be being written
                     run.note(f"Line {number} of {path.name} is damaged, and is left out.")

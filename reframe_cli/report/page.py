@@ -8,19 +8,21 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
-from reframe_agents.progress import progress_bar
-from reframe_agents.writing import write_whole
+from reframe_agents.runtime.progress import progress_bar
 from reframe_cli.report.album import Album
 from reframe_cli.report.episodes import describe_group
 from reframe_cli.report.groups import is_whole, offer_groups, take_turns
 from reframe_cli.report.results import result_rows
 from reframe_cli.report.runs import Run, find_runs, label, read_curves, read_recipe, read_results
 from reframe_env import InputError
+from reframe_env.files.writing import write_whole
 
 MAX_BYTES = 19_000_000
 MAX_EPISODES = 3000
 MAX_DECODED_PX = 2 * 10**9
-_MAX_POINTS, _MAX_READ_BYTES, _MAX_MISFITS = 150_000, 2**27, 8
+_MAX_POINTS = 150_000
+_MAX_READ_BYTES = 2**27
+_MAX_MISFITS = 8
 _NOTES_BYTES = 4096  # for what is found missing in a run while its episodes are read
 _ASSETS = Path(__file__).parent / "assets"
 _SCRIPTS = ("dom", "words", "results", "curves", "pictures", "episode", "browser", "main")
@@ -49,7 +51,9 @@ def write_page(folders: Sequence[Path], path: Path) -> None:
     }
     room = MAX_BYTES - len(_html(data).encode()) - _NOTES_BYTES * len(runs)
     if room < 0:
-        raise InputError(f"These {len(runs)} runs' curves and settings alone overfill a report. Give fewer folders.")
+        raise InputError(
+            f"These {len(runs)} runs' curves and settings alone overfill a report. Give fewer folders."
+        )
     html = _html(data | _episodes(runs, room))
     path.parent.mkdir(parents=True, exist_ok=True)
     write_whole(path, html)
@@ -61,7 +65,9 @@ def _require_free(path: Path) -> None:
     if path.exists():
         with path.open("rb") as file:
             if not path.is_file() or ((start := file.read(1024)) and _SIGNATURE not in start):
-                raise InputError(f"{path} exists and is not a report. Give another --out, or remove it.")
+                raise InputError(
+                    f"{path} exists and is not a report. Give another --out, or remove it."
+                )
 
 
 def _in_order_of_training(runs: list[Run], results: dict[Path, dict[str, Any]]) -> list[Run]:
@@ -69,24 +75,41 @@ def _in_order_of_training(runs: list[Run], results: dict[Path, dict[str, Any]]) 
     order: list[Path] = []
     for run in runs:
         stages = results[run.path].get("models")
-        order += [run.path, *(run.path / name for name in (stages if isinstance(stages, dict) else ()))]
+        order += [
+            run.path,
+            *(run.path / name for name in (stages if isinstance(stages, dict) else ())),
+        ]
     return sorted(runs, key=lambda run: order.index(run.path))
 
 
 def _episodes(runs: Sequence[Run], room: int) -> dict[str, Any]:
     """Take groups from each run in turn, until there is no more room or enough work has been done."""
     offers = [offer_groups(run, _MAX_READ_BYTES // len(runs)) for run in runs]
-    queue = take_turns(zip([place] * MAX_EPISODES, offer, strict=False) for place, offer in enumerate(offers))
-    album, groups, count, misfits = Album(), [], 0, 0
+    queue = take_turns(
+        zip([place] * MAX_EPISODES, offer, strict=False) for place, offer in enumerate(offers)
+    )
+    album = Album()
+    groups = []
+    count = 0
+    misfits = 0
     with progress_bar("report", MAX_EPISODES) as report:
         for place, group in queue:
-            if count >= MAX_EPISODES or album.decoded_px > MAX_DECODED_PX or misfits >= _MAX_MISFITS:
+            if (
+                count >= MAX_EPISODES
+                or album.decoded_px > MAX_DECODED_PX
+                or misfits >= _MAX_MISFITS
+            ):
                 break
             report(count, "episodes")
             kept = len(album.pictures)
             try:
                 shown = describe_group([json.loads(line) for line in group.lines], album)
-                shown |= {"run": place, "step": group.step, "log": group.path.stem, "line": group.number}
+                shown |= {
+                    "run": place,
+                    "step": group.step,
+                    "log": group.path.stem,
+                    "line": group.number,
+                }
                 size = len(_embed([shown, album.develop()]))
             except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError) as error:
                 cause = str(error) if isinstance(error, InputError) else "It is damaged."
@@ -98,10 +121,18 @@ def _episodes(runs: Sequence[Run], room: int) -> dict[str, Any]:
                 album.forget(kept)
                 continue
             groups.append(shown)
-            room, count = room - size, count + len(group.lines)
+            room = room - size
+            count = count + len(group.lines)
     groups.sort(key=lambda group: (group["run"], group["log"], group["line"]))
-    counts = [sum(len(group["episodes"]) for group in groups if group["run"] == place) for place in range(len(runs))]
-    return {"groups": groups, "whole": list(map(is_whole, runs, counts)), "pictures": album.pictures}
+    counts = [
+        sum(len(group["episodes"]) for group in groups if group["run"] == place)
+        for place in range(len(runs))
+    ]
+    return {
+        "groups": groups,
+        "whole": list(map(is_whole, runs, counts)),
+        "pictures": album.pictures,
+    }
 
 
 def _embed(data: Any) -> str:
@@ -113,9 +144,15 @@ def _html(data: dict[str, Any]) -> str:
     """The page's policy lets only its own script and style run, and lets it load nothing."""
     script = "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
     style = _asset("page.css")
-    script_hash, style_hash = (base64.b64encode(hashlib.sha256(t.encode()).digest()).decode() for t in (script, style))
+    script_hash, style_hash = (
+        base64.b64encode(hashlib.sha256(t.encode()).digest()).decode() for t in (script, style)
+    )
     return Template(_asset("page.html")).substitute(
-        data=_embed(data), script=script, style=style, script_hash=script_hash, style_hash=style_hash
+        data=_embed(data),
+        script=script,
+        style=style,
+        script_hash=script_hash,
+        style_hash=style_hash,
     )
 
 

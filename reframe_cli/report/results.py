@@ -7,28 +7,53 @@ from reframe_agents.evaluation.intervals import interval
 from reframe_cli.report.runs import Run, is_number, label
 
 _SCORES = (
-    *("accuracy", "image_accuracy", "video_accuracy", "direct_accuracy", "tool_gain", "dependence", "video_dependence"),
+    *(
+        "accuracy",
+        "image_accuracy",
+        "video_accuracy",
+        "direct_accuracy",
+        "tool_gain",
+        "dependence",
+        "video_dependence",
+    ),
     *("judged_accuracy", "judged_direct_accuracy", "judged_tool_gain"),
     *("call_rate", "iou", "invalid_rate", "unreadable_rate", "visual_tokens"),
 )
 _CONDITIONS = ("direct", "natural", "gt", "random", "blank")
-_MAX_ROWS, _MAX_RECOUNTED = 64, 10**6
+_MAX_ROWS = 64
+_MAX_RECOUNTED = 10**6
 
 
 def result_rows(run: Run, results: Mapping[str, Any]) -> list[dict[str, Any]]:
     """Return a row for each model of a demo, or one for an evaluation and each of its suites and benchmarks."""
-    rows = [_row(name, scores, ("image_accuracy", "video_accuracy")) for name, scores in _entries(results, "models")]
+    rows = [
+        _row(name, scores, ("image_accuracy", "video_accuracy"))
+        for name, scores in _entries(results, "models")
+    ]
     if results.get("neglect") and rows:
         rows[0]["about"] = "with planted neglect"
-    benchmarks, suites = _entries(results, "benchmarks"), _entries(results, "suites")
-    data = f"{len(benchmarks)} benchmarks (their mean)" if len(benchmarks) > 1 else results.get("benchmark")
-    about = " on ".join(label(name) for name in (results.get("model"), data or results.get("data")) if name)
+    benchmarks = _entries(results, "benchmarks")
+    suites = _entries(results, "suites")
+    data = (
+        f"{len(benchmarks)} benchmarks (their mean)"
+        if len(benchmarks) > 1
+        else results.get("benchmark")
+    )
+    about = " on ".join(
+        label(name) for name in (results.get("model"), data or results.get("data")) if name
+    )
     if results.get("judge"):
         about += f", judged by {label(results['judge'])}"
-    whole = _row(run.name, results, () if benchmarks else ("accuracy", "direct_accuracy")) | {"about": about}
+    whole = _row(run.name, results, () if benchmarks else ("accuracy", "direct_accuracy")) | {
+        "about": about
+    }
     rows.append(whole | _caveats(benchmarks[0][1]) if len(benchmarks) == 1 else whole)
-    rows += [_row(f"{name} suite", scores) | {"part": True} for name, scores in suites if len(suites) > 1]
-    rows += [_row(name, scores) | {"part": True} for name, scores in benchmarks if len(benchmarks) > 1]
+    rows += [
+        _row(f"{name} suite", scores) | {"part": True} for name, scores in suites if len(suites) > 1
+    ]
+    rows += [
+        _row(name, scores) | {"part": True} for name, scores in benchmarks if len(benchmarks) > 1
+    ]
     return [row for row in rows if row["scores"] or row["failed"]]
 
 
@@ -43,12 +68,21 @@ def _row(name: str, scores: Mapping[str, Any], plain: Sequence[str] = ()) -> dic
     Args:
         plain: The scores that are shares of all `n` questions, whose intervals can be worked out if none was stored.
     """
-    intervals, count = _mapping(scores.get("intervals")), _number(scores.get("n"))
+    intervals = _mapping(scores.get("intervals"))
+    count = _number(scores.get("n"))
     if "intervals" not in scores and count and 1 <= count <= _MAX_RECOUNTED:
-        intervals = {key: _recount(scores[key], int(count)) for key in plain if is_number(scores.get(key))}
+        intervals = {
+            key: _recount(scores[key], int(count)) for key in plain if is_number(scores.get(key))
+        }
 
-    def ranged(values: Mapping[str, Any], keys: Sequence[str], prefix: str = "") -> dict[str, list[float]]:
-        return {key: [values[key], *_ends(intervals.get(prefix + key))] for key in keys if is_number(values.get(key))}
+    def ranged(
+        values: Mapping[str, Any], keys: Sequence[str], prefix: str = ""
+    ) -> dict[str, list[float]]:
+        return {
+            key: [values[key], *_ends(intervals.get(prefix + key))]
+            for key in keys
+            if is_number(values.get(key))
+        }
 
     studies = {key: _mapping(scores.get(key)) for key in ("conditions", "video_conditions")}
     return {
@@ -73,7 +107,8 @@ def _row(name: str, scores: Mapping[str, Any], plain: Sequence[str] = ()) -> dic
 
 def _caveats(scores: Mapping[str, Any]) -> dict[str, Any]:
     """Return a benchmark's metric if it is not plain accuracy, and how its files differ from the published ones."""
-    metric, notices = scores.get("metric", "accuracy"), scores.get("notices")
+    metric = scores.get("metric", "accuracy")
+    notices = scores.get("notices")
     return {
         "metric": None if metric == "accuracy" else label(metric),
         "notices": list(map(label, notices[:5])) if isinstance(notices, list) else [],

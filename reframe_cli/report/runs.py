@@ -12,16 +12,19 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from reframe_agents.records import check_version
 from reframe_env import InputError
-from reframe_env.datasets.files import blame
-from reframe_env.text_files import read_text, read_yaml
+from reframe_env.errors import error_context
+from reframe_env.files.text import read_text, read_yaml
+from reframe_env.files.versions import check_version
 
 MAX_RUNS = 256
 _VERSION = 1  # of metrics.jsonl and results.json
 _MARKS = ("metrics.jsonl", "results.json", "trajectories", "trajectory.jsonl")
-_MAX_DEPTH, _MAX_RESULTS_BYTES = 3, 2**24
-_MAX_SERIES, _MAX_SETTINGS, _MAX_LABEL_CHARS = 100, 200, 200
+_MAX_DEPTH = 3
+_MAX_RESULTS_BYTES = 2**24
+_MAX_SERIES = 100
+_MAX_SETTINGS = 200
+_MAX_LABEL_CHARS = 200
 _PASSWORD = re.compile(r"(?<=://)[^/\s]*@")
 
 
@@ -50,13 +53,19 @@ def find_runs(folders: Sequence[Path]) -> list[Run]:
     for folder in folders:
         if not folder.is_dir():
             cause = "is a file" if folder.exists() else "does not exist"
-            raise InputError(f"{folder} {cause}. Give the folder that train, eval, demo or ask wrote.")
+            raise InputError(
+                f"{folder} {cause}. Give the folder that train, eval, demo or ask wrote."
+            )
         if not (found := list(_runs_under(folder.resolve(), _MAX_DEPTH))):
-            raise InputError(f"{folder} holds no run: it has none of {', '.join(_MARKS)}. Give a run's folder.")
+            raise InputError(
+                f"{folder} holds no run: it has none of {', '.join(_MARKS)}. Give a run's folder."
+            )
         paths += found
     paths = list(dict.fromkeys(paths))
     if len(paths) > MAX_RUNS:
-        raise InputError(f"There are {len(paths)} runs, and a report takes {MAX_RUNS}. Give fewer folders.")
+        raise InputError(
+            f"There are {len(paths)} runs, and a report takes {MAX_RUNS}. Give fewer folders."
+        )
     uses = Counter(path.parts[-count:] for path in paths for count in range(1, len(path.parts) + 1))
     tails = [[path.parts[-count:] for count in range(1, len(path.parts) + 1)] for path in paths]
     names = ["/".join(next(tail for tail in choices if uses[tail] == 1)) for choices in tails]
@@ -73,7 +82,7 @@ def read_results(run: Run) -> dict[str, Any]:
     except (ValueError, KeyError, TypeError):
         run.note("results.json is damaged, so its scores are left out.")
         return {}
-    with blame(str(path)):
+    with error_context(str(path)):
         check_version(version, _VERSION)
     return results
 
@@ -82,19 +91,26 @@ def read_curves(run: Run, max_points: int) -> dict[str, list[tuple[float, float]
     """Return each metric's steps and values, as means of neighbours where there are over `max_points` in all."""
     if not (path := run.path / "metrics.jsonl").is_file():
         return {}
-    series: dict[str, tuple[array[float], array[float]]] = defaultdict(lambda: (array("d"), array("d")))
-    with path.open("rb") as file, blame(str(path)):
+    series: dict[str, tuple[array[float], array[float]]] = defaultdict(
+        lambda: (array("d"), array("d"))
+    )
+    with path.open("rb") as file, error_context(str(path)):
         for number, line in enumerate(file, 1):
             try:
                 row = json.loads(line)
-                version, step = row.pop("version"), float(row.pop("step"))
+                version = row.pop("version")
+                step = float(row.pop("step"))
             except (ValueError, KeyError, TypeError, AttributeError):
                 if line.strip() and line.endswith(b"\n"):  # a last line may still be being written
                     run.note(f"Line {number} of metrics.jsonl is damaged, and is left out.")
                 continue
             check_version(version, _VERSION)
             for name, value in row.items():
-                if is_number(value) and is_number(step) and (name in series or len(series) < _MAX_SERIES):
+                if (
+                    is_number(value)
+                    and is_number(step)
+                    and (name in series or len(series) < _MAX_SERIES)
+                ):
                     series[name][0].append(step)
                     series[name][1].append(value)
     most = max(2, min(400, max_points // max(1, len(series))))
@@ -110,8 +126,15 @@ def read_recipe(run: Run) -> dict[str, str]:
     except InputError:
         run.note("recipe.yaml is damaged, so its settings are left out.")
         return {}
-    shown = {key: value for key, value in recipe.items() if key not in ("version", "out", "engine_options")}
-    return {label(key): label(value) for (key, value), _ in zip(_leaves(shown), range(_MAX_SETTINGS), strict=False)}
+    shown = {
+        key: value
+        for key, value in recipe.items()
+        if key not in ("version", "out", "engine_options")
+    }
+    return {
+        label(key): label(value)
+        for (key, value), _ in zip(_leaves(shown), range(_MAX_SETTINGS), strict=False)
+    }
 
 
 def is_number(value: object) -> bool:
@@ -127,7 +150,10 @@ def label(value: object) -> str:
 def _runs_under(folder: Path, depth: int) -> Iterator[Path]:
     if marks := [mark for mark in _MARKS if (folder / mark).exists()]:
         yield folder
-    if depth and marks in ([], ["results.json"]):  # a demo has results of its own, and a run for each stage
+    if depth and marks in (
+        [],
+        ["results.json"],
+    ):  # a demo has results of its own, and a run for each stage
         for path in sorted(folder.glob("[!.]*")):
             if path.is_dir() and os.access(path, os.R_OK | os.X_OK):
                 yield from _runs_under(path, depth - 1)
@@ -136,7 +162,10 @@ def _runs_under(folder: Path, depth: int) -> Iterator[Path]:
 def _thin(steps: Sequence[float], values: Sequence[float], most: int) -> list[tuple[float, float]]:
     width = math.ceil(len(steps) / most)
     return [
-        (steps[min(start + width, len(steps)) - 1], float(f"{fmean(values[start : start + width]):.5g}"))
+        (
+            steps[min(start + width, len(steps)) - 1],
+            float(f"{fmean(values[start : start + width]):.5g}"),
+        )
         for start in range(0, len(steps), width)
     ]
 

@@ -11,9 +11,9 @@ from typing import Any
 
 from reframe_env.datasets import fields
 from reframe_env.datasets.tables import Row, open_table
+from reframe_env.errors import InputError, MediaError
+from reframe_env.files.text import decode
 from reframe_env.media.embedded import MAX_EMBEDDED_BYTES
-from reframe_env.rules.errors import InputError, MediaError
-from reframe_env.text_files import decode
 
 _PICTURE_COLUMNS = ("image", "bytes")
 _UNREAD_COLUMNS = (*_PICTURE_COLUMNS, "crop_image")
@@ -68,7 +68,9 @@ class Record:
         """Return the path that these fields spell. A download cannot point at files outside itself."""
         path = PurePosixPath(*map(self.text, names))
         if path.is_absolute() or ".." in path.parts or "\0" in str(path):
-            raise InputError(f"{names[-1]} is {str(path)!r:.80}, which is outside the download. Download it again.")
+            raise InputError(
+                f"{names[-1]} is {str(path)!r:.80}, which is outside the download. Download it again."
+            )
         return str(path)
 
 
@@ -89,7 +91,9 @@ class CellReader:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._tables: dict[Path, Sequence[Row]] = {}
-        self._path, self._ahead = Path(), range(0)  # the rows that `_values` has yet to yield
+        # the rows that `_values` has yet to yield
+        self._path = Path()
+        self._ahead = range(0)
         self._values: Iterator[Any] = iter(())
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
@@ -100,7 +104,9 @@ class CellReader:
         with self._lock:
             pictures = _pictures(self._value(cell))
         if not pictures:
-            raise MediaError(f"its {cell.column} in {cell.path} holds no picture. Download the file again.")
+            raise MediaError(
+                f"its {cell.column} in {cell.path} holds no picture. Download the file again."
+            )
         return pictures
 
     def _value(self, cell: Cell) -> Any:
@@ -110,12 +116,17 @@ class CellReader:
             if cell.path not in self._tables:
                 self._tables[cell.path] = open_table(cell.path)
             return self._tables[cell.path][cell.position][1].get(cell.column)
-        ahead, self._ahead = self._ahead, range(0)  # a read that fails leaves no place to go on from
+        # a read that fails leaves no place to go on from
+        ahead = self._ahead
+        self._ahead = range(0)
         if cell.path != self._path or cell.position not in ahead:
             with _parquet(cell.path) as file:
                 groups = enumerate(_row_groups(file))
-                group, ahead = next(((n, rows) for n, rows in groups if cell.position in rows), (0, range(0)))
-            self._path, self._values = cell.path, _column(cell.path, group, cell.column)
+                group, ahead = next(
+                    ((n, rows) for n, rows in groups if cell.position in rows), (0, range(0))
+                )
+            self._path = cell.path
+            self._values = _column(cell.path, group, cell.column)
         value = next(islice(self._values, cell.position - ahead.start, None), None)
         self._ahead = range(cell.position + 1, ahead.stop)
         return None if value is None else value.as_py()
@@ -125,7 +136,11 @@ def _pictures(value: Any) -> list[Any]:
     """Return the pictures in a cell, or none unless all of them are there."""
     items = value if isinstance(value, list) else [value]
     pictures = [item.get("bytes") if isinstance(item, dict) else item for item in items]
-    return pictures if all(picture and isinstance(picture, bytes | str) for picture in pictures) else []
+    return (
+        pictures
+        if all(picture and isinstance(picture, bytes | str) for picture in pictures)
+        else []
+    )
 
 
 @contextmanager
@@ -157,12 +172,19 @@ def _parquet_rows(path: Path) -> list[tuple[dict[str, Any], Cell | None]]:
         rows = file.read([name for name in names if name not in _UNREAD_COLUMNS]).to_pylist()
         column = next((name for name in _PICTURE_COLUMNS if name in names), None)
         empty = set(_empty_cells(path, file, column)) if column else set()
-    return [(row, Cell(path, n, column) if column and n not in empty else None) for n, row in enumerate(rows)]
+    return [
+        (row, Cell(path, n, column) if column and n not in empty else None)
+        for n, row in enumerate(rows)
+    ]
 
 
 def _empty_cells(path: Path, file: Any, column: str) -> Iterator[int]:
     """Yield the rows without a picture. Only a row group whose statistics count a null is read."""
-    leaves = [n for n in range(len(file.schema)) if file.schema.column(n).path in (column, f"{column}.bytes")]
+    leaves = [
+        n
+        for n in range(len(file.schema))
+        if file.schema.column(n).path in (column, f"{column}.bytes")
+    ]
     for group, rows in enumerate(_row_groups(file)):
         statistics = (file.metadata.row_group(group).column(leaf).statistics for leaf in leaves)
         if any(found is not None and found.null_count for found in statistics):
@@ -188,7 +210,8 @@ def _tsv_lines(path: Path, start: int = 0) -> Iterator[tuple[int, dict[str, str]
 
 
 def _tsv_rows(path: Path) -> list[tuple[dict[str, Any], Cell | None]]:
-    rows, cells = [], {}
+    rows = []
+    cells = {}
     for position, row in _tsv_lines(path):
         holder = row.pop("image", "")
         if len(holder) > _LONGEST_REFERENCE:

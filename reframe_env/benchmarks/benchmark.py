@@ -11,9 +11,8 @@ from reframe_env.benchmarks.catalog import BENCHMARKS, Entry, expand_names, squa
 from reframe_env.benchmarks.download import Download
 from reframe_env.benchmarks.metrics import Tally
 from reframe_env.benchmarks.question import Question
-from reframe_env.datasets.files import blame
 from reframe_env.datasets.lazy import Lazy
-from reframe_env.rules.errors import InputError, MediaError
+from reframe_env.errors import InputError, MediaError, error_context
 from reframe_env.rules.sample import Sample
 from reframe_env.rules.settings import Settings
 
@@ -25,28 +24,47 @@ class Benchmark(Lazy[Sample]):
         notices: What a reader of the scores should know about the files, such as a row count that is not the paper's.
     """
 
-    def __init__(self, entry: Entry, download: Download, questions: Sequence[Question], notices: Sequence[str]) -> None:
-        self.name, self.title, self.modality, self.metric = entry.name, entry.title, entry.modality, entry.metric
-        self.questions, self.notices = tuple(questions), tuple(notices)
-        self._entry, self._download = entry, download
+    def __init__(
+        self,
+        entry: Entry,
+        download: Download,
+        questions: Sequence[Question],
+        notices: Sequence[str],
+    ) -> None:
+        self.name = entry.name
+        self.title = entry.title
+        self.modality = entry.modality
+        self.metric = entry.metric
+        self.questions = tuple(questions)
+        self.notices = tuple(notices)
+        self._entry = entry
+        self._download = download
 
     def __len__(self) -> int:
         return len(self.questions)
 
     def _get(self, index: int) -> Sample:
-        question, download = self.questions[index], self._download
-        with blame(f"{self.title}, question {question.id}"):
+        question = self.questions[index]
+        download = self._download
+        with error_context(f"{self.title}, question {question.id}"):
             if name := question.visuals.missing(download):
                 raise MediaError(f"{name} is not in {download.folder}. {self._how_to_mend()}")
             sources, evidence = question.visuals.open(download)
-        return Sample(question.id, question.text, (question.answer,), sources, self.modality, evidence)
+        return Sample(
+            question.id, question.text, (question.answer,), sources, self.modality, evidence
+        )
 
     def first(self, limit: int | None) -> "Benchmark":
         """Return the first `limit` questions, and the rest of a group that they end within."""
         if limit is not None and limit < 1:
             raise InputError(f"limit is {limit}. Give a number above 0.")
-        questions, count = self.questions, limit or len(self)
-        while count < len(self) and questions[count].group and questions[count].group == questions[count - 1].group:
+        questions = self.questions
+        count = limit or len(self)
+        while (
+            count < len(self)
+            and questions[count].group
+            and questions[count].group == questions[count - 1].group
+        ):
             count += 1
         if count >= len(self):
             return self
@@ -59,7 +77,11 @@ class Benchmark(Lazy[Sample]):
 
     def missing_media(self) -> list[str]:
         """Return the name of what is absent, for each question whose media are neither unpacked nor in an archive."""
-        return [name for question in self.questions if (name := question.visuals.missing(self._download))]
+        return [
+            name
+            for question in self.questions
+            if (name := question.visuals.missing(self._download))
+        ]
 
     def require_media(self) -> None:
         if missing := self.missing_media():
@@ -83,11 +105,16 @@ class Benchmark(Lazy[Sample]):
         )
 
     def _how_to_mend(self) -> str:
-        broken = "".join(f"{path} is not a whole zip file: delete it. " for path in self._download.broken_archives[:3])
+        broken = "".join(
+            f"{path} is not a whole zip file: delete it. "
+            for path in self._download.broken_archives[:3]
+        )
         return broken + self._entry.how_to_get(self._download.folder)
 
 
-def load_benchmark(name: str, root: str | os.PathLike[str], settings: Settings | None = None) -> Benchmark:
+def load_benchmark(
+    name: str, root: str | os.PathLike[str], settings: Settings | None = None
+) -> Benchmark:
     """Read a benchmark's annotations. `root` is its download, or a folder of downloads such as the Hub's cache."""
     if len(names := expand_names(name)) > 1:
         raise InputError(f"{name!r} is {len(names)} benchmarks. Name one, or call load_benchmarks.")
@@ -98,7 +125,8 @@ def load_benchmarks(
     names: str | Iterable[str], root: str | os.PathLike[str], settings: Settings | None = None
 ) -> list[Benchmark]:
     """Read benchmarks and suites. If any are not under `root`, one error says how to get them all."""
-    base, entries = Path(root).expanduser().resolve(), [BENCHMARKS[name] for name in expand_names(names)]
+    base = Path(root).expanduser().resolve()
+    entries = [BENCHMARKS[name] for name in expand_names(names)]
     if base.is_file():
         raise InputError(f"{base} is a file. Give the folder that the benchmark was downloaded to.")
     located = [_locate(entry, base) for entry in entries]
@@ -110,31 +138,50 @@ def load_benchmarks(
     if absent:
         raise InputError("\n".join(absent))
     settings = settings or Settings.for_evaluation()
-    return [_read(entry, *found, settings) for entry, found in zip(entries, located, strict=True) if found]
+    return [
+        _read(entry, *found, settings)
+        for entry, found in zip(entries, located, strict=True)
+        if found
+    ]
 
 
 def _locate(entry: Entry, root: Path) -> tuple[Path, list[Path]] | None:
     try:
         for folder in _folders(entry, root):
             for pattern in entry.tables:
-                if tables := sorted(path for path in folder.glob(pattern) if not path.name.startswith(".")):
+                if tables := sorted(
+                    path for path in folder.glob(pattern) if not path.name.startswith(".")
+                ):
                     return folder, tables
     except OSError as error:
-        raise InputError(f"Cannot read {error.filename or root}: {error.strerror}. Check the path.") from None
+        raise InputError(
+            f"Cannot read {error.filename or root}: {error.strerror}. Check the path."
+        ) from None
     return None
 
 
 def _folders(entry: Entry, root: Path) -> Iterator[Path]:
     """Yield where a download may be: under its name or its repository's, in the Hub's cache, or at the root itself."""
-    repos = (*entry.repos[: len(entry.repos) == 1], *entry.folders)  # one of several repositories is not the whole
-    names = {entry.name, *(repo.rpartition("/")[2] for repo in repos), *(f"datasets--{repo}" for repo in repos)}
+    repos = (
+        *entry.repos[: len(entry.repos) == 1],
+        *entry.folders,
+    )  # one of several repositories is not the whole
+    names = {
+        entry.name,
+        *(repo.rpartition("/")[2] for repo in repos),
+        *(f"datasets--{repo}" for repo in repos),
+    }
     wanted = set(map(squashed, names))
     children = sorted(root.iterdir()) if root.is_dir() else []
     named = [child for child in children if squashed(child.name) in wanted]
     for folder in (*named, *(root / repo for repo in repos), root):
         yield folder
         if (folder / "refs" / "main").is_file():
-            yield folder / "snapshots" / (folder / "refs" / "main").read_text(errors="replace").strip()
+            yield (
+                folder
+                / "snapshots"
+                / (folder / "refs" / "main").read_text(errors="replace").strip()
+            )
         yield from sorted(folder.glob("snapshots/*"))
 
 
@@ -142,14 +189,16 @@ def _read(entry: Entry, folder: Path, tables: Sequence[Path], settings: Settings
     questions: list[Question] = []
     for path in tables:
         for record in read_records(folder, path):
-            with blame(record.place):
+            with error_context(record.place):
                 questions += entry.read(record)
-    with blame(str(tables[0] if len(tables) == 1 else folder)):
+    with error_context(str(tables[0] if len(tables) == 1 else folder)):
         if not questions:
             raise InputError(f"it has no questions of {entry.title}. {entry.how_to_get(folder)}")
         repeated, count = Counter(question.id for question in questions).most_common(1)[0]
         if count > 1:
-            raise InputError(f"{count} questions have the id {repeated!r:.60}. Keep one copy of each file.")
+            raise InputError(
+                f"{count} questions have the id {repeated!r:.60}. Keep one copy of each file."
+            )
         questions = entry.arrange(questions)
     return Benchmark(entry, Download(folder, settings), questions, list(_notices(entry, questions)))
 
@@ -159,7 +208,11 @@ def _notices(entry: Entry, questions: Sequence[Question]) -> Iterator[str]:
         yield f"{entry.title}: these files hold {len(questions):,} questions, and the paper scores {entry.rows:,}."
     flawed = defaultdict(list)
     for question in questions:
-        if flaw := question.flaw if question.answer else "the answer is blank, so nothing matches it":
+        if (
+            flaw := question.flaw
+            if question.answer
+            else "the answer is blank, so nothing matches it"
+        ):
             flawed[flaw].append(question.id)
     for flaw, ids in flawed.items():
         yield f"{entry.title}: in {len(ids):,} question(s), {flaw} ({', '.join(ids[:6])}{', ...' * (len(ids) > 6)})."

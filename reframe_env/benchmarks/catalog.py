@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeVar
 from reframe_env.benchmarks import image_rows, metrics, video_rows
 from reframe_env.benchmarks.annotations import Record
 from reframe_env.benchmarks.question import Question
-from reframe_env.rules.errors import InputError, suggest
+from reframe_env.errors import InputError, suggest
 
 Score = TypeVar("Score", bound=Any)
 
@@ -46,14 +46,31 @@ class Entry:
     def commands(self, folder: Path) -> list[str]:
         """Return the shell commands that download it into `folder`."""
         only = ["--include", self.include] if self.include else []
-        targets = {repo: folder / repo.partition("/")[2] if len(self.repos) > 1 else folder for repo in self.repos}
+        targets = {
+            repo: folder / repo.partition("/")[2] if len(self.repos) > 1 else folder
+            for repo in self.repos
+        }
         return [
-            shlex.join(["hf", "download", repo, "--repo-type", "dataset", *only, "--local-dir", str(target)])
+            shlex.join(
+                [
+                    "hf",
+                    "download",
+                    repo,
+                    "--repo-type",
+                    "dataset",
+                    *only,
+                    "--local-dir",
+                    str(target),
+                ]
+            )
             for repo, target in targets.items()
         ]
 
     def how_to_get(self, folder: Path) -> str:
-        return "\n  ".join(["Download it with:", *self.commands(folder)]) + f"\nIts terms: {self.terms}."
+        return (
+            "\n  ".join(["Download it with:", *self.commands(folder)])
+            + f"\nIts terms: {self.terms}."
+        )
 
 
 def _hr_bench(size: str) -> Entry:
@@ -87,7 +104,11 @@ _ENTRIES = (
         "visualprobe",
         "VisualProbe",
         "image",
-        repos=("Mini-o3/VisualProbe_Easy", "Mini-o3/VisualProbe_Medium", "Mini-o3/VisualProbe_Hard"),
+        repos=(
+            "Mini-o3/VisualProbe_Easy",
+            "Mini-o3/VisualProbe_Medium",
+            "Mini-o3/VisualProbe_Hard",
+        ),
         terms="CC BY-NC 4.0",
         tables=("*VisualProbe_*/val.json", "*VisualProbe_*/snapshots/*/val.json", "val.json"),
         rows=515,
@@ -233,7 +254,9 @@ def expand_names(names: str | Iterable[str]) -> tuple[str, ...]:
         elif name := _SPELLINGS.get(word) or _SPELLINGS.get(squashed(word)):
             found.append(name)
         else:
-            raise InputError(f"There is no benchmark {word!r:.60}. {suggest(word, [*BENCHMARKS, *SUITES])}")
+            raise InputError(
+                f"There is no benchmark {word!r:.60}. {suggest(word, [*BENCHMARKS, *SUITES])}"
+            )
     return tuple(dict.fromkeys(found))
 
 

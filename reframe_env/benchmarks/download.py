@@ -11,13 +11,15 @@ from pathlib import Path, PurePosixPath
 from zipfile import BadZipFile, ZipFile, ZipInfo
 
 from reframe_env.benchmarks.annotations import Cell, CellReader
+from reframe_env.errors import InputError, MediaError
 from reframe_env.media.disk import DiskCache
 from reframe_env.media.embedded import store_embedded
-from reframe_env.rules.errors import InputError, MediaError
 from reframe_env.rules.settings import Settings
 
 MAX_MEMBER_BYTES = 2**35
-MAX_EXPANSION = 100  # pictures and videos are compressed already, so a member that shrank this much is neither
+MAX_EXPANSION = (
+    100  # pictures and videos are compressed already, so a member that shrank this much is neither
+)
 _SPARE_S = 3600  # long enough for the batch that asked for a video to finish with it
 _FRAME_SUFFIXES = (".jpg", ".jpeg", ".png")
 
@@ -33,7 +35,8 @@ class Stored:
 
 class Download:
     def __init__(self, folder: Path, settings: Settings) -> None:
-        self.folder, self.settings = folder, settings
+        self.folder = folder
+        self.settings = settings
         self.broken_archives: list[Path] = []
         self._cells = CellReader()
         self._embedded: dict[Cell, list[Path]] = {}
@@ -46,12 +49,21 @@ class Download:
         for name in names:
             if os.path.isfile(self.folder / name):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
                 return Stored(name, self.folder / name)
-        found = (file for name in names for file in self._files.get(_last(name), ()) if _ends(file.name, name))
+        found = (
+            file
+            for name in names
+            for file in self._files.get(_last(name), ())
+            if _ends(file.name, name)
+        )
         return min(found, key=_preference, default=None)
 
     def frames(self, name: str) -> list[Stored]:
         """Return the pictures in the folder whose path ends with `name`, in order."""
-        folders = [files for path, files in self._frame_folders.get(_last(name), {}).items() if _ends(path[1], name)]
+        folders = [
+            files
+            for path, files in self._frame_folders.get(_last(name), {}).items()
+            if _ends(path[1], name)
+        ]
         # The fullest copy, in case an unpacking was interrupted.
         return min(folders, key=lambda files: (-len(files), _preference(files[0])), default=[])
 
@@ -65,15 +77,22 @@ class Download:
         members = [file.member for file in files if file.member]
         if not members:
             return [file.path for file in files]
-        cache, archive = DiskCache("unpacked", self.settings, spare_s=_SPARE_S), files[0].path
+        cache = DiskCache("unpacked", self.settings, spare_s=_SPARE_S)
+        archive = files[0].path
         names = [_cached_name(archive, member) for member in members]
-        if absent := {name: member for name, member in zip(names, members, strict=True) if not cache.find(name)}:
+        if absent := {
+            name: member
+            for name, member in zip(names, members, strict=True)
+            if not cache.find(name)
+        }:
             try:
                 with ZipFile(archive) as opened:
                     for name, member in absent.items():
                         _unpack(opened, member, cache, name)
             except (BadZipFile, EOFError, RuntimeError, zlib.error) as error:
-                raise MediaError(f"{archive} cannot be unpacked ({error}). Download it again.") from None
+                raise MediaError(
+                    f"{archive} cannot be unpacked ({error}). Download it again."
+                ) from None
             except OSError as error:
                 raise InputError(
                     f"{archive} cannot be unpacked into {cache.folder} ({error.strerror or error}). "
@@ -84,7 +103,9 @@ class Download:
     def embedded(self, cell: Cell) -> list[Path]:
         """Return the pictures in a table's cell, as files in the cache."""
         if not (paths := self._embedded.get(cell)) or not all(map(Path.exists, paths)):
-            paths = self._embedded[cell] = [store_embedded(item, self.settings) for item in self._cells.read(cell)]
+            paths = self._embedded[cell] = [
+                store_embedded(item, self.settings) for item in self._cells.read(cell)
+            ]
         return paths
 
     @cached_property
@@ -107,7 +128,9 @@ class Download:
     @cached_property
     def _frame_folders(self) -> dict[str, dict[tuple[Path | None, str], list[Stored]]]:
         """The pictures of every folder, by its base name, then by its archive and path."""
-        folders: dict[str, dict[tuple[Path | None, str], list[Stored]]] = defaultdict(lambda: defaultdict(list))
+        folders: dict[str, dict[tuple[Path | None, str], list[Stored]]] = defaultdict(
+            lambda: defaultdict(list)
+        )
         for name in sorted(self._files):
             if name.lower().endswith(_FRAME_SUFFIXES) and not name.startswith("."):
                 for file in self._files[name]:
@@ -143,7 +166,9 @@ def _walk(folder: Path) -> Iterator[Path]:
 def _cached_name(archive: Path, member: ZipInfo) -> str:
     """A member is stored under a hash, so no name in an archive can choose where it is written."""
     suffix = PurePosixPath(member.filename).suffix.lower()
-    digest = hashlib.sha256(repr((str(archive), member.filename, member.CRC, member.file_size)).encode()).hexdigest()
+    digest = hashlib.sha256(
+        repr((str(archive), member.filename, member.CRC, member.file_size)).encode()
+    ).hexdigest()
     return digest[:32] + (suffix if suffix[1:].isalnum() else ".file")
 
 
@@ -153,5 +178,7 @@ def _unpack(archive: ZipFile, member: ZipInfo, cache: DiskCache, name: str) -> N
             f"{member.filename} in {archive.filename} would unpack to {member.file_size >> 20} MB, which is over "
             f"{MAX_MEMBER_BYTES >> 30} GB or {MAX_EXPANSION} times its packed size. If you trust it, unzip it yourself."
         )
-    with archive.open(member) as file:  # it yields no more than the stated size, and checks the CRC at the end
+    with archive.open(
+        member
+    ) as file:  # it yields no more than the stated size, and checks the CRC at the end
         cache.write_chunks(name, member.file_size, iter(lambda: file.read(2**20), b""))

@@ -9,14 +9,15 @@ from reframe_env.benchmarks.annotations import Record, read_records
 from reframe_env.benchmarks.question import Question, as_gold, split_label, with_options
 from reframe_env.benchmarks.visuals import Pictures
 from reframe_env.datasets import fields
-from reframe_env.rules.errors import InputError
+from reframe_env.errors import InputError
 
 _IMAGE_MARKER = re.compile(r"<\|image_(\d+)\|>")
 
 
 def vstar(row: Record) -> Iterator[Question]:
     """The file beside a picture gives only its boxes: its own options always have the right one first."""
-    image, text = row.file("image"), re.sub(r"\s*\nAnswer with[^\n]*\Z", "", row.text("text"))
+    image = row.file("image")
+    text = re.sub(r"\s*\nAnswer with[^\n]*\Z", "", row.text("text"))
     try:
         sidecar = next(read_records(row.folder, (row.folder / image).with_suffix(".json")))
         same = sidecar.optional("question") == text.partition("\n")[0].strip()
@@ -24,16 +25,23 @@ def vstar(row: Record) -> Iterator[Question]:
     except (InputError, StopIteration):
         boxes = []
     pictures = Pictures(image, [(x, y, x + width, y + height) for x, y, width, height in boxes])
-    flaw = "" if boxes else "no boxes were found beside the picture, so there is no evidence to study"
+    flaw = (
+        "" if boxes else "no boxes were found beside the picture, so there is no evidence to study"
+    )
     gold = as_gold(row.text("label"))
-    yield Question(row.text("question_id"), text, gold, pictures, row.text("category"), unit=image, flaw=flaw)
+    yield Question(
+        row.text("question_id"), text, gold, pictures, row.text("category"), unit=image, flaw=flaw
+    )
 
 
 def hr_bench(row: Record) -> Iterator[Question]:
     """Each question is there four times, with its options already rearranged. The copies make one unit."""
-    options = [row.text(letter) or "None" for letter in "ABCD"]  # pandas stores that word as a missing value
+    options = [
+        row.text(letter) or "None" for letter in "ABCD"
+    ]  # pandas stores that word as a missing value
     question = row.text("question")
-    text, gold = with_options(question, options), as_gold(row.text("answer"))
+    text = with_options(question, options)
+    gold = as_gold(row.text("answer"))
     unit = repr((question, sorted(options)))
     yield Question(row.text("index"), text, gold, Pictures(row.cell), row.text("category"), unit)
 
@@ -44,20 +52,26 @@ def visualprobe(row: Record) -> Iterator[Question]:
     image = (row.path.parent.relative_to(row.folder) / "data" / name).as_posix()
     splits = re.findall(r"VisualProbe_(Easy|Medium|Hard)", str(row.path))
     split = splits[-1].lower() if splits else row.text("data_source").rpartition("_")[2]
-    text, gold = row.text("problem").replace("<image>", "").strip(), as_gold(row.text("solution"))
+    text = row.text("problem").replace("<image>", "").strip()
+    gold = as_gold(row.text("solution"))
     yield Question(f"{split}/{row.text('doc_id')}", text, gold, Pictures(image), split, unit=image)
 
 
 def zoombench(row: Record) -> Iterator[Question]:
     """`crop_image` is the answer's close-up, and is never read."""
     try:
-        boxes, flaw = fields.number_lists(row.fields, "bbox", "[x1, y1, x2, y2]"), ""
+        boxes = fields.number_lists(row.fields, "bbox", "[x1, y1, x2, y2]")
+        flaw = ""
     except InputError:
-        boxes, flaw = [], "bbox is not four numbers, so there is no evidence to study"
+        boxes = []
+        flaw = "bbox is not four numbers, so there is no evidence to study"
     name = row.optional("id") or str(row.position)
-    text, gold = row.text("query", "prompt"), as_gold(row.text("response", "answer"))
+    text = row.text("query", "prompt")
+    gold = as_gold(row.text("response", "answer"))
     pictures = Pictures(row.cell, boxes)
-    yield Question(name, text, gold, pictures, row.optional("question_type") or "all", unit=name, flaw=flaw)
+    yield Question(
+        name, text, gold, pictures, row.optional("question_type") or "all", unit=name, flaw=flaw
+    )
 
 
 def mme_realworld(row: Record) -> Iterator[Question]:
@@ -67,7 +81,8 @@ def mme_realworld(row: Record) -> Iterator[Question]:
         text = row.text("question") + "".join(f"\n{letter}. {option}" for letter, option in options)
     else:
         text = with_options(row.text("question"), [option for _, option in options])
-    name, gold = row.text("index"), as_gold(row.text("answer"))
+    name = row.text("index")
+    gold = as_gold(row.text("answer"))
     yield Question(name, text, gold, Pictures(row.cell), row.text("category").lower(), unit=name)
 
 
@@ -78,6 +93,8 @@ def perceptionbench(row: Record) -> Iterator[Question]:
     text = _IMAGE_MARKER.sub(r"[Image \1]" if several else "", row.text("problem")).strip()
     text += f"\n{hint}" if (hint := row.optional("hint")) else ""
     nested = row.fields.get("answer")
-    gold = as_gold((replace(row, fields=nested) if isinstance(nested, dict) else row).text("answer"))
+    gold = as_gold(
+        (replace(row, fields=nested) if isinstance(nested, dict) else row).text("answer")
+    )
     name = row.text("index")
     yield Question(name, text, gold, Pictures(row.cell), row.text("error_category"), unit=name)

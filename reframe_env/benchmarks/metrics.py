@@ -46,7 +46,9 @@ class Tally:
     def formula(self, totals: ArrayLike) -> Floats:
         """Return the figure for each sum, or mean, of rows in `totals`, [..., columns]."""
         sums, counts = np.split(np.asarray(totals, dtype=np.float64), 2, axis=-1)
-        weights = (1 if self.weights is None else self.weights) * (counts > 0)  # an empty category is left out
+        weights = (1 if self.weights is None else self.weights) * (
+            counts > 0
+        )  # an empty category is left out
         return 100 * (weights * sums / np.where(counts > 0, counts, 1)).sum(-1) / weights.sum(-1)
 
 
@@ -57,11 +59,18 @@ class Metric:
 
     def tally(self, questions: Sequence[Question], scores: Sequence[float | None]) -> Tally:
         if len(scores) != len(questions):
-            raise ValueError(f"There are {len(scores)} scores for {len(questions)} questions. Give one for each.")
+            raise ValueError(
+                f"There are {len(scores)} scores for {len(questions)} questions. Give one for each."
+            )
         pairs = list(zip(questions, scores, strict=True))
         broken = {question.group for question, score in pairs if score is None and question.group}
-        counted = [(question, score) for question, score in pairs if score is not None and question.group not in broken]
-        kept, marks = [question for question, _ in counted], [score for _, score in counted]
+        counted = [
+            (question, score)
+            for question, score in pairs
+            if score is not None and question.group not in broken
+        ]
+        kept = [question for question, _ in counted]
+        marks = [score for _, score in counted]
 
         categories = sorted({question.category for question in questions})
         column = {name: place for place, name in enumerate(categories)}
@@ -69,10 +78,16 @@ class Metric:
         for question, value in zip(kept, self._values(kept, marks), strict=True):
             tables[question.unit][:, column[question.category]] += value, 1
         sums, counts = sum(tables.values(), np.zeros((2, len(categories)))).tolist()
-        means = {name: 100 * sums[place] / counts[place] for name, place in column.items() if counts[place]}
+        means = {
+            name: 100 * sums[place] / counts[place]
+            for name, place in column.items()
+            if counts[place]
+        }
 
         weights = self._weights(categories)
-        rows = {unit: tuple((t.ravel() if weights else t.sum(1)).tolist()) for unit, t in tables.items()}
+        rows = {
+            unit: tuple((t.ravel() if weights else t.sum(1)).tolist()) for unit, t in tables.items()
+        }
         breakdown = means | self._secondary(means, marks) if kept else {}
         return Tally(len(kept), rows, np.array(weights) if weights else None, breakdown)
 
@@ -105,7 +120,9 @@ class SpatialMean(Metric):
     _DIRECTION = "object_rel_direction"
 
     def _weights(self, categories: Sequence[str]) -> list[float]:
-        types = [self._DIRECTION if name.startswith(self._DIRECTION) else name for name in categories]
+        types = [
+            self._DIRECTION if name.startswith(self._DIRECTION) else name for name in categories
+        ]
         sizes = Counter(types)
         return [1 / sizes[name] for name in types]
 
@@ -121,9 +138,13 @@ class GroupScore(Metric):
 
     def _values(self, questions: Sequence[Question], scores: Sequence[float]) -> list[float]:
         values = []
-        for _, pairs in groupby(zip(questions, scores, strict=True), key=lambda pair: pair[0].group):
+        for _, pairs in groupby(
+            zip(questions, scores, strict=True), key=lambda pair: pair[0].group
+        ):
             members, marks = zip(*pairs, strict=True)
-            values += [group_score(members[-1].category, [mark == 1 for mark in marks])] * len(members)
+            values += [group_score(members[-1].category, [mark == 1 for mark in marks])] * len(
+                members
+            )
         return values
 
     def _secondary(self, means: Mapping[str, float], scores: Sequence[float]) -> dict[str, float]:
@@ -147,6 +168,10 @@ class ChainMean(Metric):
         return [2.0 if name == "what" else 1.0 for name in categories]
 
     def _secondary(self, means: Mapping[str, float], scores: Sequence[float]) -> dict[str, float]:
-        first, second = ([means["what"], means[f"when_{chain}"], means[f"where_{chain}"]] for chain in (1, 2))
-        logs = [-math.log(max(1 - mean / 100, 1e-12)) for mean in first + second]  # a perfect score stays finite
+        first, second = (
+            [means["what"], means[f"when_{chain}"], means[f"where_{chain}"]] for chain in (1, 2)
+        )
+        logs = [
+            -math.log(max(1 - mean / 100, 1e-12)) for mean in first + second
+        ]  # a perfect score stays finite
         return {"AM_1": fmean(first), "AM_2": fmean(second), "mLGM": 100 * fmean(logs)}

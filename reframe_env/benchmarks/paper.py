@@ -8,7 +8,16 @@ from decimal import ROUND_HALF_UP, Decimal
 
 LABEL = "as reported in the paper"
 
-_MODELS = ("Qwen3.5-9B", "Mix-RL", "MOPD", "Reframe", "Pixel-Reasoner", "Thyme", "DeepEyes", "DeepEyesV2")
+_MODELS = (
+    "Qwen3.5-9B",
+    "Mix-RL",
+    "MOPD",
+    "Reframe",
+    "Pixel-Reasoner",
+    "Thyme",
+    "DeepEyes",
+    "DeepEyesV2",
+)
 _TABLE = {
     "vstar": (83.77, 88.48, 90.05, 91.62, 81.68, 81.68, 83.25, 81.68),
     "hr-bench-4k": (83.13, 83.25, 84.88, 84.75, 72.50, 77.13, 74.63, 71.00),
@@ -28,7 +37,10 @@ _TABLE = {
     "video": (49.75, 51.41, 52.32, 53.10, 43.95, 44.24, 42.25, 43.51),
 }
 # By model, then by benchmark or suite.
-SCORES = {model: {name: row[column] for name, row in _TABLE.items()} for column, model in enumerate(_MODELS)}
+SCORES = {
+    model: {name: row[column] for name, row in _TABLE.items()}
+    for column, model in enumerate(_MODELS)
+}
 
 # The image average with tools, less that without.
 TOOL_GAIN = {

@@ -7,12 +7,14 @@ from string import ascii_uppercase
 from typing import Literal
 
 from reframe_env.benchmarks.visuals import Visuals
+from reframe_env.errors import InputError
 from reframe_env.rules.answers import boxed
-from reframe_env.rules.errors import InputError
 from reframe_env.rules.matching import matches
 from reframe_env.rules.options import join_options
 
-_NO_ANSWER = re.compile(r"<(think|tool_call|code)>.*?(?:</\1>|\Z)", re.DOTALL)  # reasoning, or a call
+_NO_ANSWER = re.compile(
+    r"<(think|tool_call|code)>.*?(?:</\1>|\Z)", re.DOTALL
+)  # reasoning, or a call
 _LABEL = re.compile(r"[(\uff08]([A-Z])[)\uff09]\s*|([A-Z])\.(?:\s+|\Z)")
 
 
@@ -50,7 +52,9 @@ class Question:
         """
         if self.rule is None or not self.answer:
             return float(matches(prediction, self.answer, self.text))
-        return self.rule(prediction.strip() or _NO_ANSWER.sub("", reply).rpartition("</think>")[2].strip())
+        return self.rule(
+            prediction.strip() or _NO_ANSWER.sub("", reply).rpartition("</think>")[2].strip()
+        )
 
 
 def as_gold(answer: str) -> str:
@@ -60,7 +64,9 @@ def as_gold(answer: str) -> str:
 
 def with_options(question: str, options: Sequence[str]) -> str:
     if not 1 <= len(options) <= len(ascii_uppercase):
-        raise InputError(f"it has {len(options)} options. Check that this is the benchmark's own file.")
+        raise InputError(
+            f"it has {len(options)} options. Check that this is the benchmark's own file."
+        )
     return join_options(question, options)
 
 

@@ -58,7 +58,8 @@ def span_iou(span_s: Sequence[float], text: str) -> float:
     lists = _number_lists(text) or [_numbers(text)]
     if len(lists) != 1 or len(lists[0]) != 2:
         return 0.0
-    (start, end), (true_start, true_end) = lists[0], span_s
+    (start, end) = lists[0]
+    (true_start, true_end) = span_s
     shared = min(end, true_end) - max(start, true_start)
     return shared / (max(end, true_end) - min(start, true_start)) if shared > 0 else 0.0
 
@@ -69,7 +70,9 @@ def track_iou(track: Sequence[Sequence[float]], text: str) -> float:
     for second, x1, y1, x2, y2 in (entry for entry in _number_lists(text) if len(entry) == 5):
         if 0 <= x1 < x2 <= GRID and 0 <= y1 < y2 <= GRID:
             boxes[second].append((x1, y1, x2, y2))
-    ious = [max((box_iou(true, box) for box in boxes[second]), default=0.0) for second, *true in track]
+    ious = [
+        max((box_iou(true, box) for box in boxes[second]), default=0.0) for second, *true in track
+    ]
     return fmean(ious) if ious else 0.0
 
 

@@ -14,9 +14,16 @@ from reframe_env.benchmarks import rules
 from reframe_env.benchmarks.annotations import Record
 from reframe_env.benchmarks.metrics import GROUP_SCORES
 from reframe_env.benchmarks.question import Question, as_gold, split_label, with_options
-from reframe_env.benchmarks.visuals import FrameFolder, Span, Video, end_to_end, interior, video_names
+from reframe_env.benchmarks.visuals import (
+    FrameFolder,
+    Span,
+    Video,
+    end_to_end,
+    interior,
+    video_names,
+)
 from reframe_env.datasets import fields
-from reframe_env.rules.errors import InputError
+from reframe_env.errors import InputError
 from reframe_env.rules.geometry import GRID
 
 # The paper leaves out fine_grained_pose, whose videos MVBench may not distribute.
@@ -34,7 +41,9 @@ _MVBENCH_TASKS = {
     "scene_qa/video": "scene_transition",
     "vlnqa": "egocentric_navigation",
 }
-_MVBENCH_FOLDERS = {task: folder for folder, tasks in _MVBENCH_TASKS.items() for task in tasks.split()}
+_MVBENCH_FOLDERS = {
+    task: folder for folder, tasks in _MVBENCH_TASKS.items() for task in tasks.split()
+}
 _BOXES_WANTED = (
     "Give your answer as a list, [[second, x1, y1, x2, y2], ...], with whole seconds, and with coordinates from 0 to "
     f"{GRID} across the frame."
@@ -44,30 +53,49 @@ _BOXES_WANTED = (
 def video_mme(row: Record) -> Iterator[Question]:
     """Files are named after `videoID`, not `video_id`. The options carry their letters."""
     stem = row.file("videoID")
-    text = with_options(row.text("question"), [split_label(option)[1] for option in row.texts("options")])
+    text = with_options(
+        row.text("question"), [split_label(option)[1] for option in row.texts("options")]
+    )
     video = Video(video_names(stem), interior)
-    yield Question(row.text("question_id"), text, as_gold(row.text("answer")), video, row.text("duration"), stem)
+    yield Question(
+        row.text("question_id"),
+        text,
+        as_gold(row.text("answer")),
+        video,
+        row.text("duration"),
+        stem,
+    )
 
 
 def video_mme_v2(row: Record) -> Iterator[Question]:
-    stem, letter = row.file("video_id").zfill(3), row.text("answer").upper()
+    stem = row.file("video_id").zfill(3)
+    letter = row.text("answer").upper()
     kind = row.optional("group_type")
     if kind == "logic":
         kind += " " + "".join(row.optional("group_structure").split())
-    text, video = f"{row.text('question')}\n{row.text('options')}", Video(video_names(stem), interior)
+    text = f"{row.text('question')}\n{row.text('options')}"
+    video = Video(video_names(stem), interior)
     rule = partial(rules.same_letter, letter)
-    yield Question(row.text("question_id"), text, as_gold(letter), video, kind, stem, stem, rule, judge=None)
+    yield Question(
+        row.text("question_id"), text, as_gold(letter), video, kind, stem, stem, rule, judge=None
+    )
 
 
 def in_groups_of_four(questions: Sequence[Question]) -> list[Question]:
     """Put each video's questions in order, under the kind of group that the fourth states."""
     ordered = []
-    for stem, members in groupby(sorted(questions, key=lambda q: (q.unit, q.id)), key=lambda q: q.unit):
+    for stem, members in groupby(
+        sorted(questions, key=lambda q: (q.unit, q.id)), key=lambda q: q.unit
+    ):
         group = list(members)
         if len(group) != 4:
-            raise InputError(f"video {stem} has {len(group)} questions, and is scored on 4. Keep all of them or none.")
+            raise InputError(
+                f"video {stem} has {len(group)} questions, and is scored on 4. Keep all of them or none."
+            )
         if (kind := group[-1].category) not in GROUP_SCORES:
-            raise InputError(f"video {stem} has a group of the kind {kind!r:.60}, which has no published score.")
+            raise InputError(
+                f"video {stem} has a group of the kind {kind!r:.60}, which has no published score."
+            )
         ordered += [replace(question, category=kind) for question in group]
     return ordered
 
@@ -79,7 +107,11 @@ def mvbench(row: Record) -> Iterator[Question]:
     name = f"{_MVBENCH_FOLDERS[task]}/{row.file('video')}"
     clip_s = (row.number("start"), row.number("end")) if row.optional("end") else None
     framed = task == "episodic_reasoning"
-    video = FrameFolder(name, row.number("fps"), clip_s) if framed else Video((name,), end_to_end, clip_s)
+    video = (
+        FrameFolder(name, row.number("fps"), clip_s)
+        if framed
+        else Video((name,), end_to_end, clip_s)
+    )
     text, gold, flaw = _by_option_text(row)
     yield Question(f"{task}/{row.position}", text, gold, video, task, unit=name, flaw=flaw)
 
@@ -87,11 +119,18 @@ def mvbench(row: Record) -> Iterator[Question]:
 def mlvu(row: Record) -> Iterator[Question]:
     """Read the benchmark's own JSON, whose answers are text, or lmms-eval's Parquet, whose answers are letters."""
     if row.path.suffix == ".json":
-        name, task, file = f"{row.path.stem}/{row.position}", row.text("question_type"), row.file("video")
-        path, (text, gold, flaw) = f"{row.path.stem}/{file}", _by_option_text(row)
+        name = f"{row.path.stem}/{row.position}"
+        task = row.text("question_type")
+        file = row.file("video")
+        path = f"{row.path.stem}/{file}"
+        (text, gold, flaw) = _by_option_text(row)
     else:
-        task, text, gold, flaw = row.text("task_type"), row.text("question"), as_gold(row.text("answer")), ""
-        name, path = f"{task}/{row.optional('question_id') or row.position}", (file := row.file("video_name"))
+        task = row.text("task_type")
+        text = row.text("question")
+        gold = as_gold(row.text("answer"))
+        flaw = ""
+        name = f"{task}/{row.optional('question_id') or row.position}"
+        path = (file := row.file("video_name"))
         if options := row.texts("candidates"):
             text = with_options(re.split(r"\n\s*\(A\)", text)[0].strip(), options)
     task = "needle" if task == "findNeedle" else task
@@ -100,13 +139,18 @@ def mlvu(row: Record) -> Iterator[Question]:
 
 def _by_option_text(row: Record) -> tuple[str, str, str]:
     """Return the text, the gold letter and the flaw of a row whose answer is the text of one of its candidates."""
-    options, flaw = row.texts("candidates"), ""
-    text, answer = with_options(row.text("question"), options), row.text("answer")
+    options = row.texts("candidates")
+    flaw = ""
+    text = with_options(row.text("question"), options)
+    answer = row.text("answer")
     if answer not in options:
         nearest = difflib.get_close_matches(answer, options, n=1, cutoff=0.5)
         if not nearest:
-            raise InputError(f"answer {answer!r:.60} is not among the candidates. Download the file again.")
-        answer, flaw = nearest[0], "the answer is not among the options, so the nearest in spelling counts"
+            raise InputError(
+                f"answer {answer!r:.60} is not among the candidates. Download the file again."
+            )
+        answer = nearest[0]
+        flaw = "the answer is not among the options, so the nearest in spelling counts"
     elif not answer:
         flaw = "the answer is blank, and the first blank option counts"
     elif options.count(answer) > 1:
@@ -116,12 +160,16 @@ def _by_option_text(row: Record) -> tuple[str, str, str]:
 
 def mme_videoocr(row: Record) -> Iterator[Question]:
     """The paper leaves out the translations, which only a judge can score."""
-    method, text, answer = row.text("eval_method"), row.text("question"), row.text("answer")
+    method = row.text("eval_method")
+    text = row.text("question")
+    answer = row.text("answer")
     if method == "multiple_choice":
-        text, gold = with_options(text, row.texts("option")), as_gold(answer)
+        text = with_options(text, row.texts("option"))
+        gold = as_gold(answer)
         rule = partial(rules.same_letter, answer.upper())
     elif method == "containment_match":
-        text, gold = f"{text}\nAnswer with the text exactly as it is shown. Put semicolons between items.", answer
+        text = f"{text}\nAnswer with the text exactly as it is shown. Put semicolons between items."
+        gold = answer
         rule = partial(rules.contains_parts, answer)
     else:
         return
@@ -131,23 +179,39 @@ def mme_videoocr(row: Record) -> Iterator[Question]:
 
 
 def vsi_bench(row: Record) -> Iterator[Question]:
-    stem, truth, options = row.file("dataset", "scene_name"), row.text("ground_truth"), row.texts("options")
+    stem = row.file("dataset", "scene_name")
+    truth = row.text("ground_truth")
+    options = row.texts("options")
     text = "\n".join([row.text("question"), *(options or ["Answer with one number."])])
     if options:
         rule = partial(rules.same_letter, truth.upper())
     else:
         rule = partial(rules.relative_accuracy, row.number("ground_truth"))
     video = Video(video_names(stem), interior)
-    yield Question(row.text("id"), text, as_gold(truth), video, row.text("question_type"), stem, rule=rule, judge=None)
+    yield Question(
+        row.text("id"),
+        text,
+        as_gold(truth),
+        video,
+        row.text("question_type"),
+        stem,
+        rule=rule,
+        judge=None,
+    )
 
 
 def v_star(row: Record) -> Iterator[Question]:
     """An item makes five prompts. The later ones are told parts of the truth, never the model's earlier answers."""
-    stem, item, span_s, track = row.file("vid"), str(row.position), _span(row), _track(row)
+    stem = row.file("vid")
+    item = str(row.position)
+    span_s = _span(row)
+    track = _track(row)
     names = video_names(stem)
     video = Video(names, end_to_end, evidence_s=span_s)
     gold = as_gold(row.text("answer"))
-    yield Question(f"{item}/what", row.text("question"), gold, video, "what", stem, item, judge="rating")
+    yield Question(
+        f"{item}/what", row.text("question"), gold, video, "what", stem, item, judge="rating"
+    )
 
     duration_s = round(row.number("frame_count") / _positive(row, "fps"), 2)
     when = f"{row.text('temporal_question')}\nThe video lasts {duration_s} seconds."
@@ -181,11 +245,18 @@ def _span(row: Record) -> Span:
 
 def _track(row: Record) -> list[list[float]]:
     """Return each true box as [second, x1, y1, x2, y2], on the grid but not rounded."""
-    width, height = _positive(row, "width"), _positive(row, "height")
+    width = _positive(row, "width")
+    height = _positive(row, "height")
     sides = {"xmin": width, "ymin": height, "xmax": width, "ymax": height}
-    boxes = [replace(row, fields=box if isinstance(box, dict) else {}) for box in fields.items(row.fields, "bboxes")]
+    boxes = [
+        replace(row, fields=box if isinstance(box, dict) else {})
+        for box in fields.items(row.fields, "bboxes")
+    ]
     return [
-        [int(box.number("timestamp")), *(GRID * box.number(name) / side for name, side in sides.items())]
+        [
+            int(box.number("timestamp")),
+            *(GRID * box.number(name) / side for name, side in sides.items()),
+        ]
         for box in boxes
     ]
 

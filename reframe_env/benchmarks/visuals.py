@@ -20,7 +20,9 @@ _VIDEO_SUFFIXES = (".mp4", ".MP4", ".mkv")
 
 def interior(first: int, last: int, count: int) -> list[int]:
     """Return the frames at the inner edges of `count + 1` equal parts. A short video repeats frames."""
-    return [first + int(place * ((last - first + 1) / (count + 1))) for place in range(1, count + 1)]
+    return [
+        first + int(place * ((last - first + 1) / (count + 1))) for place in range(1, count + 1)
+    ]
 
 
 def end_to_end(first: int, last: int, count: int) -> list[int]:
@@ -42,10 +44,18 @@ class Pictures:
 
     def open(self, download: Download) -> Opened:
         assert self.where is not None, "see `missing`"
-        paths = download.embedded(self.where) if isinstance(self.where, Cell) else [download.path(self.where)]
+        paths = (
+            download.embedded(self.where)
+            if isinstance(self.where, Cell)
+            else [download.path(self.where)]
+        )
         sources = tuple(probe_image(path, download.settings) for path in paths)
         clipped = (expand_box(box, sources[0].size, 1) for box in self.boxes_px)
-        boxes = [box for box, (x1, y1, x2, y2) in zip(self.boxes_px, clipped, strict=True) if x1 < x2 and y1 < y2]
+        boxes = [
+            box
+            for box, (x1, y1, x2, y2) in zip(self.boxes_px, clipped, strict=True)
+            if x1 < x2 and y1 < y2
+        ]
         if not boxes:
             return sources, Evidence("crop")
         return sources, box_evidence(boxes, [1] * len(boxes), sources, download.settings)
@@ -66,14 +76,20 @@ class Video:
     def open(self, download: Download) -> Opened:
         settings = download.settings
         index = index_video(download.path(*self.names), settings)
-        count, duration_s = len(index.times_s), index.times_s[-1]
-        first, last = _clip_frames(self.clip_s, (count - 1) / duration_s if duration_s else 0, count)
+        count = len(index.times_s)
+        duration_s = index.times_s[-1]
+        first, last = _clip_frames(
+            self.clip_s, (count - 1) / duration_s if duration_s else 0, count
+        )
         frames = self.sampler(first, last, settings.video_frames)
         sources = tuple(map(index.source, frames))
         if self.evidence_s is None:
             return sources, Evidence("select")
-        (start, end), times = self.evidence_s, np.array([index.times_s[frame] for frame in frames])
-        distances = np.maximum(0, np.maximum(start - times, times - end))  # the frames within it, or else the nearest
+        (start, end) = self.evidence_s
+        times = np.array([index.times_s[frame] for frame in frames])
+        distances = np.maximum(
+            0, np.maximum(start - times, times - end)
+        )  # the frames within it, or else the nearest
         nearest = np.flatnonzero(distances <= distances.min() + 1e-9) + 1
         return sources, frame_evidence(nearest.tolist(), len(sources), settings)
 
@@ -90,7 +106,8 @@ class FrameFolder:
         return None if download.frames(self.name) else self.name
 
     def open(self, download: Download) -> Opened:
-        files, settings = download.frames(self.name), download.settings
+        files = download.frames(self.name)
+        settings = download.settings
         frames = end_to_end(*_clip_frames(self.clip_s, self.fps, len(files)), settings.video_frames)
         paths = download.paths([files[frame] for frame in frames])
         return tuple(probe_image(path, settings) for path in paths), Evidence("select")

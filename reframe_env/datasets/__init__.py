@@ -8,22 +8,28 @@ from typing import Any
 from reframe_env.datasets.drawn import DrawnTasks
 from reframe_env.datasets.files import FileDataset
 from reframe_env.datasets.objects import from_object
-from reframe_env.rules.errors import InputError
+from reframe_env.errors import InputError
 from reframe_env.rules.sample import Sample
 from reframe_env.rules.settings import Settings
 
-Data = str | os.PathLike[str] | Sequence[Sample] | Sequence[Mapping[str, Any]]  # or a Hugging Face `Dataset`
+Data = (
+    str | os.PathLike[str] | Sequence[Sample] | Sequence[Mapping[str, Any]]
+)  # or a Hugging Face `Dataset`
 
 
 def load_dataset(
-    data: Data, settings: Settings | None = None, *, media_root: str | os.PathLike[str] | None = None
+    data: Data,
+    settings: Settings | None = None,
+    *,
+    media_root: str | os.PathLike[str] | None = None,
 ) -> Sequence[Sample]:
     """Return the samples of a file, of drawn tasks such as "drawn:video", of a list or of a Hugging Face `Dataset`.
 
     A list holds samples or rows. Rows are read, and their media's headers opened, only when they are asked for.
     Relative media paths start from `media_root`, which defaults to the file's folder, or else the current one.
     """
-    settings, root = settings or Settings(), Path(media_root).expanduser() if media_root else None
+    settings = settings or Settings()
+    root = Path(media_root).expanduser() if media_root else None
     samples: Sequence[Sample]
     if isinstance(data, str) and data.startswith("drawn:"):
         samples = DrawnTasks.from_name(data, settings)

@@ -6,8 +6,8 @@ from typing import Literal
 from pydantic import BaseModel, PositiveInt, ValidationError
 
 from reframe_env.datasets.lazy import Lazy
+from reframe_env.errors import InputError, explain
 from reframe_env.media.scenes import DIRECTIONS, Tile, scene
-from reframe_env.rules.errors import InputError, explain
 from reframe_env.rules.geometry import GRID, Box
 from reframe_env.rules.sample import Sample, box_evidence, frame_evidence
 from reframe_env.rules.settings import Settings
@@ -32,14 +32,20 @@ class DrawnTasks(Lazy[Sample]):
     """One question on each of many scenes. Other splits and seeds share no scene."""
 
     def __init__(self, options: _Options, settings: Settings) -> None:
-        self.options, self.settings = options, settings
+        self.options = options
+        self.settings = settings
 
     @classmethod
     def from_name(cls, name: str, settings: Settings) -> "DrawnTasks":
         """Read a name such as `drawn:image,size=tiny,split=test,rows=600`."""
         task, *pairs = name.removeprefix("drawn:").replace(" ", "").split(",")
         try:
-            return cls(_Options.model_validate({"task": task} | dict(p.partition("=")[::2] for p in pairs)), settings)
+            return cls(
+                _Options.model_validate(
+                    {"task": task} | dict(p.partition("=")[::2] for p in pairs)
+                ),
+                settings,
+            )
         except ValidationError as error:
             raise InputError(f"{name}: {explain(error, known=_Options.model_fields)}") from None
 
@@ -57,14 +63,24 @@ def ask_about(name: str, tile: Tile, settings: Settings) -> Sample:
     """Return the question about one tile of the named scene."""
     drawn = scene(name)
     size = drawn.side_px, drawn.side_px
-    question, answers = QUESTION.format(colour=tile.colour), (f"\\boxed{{{LETTERS[tile.direction]}}}",)
+    question = QUESTION.format(colour=tile.colour)
+    answers = (f"\\boxed{{{LETTERS[tile.direction]}}}",)
     if drawn.num_frames > 1:
         frames = tuple(Source("drawn", name, size, frame) for frame in range(drawn.num_frames))
-        return Sample(name, question, answers, frames, "video", frame_evidence(tile.frames, len(frames), settings))
+        return Sample(
+            name,
+            question,
+            answers,
+            frames,
+            "video",
+            frame_evidence(tile.frames, len(frames), settings),
+        )
     sources = (Source("drawn", name, size),)
     evidence = box_evidence([tile.box_px], [1], sources, settings)
     box = round_box(evidence.boxes[0])
-    return Sample(name, question, answers, sources, "image", replace(evidence, boxes=(box,), focus_box=box))
+    return Sample(
+        name, question, answers, sources, "image", replace(evidence, boxes=(box,), focus_box=box)
+    )
 
 
 def round_box(box: tuple[float, ...]) -> Box:

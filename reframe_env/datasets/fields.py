@@ -11,9 +11,9 @@ from typing import Any
 
 from PIL import Image
 
-from reframe_env.datasets import cells
+from reframe_env.datasets.values import is_base64, is_bracketed, read_list, read_number_lists, split
+from reframe_env.errors import InputError
 from reframe_env.media.embedded import store_embedded
-from reframe_env.rules.errors import InputError
 from reframe_env.rules.settings import Settings
 
 # What R, pandas, databases and people put in a cell that has no value. An answer is never read as one of these.
@@ -49,8 +49,8 @@ def items(row: Mapping[str, Any], name: str) -> list[Any]:
     value = row.get(name)
     if is_blank(value):
         return []
-    if isinstance(value, str) and cells.is_bracketed(value):
-        return cells.read_list(value, name)
+    if isinstance(value, str) and is_bracketed(value):
+        return read_list(value, name)
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
@@ -72,10 +72,13 @@ def flag(row: Mapping[str, Any], name: str) -> bool:
 
 def number_lists(row: Mapping[str, Any], name: str, layout: str) -> list[list[float]]:
     """Return a list of lists, each laid out like `layout`. One bare list counts as a list of one."""
-    given, size = row.get(name), layout.count(",") + 1
+    given = row.get(name)
+    size = layout.count(",") + 1
     if is_absent(given):
         return []
-    values = cells.read_number_lists(given, size, name, layout) if isinstance(given, str) else items(row, name)
+    values = (
+        read_number_lists(given, size, name, layout) if isinstance(given, str) else items(row, name)
+    )
     values = [values] if values and not isinstance(values[0], list | tuple) else values
     found = []
     for value in values:
@@ -88,20 +91,28 @@ def number_lists(row: Mapping[str, Any], name: str, layout: str) -> list[list[fl
 
 def _as_number(value: object) -> float:
     try:
-        return float(value) if isinstance(value, str | int | float) and not isinstance(value, bool) else math.nan
+        return (
+            float(value)
+            if isinstance(value, str | int | float) and not isinstance(value, bool)
+            else math.nan
+        )
     except (ValueError, OverflowError):
         return math.nan
 
 
-def paths(row: Mapping[str, Any], name: str, root: Path, settings: Settings | None = None) -> list[Path]:
+def paths(
+    row: Mapping[str, Any], name: str, root: Path, settings: Settings | None = None
+) -> list[Path]:
     """Return the files that a field names. Media that it holds itself are first stored in the cache of `settings`."""
     given = row.get(name)
     if isinstance(given, str) and not given.lstrip().startswith("data:"):
         if is_absent(given):
             return []
-        if cells.is_bracketed(given):  # a lone backslash is a folder's here, and no escape
-            given = cells.read_list(re.sub(r'\\(?:[\\"/]|u[0-9a-fA-F]{4})?', _keep_backslash, given), name)
-        elif len(parts := cells.split(given, ",")) > 1 and all(Path(part).suffix for part in parts):
+        if is_bracketed(given):  # a lone backslash is a folder's here, and no escape
+            given = read_list(
+                re.sub(r'\\(?:[\\"/]|u[0-9a-fA-F]{4})?', _keep_backslash, given), name
+            )
+        elif len(parts := split(given, ",")) > 1 and all(Path(part).suffix for part in parts):
             given = given if _exists(_locate(given.strip(), root)) else parts
     values = items({name: given}, name)
     return [path for value in values if (path := _path(value, name, root, settings or Settings()))]
@@ -112,16 +123,25 @@ def _keep_backslash(escape: re.Match[str]) -> str:
 
 
 def _path(value: object, name: str, root: Path, settings: Settings) -> Path | None:
-    if isinstance(value, Mapping) and value.keys() & {"bytes", "path"}:  # as Hugging Face stores an image or a video
+    if isinstance(value, Mapping) and value.keys() & {
+        "bytes",
+        "path",
+    }:  # as Hugging Face stores an image or a video
         value = value.get("bytes") or value.get("path")
         if value is None:
             return None
-    if isinstance(value, bytes | Image.Image) or (isinstance(value, str) and cells.is_base64(value)):
+    if isinstance(value, bytes | Image.Image) or (isinstance(value, str) and is_base64(value)):
         return store_embedded(value, settings)
     typed = as_text(value, name)
     if re.match(r"[a-z][a-z0-9+.-]+://", typed, re.IGNORECASE):
-        raise InputError(f"{name} is the URL {typed:.80}, and URLs are never opened. Download it and give its path.")
-    if "\0" in typed or len(typed) > 4096 or any(len(part.encode()) > 255 for part in re.split(r"[\\/]", typed)):
+        raise InputError(
+            f"{name} is the URL {typed:.80}, and URLs are never opened. Download it and give its path."
+        )
+    if (
+        "\0" in typed
+        or len(typed) > 4096
+        or any(len(part.encode()) > 255 for part in re.split(r"[\\/]", typed))
+    ):
         raise InputError(f"{name} is {typed!r:.60}, which cannot be a path. Give a file's path.")
     return _locate(typed, root)
 

@@ -1,60 +1,70 @@
 """A table of rows, in either format, as samples."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from reframe_env.datasets import fields, own_rows, reframe_100k
 from reframe_env.datasets.lazy import Lazy
 from reframe_env.datasets.tables import Row, open_table
-from reframe_env.rules.errors import InputError
+from reframe_env.errors import InputError, error_context
 from reframe_env.rules.sample import Sample
 from reframe_env.rules.settings import Settings
-
-
-@contextmanager
-def blame(place: str) -> Iterator[None]:
-    """Put a row's place in front of any complaint about it."""
-    try:
-        yield
-    except InputError as error:
-        raise type(error)(f"{place}: {error}") from None
 
 
 class RowDataset(Lazy[Sample]):
     """Samples from rows, whose relative media paths start at `root`."""
 
     def __init__(self, rows: Sequence[Row], settings: Settings, root: Path) -> None:
-        self.rows, self.settings, self.root = rows, settings, root.absolute()
+        self.rows = rows
+        self.settings = settings
+        self.root = root.absolute()
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def _get(self, index: int) -> Sample:
         place, row = self.rows[index]
-        with blame(place):
+        with error_context(place):
             question = fields.text(row, "question")
             if not question:
-                raise InputError(f"question is missing. The row has: {', '.join(row):.200}. Add a question.")
+                raise InputError(
+                    f"question is missing. The row has: {', '.join(row):.200}. Add a question."
+                )
             if len(question) > self.settings.max_turn_chars:
-                raise InputError(f"question is over {self.settings.max_turn_chars} characters (max_turn_chars).")
+                raise InputError(
+                    f"question is over {self.settings.max_turn_chars} characters (max_turn_chars)."
+                )
             layout = reframe_100k if _is_reframe_100k(row) else own_rows
             return layout.read_row(row, str(index + 1), self.root, self.settings)
 
 
 class FileDataset(RowDataset):
     def __init__(
-        self, path: Path, settings: Settings, media_root: Path | None = None, *, keep_bad_rows: bool = False
+        self,
+        path: Path,
+        settings: Settings,
+        media_root: Path | None = None,
+        *,
+        keep_bad_rows: bool = False,
     ) -> None:
-        super().__init__(open_table(path, keep_bad_rows=keep_bad_rows), settings, media_root or path.parent)
+        super().__init__(
+            open_table(path, keep_bad_rows=keep_bad_rows), settings, media_root or path.parent
+        )
 
 
 def _is_reframe_100k(row: Mapping[str, Any]) -> bool:
     """Tell the layouts apart by the fields that only one has. Neither's may be dropped in silence."""
-    ours, theirs = ([name for name in m.MARKS if not fields.is_blank(row.get(name))] for m in (own_rows, reframe_100k))
+    ours, theirs = (
+        [name for name in m.MARKS if not fields.is_blank(row.get(name))]
+        for m in (own_rows, reframe_100k)
+    )
     if ours and theirs:
-        raise InputError(f"it mixes our field {ours[0]} with Reframe-100K's {theirs[0]}. Use one layout's fields.")
+        raise InputError(
+            f"it mixes our field {ours[0]} with Reframe-100K's {theirs[0]}. Use one layout's fields."
+        )
     if ours or theirs or "qid" not in row:
         return bool(theirs)
-    return not (("images" in row and fields.is_blank(row.get("image"))) or own_rows.read_options(row))
+    return not (
+        ("images" in row and fields.is_blank(row.get("image"))) or own_rows.read_options(row)
+    )

@@ -11,7 +11,7 @@ from PIL import Image
 from reframe_env.datasets.files import RowDataset
 from reframe_env.datasets.lazy import Lazy
 from reframe_env.datasets.tables import Row, as_row, name_answer
-from reframe_env.rules.errors import InputError
+from reframe_env.errors import InputError
 from reframe_env.rules.sample import Sample
 from reframe_env.rules.settings import Settings
 
@@ -23,10 +23,16 @@ def from_object(data: Any, settings: Settings, root: Path) -> Sequence[Sample]:
         return RowDataset(_HuggingFaceRows(data), settings, root)
     if type(data).__name__ == "DatasetDict":
         splits = list(data)
-        raise InputError(f"data holds the splits {', '.join(splits)}. Give one of them, like data{splits[:1]}.")
+        raise InputError(
+            f"data holds the splits {', '.join(splits)}. Give one of them, like data{splits[:1]}."
+        )
     if hasattr(data, "iloc") and hasattr(data, "columns"):
         raise InputError('data is a DataFrame. Give its rows: data.to_dict("records").')
-    if isinstance(data, Mapping) or not hasattr(data, "__len__") or not hasattr(data, "__getitem__"):
+    if (
+        isinstance(data, Mapping)
+        or not hasattr(data, "__len__")
+        or not hasattr(data, "__getitem__")
+    ):
         raise InputError(
             f"data is a {type(data).__name__}, whose rows cannot be counted and picked by number. Give a file, a list "
             "of samples or rows, or a datasets.Dataset that is not streamed."
@@ -73,7 +79,9 @@ class _HuggingFaceRows(_ListedRows):
 
     def __init__(self, dataset: Any) -> None:
         self.is_transformed = dataset.format["type"] == "custom"
-        self.features = {"answer": {"names": getattr(dataset.features.get("answer"), "names", None)}}
+        self.features = {
+            "answer": {"names": getattr(dataset.features.get("answer"), "names", None)}
+        }
         super().__init__(dataset if self.is_transformed else dataset.with_format("arrow"))
 
     def _record(self, index: int) -> Any:

@@ -7,11 +7,11 @@ from typing import Any
 
 from reframe_env.datasets import fields
 from reframe_env.datasets.own_rows import candidate_frames
+from reframe_env.errors import InputError
 from reframe_env.media.images import probe_image
 from reframe_env.media.videos import index_video
 from reframe_env.rules import geometry
-from reframe_env.rules.actions import Call
-from reframe_env.rules.errors import InputError
+from reframe_env.rules.attempt import Call
 from reframe_env.rules.sample import Applicability, Evidence, Sample
 from reframe_env.rules.settings import Settings
 from reframe_env.rules.tools import read_boxes
@@ -20,7 +20,8 @@ MARKS = ("tool_metadata", "is_video", "extra_answer")
 
 
 def read_row(row: Mapping[str, Any], default_id: str, root: Path, settings: Settings) -> Sample:
-    metadata, paths = _metadata(row.get("tool_metadata")), fields.paths(row, "image", root, settings)
+    metadata = _metadata(row.get("tool_metadata"))
+    paths = fields.paths(row, "image", root, settings)
     if not paths:
         raise InputError("image is empty. Give the images, the video or its frames.")
     if metadata.get("video_media_format") != "video":
@@ -40,20 +41,31 @@ def read_row(row: Mapping[str, Any], default_id: str, root: Path, settings: Sett
 
 
 def read_answers(row: Mapping[str, Any]) -> tuple[str, ...]:
-    gold, extra = row.get("answer"), row.get("extra_answer")
+    gold = row.get("answer")
+    extra = row.get("extra_answer")
     listed = isinstance(extra, list) or (isinstance(extra, str) and extra.startswith("["))
-    answers = fields.texts(row, "answer")[:1] if isinstance(gold, list) else [fields.text(row, "answer")]
+    answers = (
+        fields.texts(row, "answer")[:1] if isinstance(gold, list) else [fields.text(row, "answer")]
+    )
     return fields.as_answers(answers + (fields.texts(row, "extra_answer") if listed else []))
 
 
 def read_evidence(metadata: Mapping[str, Any], settings: Settings) -> Evidence:
-    boxes, images = _boxes(metadata, "evidence_bboxes"), _integers(metadata, "evidence_target_images")
-    if metadata.get("evidence_target_images") is not None and (len(images) != len(boxes) or min(images, default=1) < 1):
-        raise InputError(f"evidence_target_images is {list(images)}. Give one image id, from 1, for each box.")
-    original_boxes, tool = _boxes(metadata, "original_evidence_bboxes"), metadata.get("preferred_tool")
+    boxes = _boxes(metadata, "evidence_bboxes")
+    images = _integers(metadata, "evidence_target_images")
+    if metadata.get("evidence_target_images") is not None and (
+        len(images) != len(boxes) or min(images, default=1) < 1
+    ):
+        raise InputError(
+            f"evidence_target_images is {list(images)}. Give one image id, from 1, for each box."
+        )
+    original_boxes = _boxes(metadata, "original_evidence_bboxes")
+    tool = metadata.get("preferred_tool")
     focus = None
     if len(boxes) > 1 and original_boxes:
-        focus = geometry.expand_box(geometry.enclose(original_boxes), (geometry.GRID,) * 2, settings.box_expansion)
+        focus = geometry.expand_box(
+            geometry.enclose(original_boxes), (geometry.GRID,) * 2, settings.box_expansion
+        )
     elif boxes:
         focus = geometry.enclose(boxes)
     return Evidence(
@@ -62,7 +74,9 @@ def read_evidence(metadata: Mapping[str, Any], settings: Settings) -> Evidence:
         boxes=boxes,
         original_boxes=original_boxes,
         box_images=images,
-        focus_box=geometry.to_grid(focus, (geometry.GRID,) * 2) if focus and len(set(images)) <= 1 else None,
+        focus_box=geometry.to_grid(focus, (geometry.GRID,) * 2)
+        if focus and len(set(images)) <= 1
+        else None,
         frames=_integers(metadata, "evidence_frames"),
         original_frames=_integers(metadata, "original_evidence_frames"),
         plan=_plan(metadata.get("canonical_tool_plan"), settings),
@@ -72,7 +86,9 @@ def read_evidence(metadata: Mapping[str, Any], settings: Settings) -> Evidence:
 
 def _metadata(value: object) -> Mapping[str, Any]:
     try:
-        metadata = {} if fields.is_blank(value) else json.loads(value) if isinstance(value, str) else value
+        metadata = (
+            {} if fields.is_blank(value) else json.loads(value) if isinstance(value, str) else value
+        )
     except (ValueError, RecursionError):
         metadata = None
     if not isinstance(metadata, dict):
@@ -83,7 +99,8 @@ def _metadata(value: object) -> Mapping[str, Any]:
 def _applicability(metadata: Mapping[str, Any]) -> Applicability:
     if metadata.get("evidence_available") is False:
         return "unannotated"
-    applicable, neutral = metadata.get("tool_applicable"), metadata.get("tool_suitability") == "neutral"
+    applicable = metadata.get("tool_applicable")
+    neutral = metadata.get("tool_suitability") == "neutral"
     if applicable is True:
         return "beneficial"
     if applicable is False:
@@ -97,7 +114,9 @@ def _boxes(metadata: Mapping[str, Any], key: str) -> tuple[geometry.Box, ...]:
         return ()
     boxes = tuple(filter(None, map(geometry.as_box, values))) if isinstance(values, list) else ()
     if not boxes or len(boxes) < len(values):
-        raise InputError(f"{key} is {values!r:.80}. Give boxes of whole numbers, 0 <= x1 < x2 <= 1000 and so for y.")
+        raise InputError(
+            f"{key} is {values!r:.80}. Give boxes of whole numbers, 0 <= x1 < x2 <= 1000 and so for y."
+        )
     return boxes
 
 
@@ -114,7 +133,14 @@ def _plan(steps: Any, settings: Settings) -> tuple[Call, ...] | None:
     try:
         plan = tuple(Call(str(step["name"]), dict(step["arguments"])) for step in steps)
     except (TypeError, KeyError, ValueError):
-        raise InputError('canonical_tool_plan is malformed. Give a list of {"name", "arguments"}.') from None
-    if any(call.name == "crop" and read_boxes(call.arguments, settings.max_boxes) is None for call in plan):
-        raise InputError(f"canonical_tool_plan has a crop with bad boxes. Give 1 to {settings.max_boxes} legal boxes.")
+        raise InputError(
+            'canonical_tool_plan is malformed. Give a list of {"name", "arguments"}.'
+        ) from None
+    if any(
+        call.name == "crop" and read_boxes(call.arguments, settings.max_boxes) is None
+        for call in plan
+    ):
+        raise InputError(
+            f"canonical_tool_plan has a crop with bad boxes. Give 1 to {settings.max_boxes} legal boxes."
+        )
     return plan

@@ -13,11 +13,10 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
-from reframe_env.datasets.cells import Cell
 from reframe_env.datasets.lazy import Lazy
-from reframe_env.media.cache import ByteCache
-from reframe_env.rules.errors import InputError
-from reframe_env.text_files import (
+from reframe_env.datasets.values import Cell
+from reframe_env.errors import InputError
+from reframe_env.files.text import (
     TypedFloat,
     UnknownEncodingError,
     decode,
@@ -26,6 +25,7 @@ from reframe_env.text_files import (
     read_text,
     unicode_encoding,
 )
+from reframe_env.media.cache import ByteCache
 
 MAX_WHOLE_FILE_BYTES = 2**30
 MAX_ROW_BYTES = 2**26
@@ -45,20 +45,31 @@ def open_table(path: Path, *, keep_bad_rows: bool = False) -> Sequence[Row]:
         keep_bad_rows: A malformed row of a file that is read whole raises when it is asked for, and not at once.
     """
     path, encoding = split_encoding(path)
-    readers = {".jsonl": _read_lines, ".ndjson": _read_lines, ".json": _read_json, ".parquet": lambda p, _: _Parquet(p)}
-    reader: Any = (readers | dict.fromkeys((".csv", ".tsv", ".txt"), _read_csv)).get(path.suffix.lower())
+    readers = {
+        ".jsonl": _read_lines,
+        ".ndjson": _read_lines,
+        ".json": _read_json,
+        ".parquet": lambda p, _: _Parquet(p),
+    }
+    reader: Any = (readers | dict.fromkeys((".csv", ".tsv", ".txt"), _read_csv)).get(
+        path.suffix.lower()
+    )
     if not path.is_file():
         raise InputError(f"{path} is not a file. Check the path.")
     if path.suffix.lower() in _WORKBOOKS:
         raise InputError(f"{path} is a workbook, which is not read. Save its sheet as CSV.")
     if reader is None:
-        raise InputError(f"{path} is not a table that can be read. Give a .jsonl, .json, .csv, .tsv or .parquet file.")
+        raise InputError(
+            f"{path} is not a table that can be read. Give a .jsonl, .json, .csv, .tsv or .parquet file."
+        )
     try:
         rows = reader(path, encoding)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from None
     except UnknownEncodingError as error:
-        raise InputError(f"{error} Or name its encoding, like {path}{_NAMED_ENCODING}{error.likeliest}") from None
+        raise InputError(
+            f"{error} Or name its encoding, like {path}{_NAMED_ENCODING}{error.likeliest}"
+        ) from None
     return list(rows) if isinstance(rows, _Whole) and not keep_bad_rows else rows
 
 
@@ -70,7 +81,9 @@ def split_encoding(path: Path) -> tuple[Path, str | None]:
     try:
         "a".encode(encoding)  # unlike a look-up, this refuses codecs that are not for text
     except (LookupError, ValueError):
-        raise InputError(f"{path}: there is no encoding {encoding!r}. Give one like cp1252, cp1251 or gbk.") from None
+        raise InputError(
+            f"{path}: there is no encoding {encoding!r}. Give one like cp1252, cp1251 or gbk."
+        ) from None
     return path.with_name(name), encoding
 
 
@@ -80,16 +93,21 @@ def _field_name(header: object) -> str:
 
 def as_row(place: str, record: object) -> Row:
     if not isinstance(record, Mapping):
-        raise InputError(f'{place} is not an object. Write a row as {{"question": ..., "image": ..., "answer": ...}}.')
+        raise InputError(
+            f'{place} is not an object. Write a row as {{"question": ..., "image": ..., "answer": ...}}.'
+        )
     fields = {_field_name(key): value for key, value in record.items()}
     if len(fields) < len(record):
-        raise InputError(f"{place} has two fields whose names differ only in case or spacing. Remove one.")
+        raise InputError(
+            f"{place} has two fields whose names differ only in case or spacing. Remove one."
+        )
     return place, fields
 
 
 def name_answer(record: dict[str, Any], features: Mapping[str, Any]) -> dict[str, Any]:
     """Hugging Face stores a `ClassLabel` as a number, and keeps the names among the dataset's features."""
-    names, label = (features.get("answer") or {}).get("names"), record.get("answer")
+    names = (features.get("answer") or {}).get("names")
+    label = record.get("answer")
     if not names or type(label) is not int:
         return record
     return record | {"answer": names[label] if 0 <= label < len(names) else None}
@@ -129,18 +147,24 @@ class _JsonLines(Lazy[Row]):
     """Holds two numbers a row: where its line starts, and the line's number."""
 
     def __init__(self, path: Path, encoding: str | None) -> None:
-        self.path, self.offsets, self.line_numbers = path.absolute(), array("q"), array("I")
+        self.path = path.absolute()
+        self.offsets = array("q")
+        self.line_numbers = array("I")
         with path.open("rb") as file:
             head = file.read(2**16)
-        self.converted, encoding = None, unicode_encoding(head) or encoding
+        self.converted = None
+        encoding = unicode_encoding(head) or encoding
         if "\n".encode(encoding or "ascii") != b"\n" or (b"\r" in head and b"\n" not in head):
             text = read_text(path, MAX_WHOLE_FILE_BYTES, encoding)
-            self.converted, encoding = text.replace("\r\n", "\n").replace("\r", "\n").encode(), "utf-8"
+            self.converted = text.replace("\r\n", "\n").replace("\r", "\n").encode()
+            encoding = "utf-8"
         with self._open() as file:
             offset = 0
             for number, line in enumerate(iter(lambda: file.readline(MAX_ROW_BYTES), b""), 1):
                 if len(line) == MAX_ROW_BYTES:
-                    raise InputError(f"{path}, line {number} is over {MAX_ROW_BYTES >> 20} MB. Put one row on a line.")
+                    raise InputError(
+                        f"{path}, line {number} is over {MAX_ROW_BYTES >> 20} MB. Put one row on a line."
+                    )
                 if line.removeprefix(codecs.BOM_UTF8).strip():
                     self.offsets.append(offset)
                     self.line_numbers.append(number)
@@ -195,7 +219,9 @@ class _Parquet(Lazy[Row]):
             with parquet.ParquetFile(self.path) as file:
                 yield file
         except (ArrowException, OSError):
-            raise InputError(f"{self.path} is not a whole Parquet file. Download or write it again.") from None
+            raise InputError(
+                f"{self.path} is not a whole Parquet file. Download or write it again."
+            ) from None
 
     def __len__(self) -> int:
         return self.starts[-1]
@@ -220,7 +246,9 @@ def _features(metadata: Mapping[bytes, bytes]) -> dict[str, Any]:
 
 def _read_lines(path: Path, encoding: str | None) -> Sequence[Row]:
     with path.open("rb") as file:
-        is_array = re.match(rb"\[\s*\{", file.read(2**10).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xfe\xff \t\r\n"))
+        is_array = re.match(
+            rb"\[\s*\{", file.read(2**10).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xfe\xff \t\r\n")
+        )
     return _read_json(path, encoding) if is_array else _JsonLines(path, encoding)
 
 
@@ -239,18 +267,23 @@ def _read_csv(path: Path, encoding: str | None) -> Sequence[Row]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_WHOLE_FILE_BYTES + 2))
     for delimiter in ",;\t|":
         lines = csv.reader(
-            io.StringIO(f"{text}\n{_END_OF_FILE}", newline=""), delimiter=delimiter, skipinitialspace=True
+            io.StringIO(f"{text}\n{_END_OF_FILE}", newline=""),
+            delimiter=delimiter,
+            skipinitialspace=True,
         )
         header = next((cells for cells in lines if "question" in map(_field_name, cells)), None)
         if header is None:
             continue
         names = list(map(_field_name, header))
         if repeated := [name for name in names if name and names.count(name) > 1]:
-            raise InputError(f"{path} has two columns called {repeated[0]!r}. Rename or remove one.")
+            raise InputError(
+                f"{path} has two columns called {repeated[0]!r}. Rename or remove one."
+            )
         rows: list[tuple[str, object]] = []
         last_line = lines.line_num
         for cells in lines:
-            place, last_line = f"{path}, line {last_line + 1}", lines.line_num
+            place = f"{path}, line {last_line + 1}"
+            last_line = lines.line_num
             filled = [cell for cell in cells if cell.strip()]
             if cells == [_END_OF_FILE] or not filled or cells == header or filled == ["```"]:
                 continue
@@ -258,8 +291,12 @@ def _read_csv(path: Path, encoding: str | None) -> Sequence[Row]:
             if _END_OF_FILE in cells[-1]:
                 fault = 'opens a quote that never closes. Close it, or write a quote in text as "".'
             elif any(cell.strip() for cell in cells[len(names) :]):
-                fault = f"has more cells than the header. Put quotes around cells with {delimiter!r}."
+                fault = (
+                    f"has more cells than the header. Put quotes around cells with {delimiter!r}."
+                )
             record = {name: Cell(cell) for name, cell in zip(names, cells, strict=False) if name}
             rows.append((place, InputError(f"{place} {fault}") if fault else record))
         return _Whole(rows)
-    raise InputError(f"{path} has no column called 'question'. Add a header line: question,image,answer.")
+    raise InputError(
+        f"{path} has no column called 'question'. Add a header line: question,image,answer."
+    )

@@ -7,12 +7,15 @@ from string import Template
 from typing import Self
 
 from reframe_env.dialects.messages import Message
-from reframe_env.rules.actions import Action, Answer, Call, Move, Reply
-from reframe_env.rules.errors import InputError
+from reframe_env.errors import InputError
+from reframe_env.rules.actions import Action, Answer, Move, Reply
+from reframe_env.rules.attempt import Call
 from reframe_env.rules.settings import Settings
 from reframe_env.rules.state import TOOLS, Episode
 
-UNREADABLE = "unreadable"  # the error of a call whose meaning cannot be made out; evaluations count these
+UNREADABLE = (
+    "unreadable"  # the error of a call whose meaning cannot be made out; evaluations count these
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,8 +85,14 @@ class Dialect(ABC):
 
     def true_times(self, episode: Episode) -> tuple[float, ...]:
         """Return when each candidate frame appears, or nothing if that is not known or not to be shown."""
-        times_s = tuple(source.time_s for source in episode.sample.sources if source.time_s is not None)
-        return times_s if self.settings.true_times and len(times_s) == len(episode.sample.sources) else ()
+        times_s = tuple(
+            source.time_s for source in episode.sample.sources if source.time_s is not None
+        )
+        return (
+            times_s
+            if self.settings.true_times and len(times_s) == len(episode.sample.sources)
+            else ()
+        )
 
     def for_study(self) -> Self:
         """Return the dialect of the dependence study: this very one, unless the study has rules of its own."""
@@ -100,6 +109,8 @@ def as_reply(action: object, settings: Settings) -> Reply:
     """Return an action that is text as a reply within the size limit."""
     reply = Reply(action) if isinstance(action, str) else action
     if not isinstance(reply, Reply):
-        raise InputError(f"{action!r:.80} is not an action. Give CropImage, SelectFrames, Answer, Reply or a string.")
+        raise InputError(
+            f"{action!r:.80} is not an action. Give CropImage, SelectFrames, Answer, Reply or a string."
+        )
     limit = settings.max_turn_chars
     return Reply(reply.text[:limit], "length") if len(reply.text) > limit else reply

@@ -48,7 +48,11 @@ class Message:
     def views(self) -> tuple[View, ...]:
         """Every picture in order, a clip's frames included."""
         pictures = [part for part in self.parts if not isinstance(part, str)]
-        return tuple(view for part in pictures for view in (part.frames if isinstance(part, Clip) else (part,)))
+        return tuple(
+            view
+            for part in pictures
+            for view in (part.frames if isinstance(part, Clip) else (part,))
+        )
 
 
 def join_turns(messages: Iterable[Message]) -> tuple[Message, ...]:
@@ -64,4 +68,6 @@ def join_turns(messages: Iterable[Message]) -> tuple[Message, ...]:
 
 def spoken(message: Message) -> tuple[Part, ...]:
     """Return the parts of an assistant's message. A lone text is the model's own, whose tags may be single tokens."""
-    return (Markup(message.text),) if len(message.parts) == 1 and not message.views else message.parts
+    return (
+        (Markup(message.text),) if len(message.parts) == 1 and not message.views else message.parts
+    )

@@ -3,10 +3,13 @@
 import json
 from typing import Any
 
-from reframe_env.rules.actions import Call
+from reframe_env.rules.attempt import Call
 
-OPEN, CLOSE = "<tool_call>", "</tool_call>"
-_MAX_BRACKETS = 200  # deeper JSON could overflow the stack, here or wherever the call is written out again
+OPEN = "<tool_call>"
+CLOSE = "</tool_call>"
+_MAX_BRACKETS = (
+    200  # deeper JSON could overflow the stack, here or wherever the call is written out again
+)
 
 
 def find_block(text: str) -> tuple[int, int] | None:
@@ -35,7 +38,8 @@ def parse_block(block: str) -> Call | None:
 def write_block(call: Call) -> str:
     keys = sorted(call.arguments, key=lambda key: key != "target_image")
     values = "".join(
-        f"<parameter={key}>\n{json.dumps(call.arguments[key], default=str)}\n</parameter>\n" for key in keys
+        f"<parameter={key}>\n{json.dumps(call.arguments[key], default=str)}\n</parameter>\n"
+        for key in keys
     )
     return f"{OPEN}\n<function={call.name}>\n{values}</function>\n{CLOSE}"
 

@@ -6,8 +6,8 @@ from reframe_env.dialects.base import Dialect
 from reframe_env.dialects.qwen import QwenDialect
 from reframe_env.dialects.rivals.coders import DeepEyesV2, Thyme
 from reframe_env.dialects.rivals.zoomers import DeepEyes, PixelReasoner
+from reframe_env.errors import InputError
 from reframe_env.plugins import load_object
-from reframe_env.rules.errors import InputError
 from reframe_env.rules.settings import Settings
 
 DIALECTS: dict[str, type[Dialect]] = {

@@ -5,8 +5,8 @@ from functools import cache
 from pathlib import Path
 from string import Template
 
-from reframe_env.rules.errors import InputError, suggest
-from reframe_env.text_files import read_yaml
+from reframe_env.errors import InputError, suggest
+from reframe_env.files.text import read_yaml
 
 SHIPPED = Path(__file__).parent / "prompts"
 _shipped = cache(read_yaml)
@@ -17,8 +17,11 @@ def load_prompts(name: str, default: Path = SHIPPED / "default.yaml") -> Mapping
     shipped = {path.stem: path for path in SHIPPED.glob("*.yaml")} | {"default": default}
     path = shipped.get(name, Path(name).expanduser())
     if not path.is_file():
-        raise InputError(f"prompts: {name!r} is neither a file nor a shipped name. {suggest(name, shipped)}")
-    defaults, changes = _shipped(shipped["default"]), (_shipped if name in shipped else read_yaml)(path)
+        raise InputError(
+            f"prompts: {name!r} is neither a file nor a shipped name. {suggest(name, shipped)}"
+        )
+    defaults = _shipped(shipped["default"])
+    changes = (_shipped if name in shipped else read_yaml)(path)
     for key, text in changes.items():
         if key not in defaults:
             fix = suggest(str(key), defaults)
@@ -30,5 +33,7 @@ def load_prompts(name: str, default: Path = SHIPPED / "default.yaml") -> Mapping
         allowed = Template(defaults[key]).get_identifiers()
         if unknown := [name for name in Template(text).get_identifiers() if name not in allowed]:
             fields = ", ".join(f"${name}" for name in allowed) or "no fields"
-            raise InputError(f"{path}: {key} has {fields}, not ${unknown[0]}. Write $$ for a dollar sign.")
+            raise InputError(
+                f"{path}: {key} has {fields}, not ${unknown[0]}. Write $$ for a dollar sign."
+            )
     return defaults | changes

@@ -15,10 +15,10 @@ from typing import Any
 import av
 import numpy as np
 
+from reframe_env.errors import MediaError
 from reframe_env.media import pyav_reader
 from reframe_env.media.video_index import VideoIndex
 from reframe_env.plugins import require_extra
-from reframe_env.rules.errors import MediaError
 from reframe_env.rules.settings import Settings
 
 PATIENCE_S = 120.0
@@ -29,9 +29,12 @@ def build_index(path: Path, modified_ns: int, key: str, settings: Settings) -> V
     require_extra("decord", "video_reader=decord, unlike pyav,", "decord")
     exact = pyav_reader.build_index(path, modified_ns, key, settings)  # it enforces the limits
     if exact.notice:
-        raise MediaError(f"{path} is cut short, on which decord may hang. Replace it, or set video_reader=pyav.")
+        raise MediaError(
+            f"{path} is cut short, on which decord may hang. Replace it, or set video_reader=pyav."
+        )
     with _worker(path, ()) as (facts, _):
-        size, times_s = tuple(facts["size"]), facts["times_s"]
+        size = tuple(facts["size"])
+        times_s = facts["times_s"]
     notice = (
         f"decord sees {len(times_s)} frames of {size[0]} x {size[1]} in {path}, which has {len(exact.stamps)} of "
         f"{exact.size[0]} x {exact.size[1]}. Set video_reader=pyav for exact frames."
@@ -50,7 +53,8 @@ def build_index(path: Path, modified_ns: int, key: str, settings: Settings) -> V
 
 
 def decode(index: VideoIndex, frames: Collection[int]) -> Iterator[tuple[int, av.VideoFrame]]:
-    numbers, (width, height) = sorted(set(frames)), index.size
+    numbers = sorted(set(frames))
+    (width, height) = index.size
     with _worker(index.path, numbers) as (_, read):
         for number in numbers:
             pixels = np.frombuffer(read(3 * width * height), np.uint8).reshape(height, width, 3)
@@ -58,10 +62,21 @@ def decode(index: VideoIndex, frames: Collection[int]) -> Iterator[tuple[int, av
 
 
 @contextmanager
-def _worker(path: Path, numbers: Sequence[int]) -> Iterator[tuple[dict[str, Any], Callable[[int], bytes]]]:
+def _worker(
+    path: Path, numbers: Sequence[int]
+) -> Iterator[tuple[dict[str, Any], Callable[[int], bytes]]]:
     """Yield what decord says of the file, and a function that reads so many bytes of its frames."""
-    command = [sys.executable, "-P", str(_WORKER), str(path.absolute()), str(PATIENCE_S), *map(str, numbers)]
-    failure = MediaError(f"decord failed on {path}, or stalled for {PATIENCE_S:g} seconds. Set video_reader=pyav.")
+    command = [
+        sys.executable,
+        "-P",
+        str(_WORKER),
+        str(path.absolute()),
+        str(PATIENCE_S),
+        *map(str, numbers),
+    ]
+    failure = MediaError(
+        f"decord failed on {path}, or stalled for {PATIENCE_S:g} seconds. Set video_reader=pyav."
+    )
     with subprocess.Popen(
         command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
     ) as child:

@@ -13,8 +13,12 @@ from filelock import FileLock
 
 from reframe_env.rules.settings import Settings
 
-_OURS = re.compile(r"[0-9a-f]{32}[-.][\w.]+")  # nothing with another name is ever counted or deleted
-_WRITTEN_NS = 10**18  # every file's modification time, so that one written again gives an equal `Source`
+_OURS = re.compile(
+    r"[0-9a-f]{32}[-.][\w.]+"
+)  # nothing with another name is ever counted or deleted
+_WRITTEN_NS = (
+    10**18
+)  # every file's modification time, so that one written again gives an equal `Source`
 _BLOCK_BYTES = 4096
 _SLACK = 0.1  # a sweep frees this share, so that the folder is listed rarely
 
@@ -71,7 +75,9 @@ class DiskCache:
         """Store a file of any size, which appears whole or not at all, without making other writers wait."""
         with self._locked():
             self._reserve(num_bytes + _BLOCK_BYTES)
-        partial = self.folder / f"{uuid.uuid4().hex}.partial"  # one that a killed writer leaves is swept like any other
+        partial = (
+            self.folder / f"{uuid.uuid4().hex}.partial"
+        )  # one that a killed writer leaves is swept like any other
         try:
             with partial.open("wb") as file:
                 file.writelines(chunks)
@@ -82,13 +88,17 @@ class DiskCache:
             raise
 
     def _locked(self) -> AbstractContextManager[object]:
-        self.folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # the pictures may be private
+        self.folder.parent.mkdir(
+            mode=0o700, parents=True, exist_ok=True
+        )  # the pictures may be private
         self.folder.mkdir(exist_ok=True)
         return FileLock(self.folder / "lock").acquire(timeout=60, poll_interval=0.002)
 
     def _reserve(self, num_bytes: int) -> None:
         """Add to the total before writing, so that a killed writer leaves it too high, which a sweep corrects."""
-        with os.fdopen(os.open(self.folder / "total", os.O_RDWR | os.O_CREAT, 0o666), "r+b") as ledger:
+        with os.fdopen(
+            os.open(self.folder / "total", os.O_RDWR | os.O_CREAT, 0o666), "r+b"
+        ) as ledger:
             try:
                 used, sweep_at = map(int, ledger.read().split())
             except ValueError:
@@ -104,7 +114,9 @@ class DiskCache:
         for entry in os.scandir(self.folder):
             if _OURS.fullmatch(entry.name):
                 with suppress(FileNotFoundError):
-                    files.append((entry.stat().st_atime_ns, entry.stat().st_size + _BLOCK_BYTES, entry.name))
+                    files.append(
+                        (entry.stat().st_atime_ns, entry.stat().st_size + _BLOCK_BYTES, entry.name)
+                    )
         used = sum(size for _, size, _ in files)
         for used_ns, size, name in sorted(files):
             if used + needed_bytes <= self.max_bytes * (1 - _SLACK):

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from PIL import Image
 
+from reframe_env.errors import InputError, MediaError
 from reframe_env.media import images, pyav_reader
 from reframe_env.media.disk import DiskCache
-from reframe_env.rules.errors import InputError, MediaError
 from reframe_env.rules.settings import Settings
 
 MAX_EMBEDDED_BYTES = 2**29
@@ -31,7 +31,9 @@ def store_embedded(media: bytes | str | Image.Image, settings: Settings) -> Path
         digest = hashlib.sha256(repr(picture.size).encode() + picture.tobytes()).hexdigest()
         return _stored(f"{digest[:32]}.png", lambda: _as_png(picture), settings)
     if len(media) > MAX_EMBEDDED_BYTES:
-        raise MediaError(f"the embedded file is over {MAX_EMBEDDED_BYTES >> 20} MB. Save it and give its path.")
+        raise MediaError(
+            f"the embedded file is over {MAX_EMBEDDED_BYTES >> 20} MB. Save it and give its path."
+        )
     data = _from_base64(media) if isinstance(media, str) else bytes(media)
     suffix = images.image_suffix(data, "the embedded image", settings)
     if suffix is None and not pyav_reader.is_video(data):
@@ -39,7 +41,9 @@ def store_embedded(media: bytes | str | Image.Image, settings: Settings) -> Path
             f"the embedded file ({len(data)} bytes, starting {data[:12]!r}) is not an image or a video that can be "
             "read. Embed the whole contents of a file, such as a JPEG, a PNG or an MP4."
         )
-    return _stored(hashlib.sha256(data).hexdigest()[:32] + (suffix or ".video"), lambda: data, settings)
+    return _stored(
+        hashlib.sha256(data).hexdigest()[:32] + (suffix or ".video"), lambda: data, settings
+    )
 
 
 def _stored(name: str, contents: Callable[[], bytes], settings: Settings) -> Path:
@@ -48,7 +52,9 @@ def _stored(name: str, contents: Callable[[], bytes], settings: Settings) -> Pat
         if cache.find(name) is None:
             data = contents()
             cache.write_chunks(name, len(data), [data])
-    except OSError as error:  # not a MediaError: the row is sound, and must not be skipped as if it were not
+    except (
+        OSError
+    ) as error:  # not a MediaError: the row is sound, and must not be skipped as if it were not
         raise InputError(
             f"embedded media cannot be written to {cache.folder} ({error.strerror or error}). "
             "Set cache_dir to a folder that has room and can be written to."
@@ -63,7 +69,9 @@ def _from_base64(text: str) -> bytes:
     try:
         return base64.b64decode(text + "=" * (-len(text) % 4), altchars=b"-_", validate=True)
     except ValueError:
-        raise MediaError(f"the embedded file {text!r:.40} is not base64. Encode the file's bytes again.") from None
+        raise MediaError(
+            f"the embedded file {text!r:.40} is not base64. Encode the file's bytes again."
+        ) from None
 
 
 def _as_png(picture: Image.Image) -> bytes:

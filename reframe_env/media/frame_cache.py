@@ -35,7 +35,10 @@ def is_compact(frame: av.VideoFrame, index: VideoIndex) -> bool:
 
 def outlasts_memory(settings: Settings) -> bool:
     """Return whether the disk can be expected to keep a frame for longer than a renderer's own cache would."""
-    return settings.disk_cache_mb > settings.cache_mb and FrameCache(settings).disk.folder not in _REFUSING
+    return (
+        settings.disk_cache_mb > settings.cache_mb
+        and FrameCache(settings).disk.folder not in _REFUSING
+    )
 
 
 class FrameCache:
@@ -65,17 +68,26 @@ class FrameCache:
         frame = av.VideoFrame.from_ndarray(
             pixels.reshape((-1, width) if layout in _PLANAR else (height, width, 3)), format=layout
         )
-        frame.colorspace, frame.color_range = colorspace, color_range
+        frame.colorspace = colorspace
+        frame.color_range = color_range
         return frame
 
     def put(self, index: VideoIndex, number: int, frame: av.VideoFrame) -> None:
         if self.is_writable:
-            tags = frame.format.name.encode(), frame.width, frame.height, frame.colorspace, frame.color_range
+            tags = (
+                frame.format.name.encode(),
+                frame.width,
+                frame.height,
+                frame.colorspace,
+                frame.color_range,
+            )
             self._write(f"{index.key}-{number}.frame", _HEADER.pack(*tags), *_unpadded(frame))
 
     def flush(self) -> None:
         """Write what has been put. Taking the lock for each frame would cost as much as decoding a small one."""
-        pending, self._pending, self._pending_bytes = self._pending, {}, 0
+        pending = self._pending
+        self._pending = {}
+        self._pending_bytes = 0
         try:
             if pending and self.is_writable:
                 self.disk.write(pending, leave_bytes=_MIN_FREE_BYTES)

@@ -10,9 +10,9 @@ from typing import IO
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
+from reframe_env.errors import MediaError
 from reframe_env.media.notices import warn_once
 from reframe_env.plugins import how_to_install
-from reframe_env.rules.errors import MediaError
 from reframe_env.rules.settings import Settings
 from reframe_env.rules.view import Source
 
@@ -84,11 +84,15 @@ def _check_size(image: Image.Image, name: Path | str, settings: Settings) -> Non
 
 
 def _has_frames(image: Image.Image) -> bool:
-    return image.format != "MPO" and getattr(image, "is_animated", False)  # an MPO is one photograph, with extras
+    return image.format != "MPO" and getattr(
+        image, "is_animated", False
+    )  # an MPO is one photograph, with extras
 
 
 def _in_rgb(image: Image.Image) -> Image.Image:
-    if image.mode in ("I", "F") or image.mode.startswith("I;16"):  # often 12-bit or 0..1 data: use its own range
+    if image.mode in ("I", "F") or image.mode.startswith(
+        "I;16"
+    ):  # often 12-bit or 0..1 data: use its own range
         values = np.nan_to_num(np.asarray(image, dtype=np.float32), posinf=0, neginf=0)
         values -= min(0, values.min())
         image = Image.fromarray((values * (255 / (values.max() or 1))).round().astype(np.uint8))
@@ -123,10 +127,14 @@ def _open(file: IO[bytes], name: Path | str) -> Image.Image:
         try:
             import pillow_heif
         except ImportError:
-            raise MediaError(f"{name} is a HEIC image. {how_to_install('heic')}, or save it as JPEG.") from None
+            raise MediaError(
+                f"{name} is a HEIC image. {how_to_install('heic')}, or save it as JPEG."
+            ) from None
         pillow_heif.register_heif_opener()
         formats = ("HEIF",)
-    with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):  # we check the size
+    with warnings.catch_warnings(
+        action="ignore", category=Image.DecompressionBombWarning
+    ):  # we check the size
         return Image.open(file, formats=formats)
 
 
@@ -145,4 +153,6 @@ def _explained(name: Path | str) -> Iterator[None]:
     except Image.DecompressionBombError:
         raise MediaError(f"{name} has too many pixels to decode safely. Shrink it.") from None
     except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
-        raise MediaError(f"{name} cannot be read ({error}). Replace it with a whole copy.") from None
+        raise MediaError(
+            f"{name} cannot be read ({error}). Replace it with a whole copy."
+        ) from None

@@ -10,15 +10,17 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from reframe_env.errors import MediaError
 from reframe_env.media import frame_cache, images, scenes, videos
 from reframe_env.media.cache import ByteCache
-from reframe_env.rules.errors import MediaError
 from reframe_env.rules.geometry import Size
 from reframe_env.rules.settings import Settings
 from reframe_env.rules.view import Source, View
 
 Pixels = TypeVar("Pixels")
-Decoded = Image.Image | NDArray[np.uint8]  # as its reader gives it, so that it is converted once at most
+Decoded = (
+    Image.Image | NDArray[np.uint8]
+)  # as its reader gives it, so that it is converted once at most
 GREY = (128, 128, 128)
 _HELD_PX = 2**26
 
@@ -64,7 +66,8 @@ class Renderer(ABC, Generic[Pixels]):
             held_px += source.size[0] * source.size[1]
             if held_px > _HELD_PX:
                 yield jobs
-                jobs, held_px = [], 0
+                jobs = []
+                held_px = 0
         if jobs:
             yield jobs
 
@@ -76,7 +79,9 @@ class Renderer(ABC, Generic[Pixels]):
             else:
                 yield source, held
         # Few of a video's frames are wanted again, and they would fill the memory.
-        on_disk = any(source.kind == "video" for source in missing) and frame_cache.outlasts_memory(self.settings)
+        on_disk = any(source.kind == "video" for source in missing) and frame_cache.outlasts_memory(
+            self.settings
+        )
         for source, image in _decode(missing, self.settings):
             size = image.size if isinstance(image, Image.Image) else image.shape[1::-1]
             if size != source.size:
@@ -103,7 +108,9 @@ class PillowRenderer(Renderer[NDArray[np.uint8]]):
         resized = []
         for source, view in jobs:
             # Crop first: resize(box=) would let the filter read pixels from outside the box.
-            region = source if view.pixel_box == (0, 0, *source.size) else source.crop(view.pixel_box)
+            region = (
+                source if view.pixel_box == (0, 0, *source.size) else source.crop(view.pixel_box)
+            )
             for size in resize_passes(region.size, view.size):
                 region = region.resize(size, Image.Resampling.LANCZOS)
             resized.append(np.asarray(region))
@@ -125,21 +132,14 @@ def resize_passes(before: Size, after: Size) -> list[Size]:
     return [size for size in dict.fromkeys((between, after)) if size != before]
 
 
-def make_renderer(settings: Settings, device: str | None = None) -> Renderer[Any]:
-    """Return Pillow's renderer, or torch's if a device is named."""
-    if device is None:
-        return PillowRenderer(settings)
-    from reframe_env.media.torch_renderer import TorchRenderer  # importing the package must not load torch
-
-    return TorchRenderer(settings, device)
-
-
 def _decode(sources: Sequence[Source], settings: Settings) -> Iterator[tuple[Source, Decoded]]:
     by_video: dict[str, dict[int, list[Source]]] = defaultdict(dict)
     for source in sources:
         match source.kind:
             case "image":
-                images.probe_image(Path(source.location), settings)  # the file may have grown past the limit since
+                images.probe_image(
+                    Path(source.location), settings
+                )  # the file may have grown past the limit since
                 yield source, images.read_image(Path(source.location))
             case "drawn":
                 yield source, scenes.draw(source.location, source.frame)
@@ -149,6 +149,10 @@ def _decode(sources: Sequence[Source], settings: Settings) -> Iterator[tuple[Sou
                 by_video[source.location].setdefault(source.frame or 0, []).append(source)
     for location, frames in by_video.items():
         index = videos.index_video(Path(location), settings)
-        index.source(max(frames))  # a stored trajectory may name a frame that the file no longer has
+        index.source(
+            max(frames)
+        )  # a stored trajectory may name a frame that the file no longer has
         for number, image in videos.sample_frames(index, frames, settings):
-            yield from ((source, image) for source in frames[number])  # several, if the file was touched between rows
+            yield from (
+                (source, image) for source in frames[number]
+            )  # several, if the file was touched between rows

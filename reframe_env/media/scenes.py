@@ -21,13 +21,28 @@ COLOURS = {
     "purple": (190, 55, 200),
     "cyan": (55, 190, 200),
 }
-DIRECTIONS = {"horizontal": (0, 1), "vertical": (1, 0), "rising": (1, 1), "falling": (1, -1)}  # the wave's x and y
+DIRECTIONS = {
+    "horizontal": (0, 1),
+    "vertical": (1, 0),
+    "rising": (1, 1),
+    "falling": (1, -1),
+}  # the wave's x and y
 SCALES = {"tiny": 1, "full": 8}
 _FRAMES = {"tiny": 8, "full": 16}
-_TILE_PX, _CELL_PX, _BAR_PX = 24, 32, 4
-_FINE_SHARE, _FINE_PERIOD_PX, _COARSE_PERIOD_PX = 0.6, (5.0, 5.5), (12.0, 16.0)
-_CROWD, _CROWDED_TILE_PX, _CROWDED_PERIOD_PX = 10, 20, (4.3, 4.7)  # stripes that only a tight crop resolves
-_BACKGROUND, _AMPLITUDE, _GRAIN, _GRAIN_PX = 110, 35, 24, 512
+_TILE_PX = 24
+_CELL_PX = 32
+_BAR_PX = 4
+_FINE_SHARE = 0.6
+_FINE_PERIOD_PX = (5.0, 5.5)
+_COARSE_PERIOD_PX = (12.0, 16.0)
+# stripes that only a tight crop resolves
+_CROWD = 10
+_CROWDED_TILE_PX = 20
+_CROWDED_PERIOD_PX = (4.3, 4.7)
+_BACKGROUND = 110
+_AMPLITUDE = 35
+_GRAIN = 24
+_GRAIN_PX = 512
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,11 +73,15 @@ class Scene:
 @lru_cache(maxsize=1024)
 def scene(name: str) -> Scene:
     size, kind, _ = name.split("/", 2)
-    rng, scale, crowded = random.Random(name), SCALES[size], kind == "crowded"
+    rng = random.Random(name)
+    scale = SCALES[size]
+    crowded = kind == "crowded"
     colours = rng.sample(list(COLOURS), len(COLOURS) if crowded else 4)
     if crowded:
         colours += rng.choices(colours[1:], k=_CROWD - len(colours))
-    side, fine_period = (_CROWDED_TILE_PX, _CROWDED_PERIOD_PX) if crowded else (_TILE_PX, _FINE_PERIOD_PX)
+    side, fine_period = (
+        (_CROWDED_TILE_PX, _CROWDED_PERIOD_PX) if crowded else (_TILE_PX, _FINE_PERIOD_PX)
+    )
 
     def tile(colour: str, x: int, y: int, frames: range) -> Tile:
         fine = crowded or rng.random() < _FINE_SHARE
@@ -71,12 +90,18 @@ def scene(name: str) -> Scene:
             direction=rng.choice(list(DIRECTIONS)),
             box_px=(x * scale, y * scale, (x + side) * scale, (y + side) * scale),
             frames=frames,
-            period_px=rng.uniform(*fine_period) if fine else rng.uniform(*_COARSE_PERIOD_PX) * math.sqrt(scale),
+            period_px=rng.uniform(*fine_period)
+            if fine
+            else rng.uniform(*_COARSE_PERIOD_PX) * math.sqrt(scale),
             phase=rng.uniform(0, math.tau),
-            grain_origin=(rng.randrange(_GRAIN_PX - side * scale), rng.randrange(_GRAIN_PX - side * scale)),
+            grain_origin=(
+                rng.randrange(_GRAIN_PX - side * scale),
+                rng.randrange(_GRAIN_PX - side * scale),
+            ),
         )
 
-    slack, tiles = _CELL_PX - side, []
+    slack = _CELL_PX - side
+    tiles = []
     if kind in ("image", "crowded"):
         for colour, cell in zip(colours, rng.sample(range(16), len(colours)), strict=True):
             x, y = (place * _CELL_PX + rng.randint(0, slack) for place in divmod(cell, 4))
@@ -89,7 +114,8 @@ def scene(name: str) -> Scene:
     start = 1
     for colour, length in events:
         if colour:
-            x, y = rng.randint(0, slack), rng.randint(0, slack - _BAR_PX)
+            x = rng.randint(0, slack)
+            y = rng.randint(0, slack - _BAR_PX)
             tiles.append(tile(colour, x, y, range(start, start + length)))
         start += length
     rng.shuffle(tiles)
@@ -112,19 +138,29 @@ def draw(name: str, frame: int | None) -> Image.Image:
 
 
 def _paint(tile: Tile) -> NDArray[np.uint8]:
-    side, (top, left) = tile.box_px[2] - tile.box_px[0], tile.grain_origin
-    wave = _AMPLITUDE * np.sin(_ramp(tile.direction, side) * (math.tau / tile.period_px) + tile.phase)
+    side = tile.box_px[2] - tile.box_px[0]
+    (top, left) = tile.grain_origin
+    wave = _AMPLITUDE * np.sin(
+        _ramp(tile.direction, side) * (math.tau / tile.period_px) + tile.phase
+    )
     brightness = wave + _grain()[top : top + side, left : left + side]
-    return (brightness[..., None] + np.array(COLOURS[tile.colour], np.float32)).clip(0, 255).astype(np.uint8)
+    return (
+        (brightness[..., None] + np.array(COLOURS[tile.colour], np.float32))
+        .clip(0, 255)
+        .astype(np.uint8)
+    )
 
 
 @cache
 def _ramp(direction: str, side: int) -> NDArray[np.float32]:
-    (along_x, along_y), (y, x) = DIRECTIONS[direction], np.mgrid[:side, :side]
+    (along_x, along_y) = DIRECTIONS[direction]
+    (y, x) = np.mgrid[:side, :side]
     return (along_x * x + along_y * y).astype(np.float32)
 
 
 @cache
 def _grain() -> NDArray[np.float32]:
     """Noise, without which a network reads fine stripes from the faint traces that resizing leaves."""
-    return np.random.RandomState(0).normal(0, _GRAIN, (_GRAIN_PX, _GRAIN_PX)).astype(np.float32)  # a frozen stream
+    return (
+        np.random.RandomState(0).normal(0, _GRAIN, (_GRAIN_PX, _GRAIN_PX)).astype(np.float32)
+    )  # a frozen stream

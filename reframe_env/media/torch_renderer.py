@@ -10,8 +10,8 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
+from reframe_env.errors import InputError
 from reframe_env.media.renderer import Decoded, Renderer, height_first, resize_passes
-from reframe_env.rules.errors import InputError
 from reframe_env.rules.geometry import Size
 from reframe_env.rules.settings import Settings
 from reframe_env.rules.view import View
@@ -23,10 +23,14 @@ _BATCH_VALUES = 2**26  # in any one plane or weight matrix of a batch
 def find_device(name: str) -> torch.device:
     """Return the named device, or the best one for "auto"."""
     try:
-        device = torch.device(("cuda" if torch.cuda.is_available() else "cpu") if name == "auto" else name)
+        device = torch.device(
+            ("cuda" if torch.cuda.is_available() else "cpu") if name == "auto" else name
+        )
         torch.empty(0, device=device)
     except (RuntimeError, AssertionError):
-        raise InputError(f"The device {name!r} is not available on this machine. Use 'cpu'.") from None
+        raise InputError(
+            f"The device {name!r} is not available on this machine. Use 'cpu'."
+        ) from None
     return device
 
 
@@ -41,13 +45,17 @@ class TorchRenderer(Renderer[Tensor]):
         return pixels.clone()
 
     def _hold(self, image: Decoded) -> Tensor:
-        return torch.from_numpy(np.array(image) if isinstance(image, Image.Image) else np.require(image, None, "W")).to(
-            self.device
-        )
+        return torch.from_numpy(
+            np.array(image) if isinstance(image, Image.Image) else np.require(image, None, "W")
+        ).to(self.device)
 
     def _resize(self, jobs: Sequence[tuple[Tensor, View]]) -> list[Tensor]:
-        regions = [held[slice(*view.pixel_box[1::2]), slice(*view.pixel_box[::2])] for held, view in jobs]
-        resize = resize_by_kernel if self.device.type == "cpu" and _has_kernel() else resize_by_products
+        regions = [
+            held[slice(*view.pixel_box[1::2]), slice(*view.pixel_box[::2])] for held, view in jobs
+        ]
+        resize = (
+            resize_by_kernel if self.device.type == "cpu" and _has_kernel() else resize_by_products
+        )
         return resize(regions, [view.size for _, view in jobs])
 
 
@@ -59,7 +67,9 @@ def resize_by_kernel(regions: Sequence[Tensor], sizes: Sequence[Size]) -> list[T
         for width, height in resize_passes(_size_of(region), size):
             batch = functional.interpolate(batch, (height, width), mode="lanczos", antialias=True)
         # A region that needs no resizing must still be copied, or it would keep its whole source alive.
-        resized.append(batch[0].permute(1, 2, 0).contiguous() if size != _size_of(region) else region.clone())
+        resized.append(
+            batch[0].permute(1, 2, 0).contiguous() if size != _size_of(region) else region.clone()
+        )
     return resized
 
 
@@ -68,18 +78,25 @@ def resize_by_products(regions: Sequence[Tensor], sizes: Sequence[Size]) -> list
     groups = defaultdict(list)
     for place, (region, size) in enumerate(zip(regions, sizes, strict=True)):
         sides = (*_size_of(region), *size)
-        groups[height_first(_size_of(region), size), *((side - 1).bit_length() for side in sides)].append(place)
+        groups[
+            height_first(_size_of(region), size), *((side - 1).bit_length() for side in sides)
+        ].append(place)
     resized: dict[int, Tensor] = {}
     for (vertical_first, *bits), places in groups.items():
         count = max(1, _BATCH_VALUES >> 2 * max(bits))
         for batch in (places[start : start + count] for start in range(0, len(places), count)):
-            outputs = _resize_batch([regions[p] for p in batch], [sizes[p] for p in batch], bool(vertical_first))
+            outputs = _resize_batch(
+                [regions[p] for p in batch], [sizes[p] for p in batch], bool(vertical_first)
+            )
             resized.update(zip(batch, outputs, strict=True))
     return [resized[place] for place in range(len(regions))]
 
 
-def _resize_batch(regions: Sequence[Tensor], sizes: Sequence[Size], vertical_first: bool) -> list[Tensor]:
-    (widths, heights), (new_widths, new_heights) = zip(*map(_size_of, regions), strict=True), zip(*sizes, strict=True)
+def _resize_batch(
+    regions: Sequence[Tensor], sizes: Sequence[Size], vertical_first: bool
+) -> list[Tensor]:
+    (widths, heights) = zip(*map(_size_of, regions), strict=True)
+    (new_widths, new_heights) = zip(*sizes, strict=True)
     device = regions[0].device
     planes = torch.zeros(len(regions), 3, max(heights), max(widths), device=device)
     for plane, region in zip(planes, regions, strict=True):
@@ -87,9 +104,13 @@ def _resize_batch(regions: Sequence[Tensor], sizes: Sequence[Size], vertical_fir
     with torch.autocast(device.type, enabled=False):
         for vertical in (vertical_first, not vertical_first):
             if vertical:
-                planes = torch.einsum("bny,bcyx->bcnx", _weights(heights, new_heights, device), planes)
+                planes = torch.einsum(
+                    "bny,bcyx->bcnx", _weights(heights, new_heights, device), planes
+                )
             else:
-                planes = torch.einsum("bnx,bcyx->bcyn", _weights(widths, new_widths, device), planes)
+                planes = torch.einsum(
+                    "bnx,bcyx->bcyn", _weights(widths, new_widths, device), planes
+                )
             planes = planes.round_().clamp_(0, 255)  # as Pillow does after each pass
     pictures = planes.permute(0, 2, 3, 1)
     return [
@@ -103,10 +124,16 @@ def _weights(before: Sequence[int], after: Sequence[int], device: torch.device) 
     lengths = torch.tensor(before, dtype=torch.float64)[:, None, None]
     scales = lengths / torch.tensor(after)[:, None, None]
     centres = ((torch.arange(max(after))[:, None] + 0.5) * scales).minimum(lengths)
-    centres, reaches, lengths = (x.float().to(device) for x in (centres, scales.clamp_min(1), lengths))
+    centres, reaches, lengths = (
+        x.float().to(device) for x in (centres, scales.clamp_min(1), lengths)
+    )
     inputs = torch.arange(max(before), device=device) + 0.5
     distances = (inputs - centres) / reaches
-    weights = torch.sinc(distances) * torch.sinc(distances / _LOBES) * ((distances.abs() < _LOBES) & (inputs < lengths))
+    weights = (
+        torch.sinc(distances)
+        * torch.sinc(distances / _LOBES)
+        * ((distances.abs() < _LOBES) & (inputs < lengths))
+    )
     return weights / weights.sum(-1, keepdim=True)
 
 

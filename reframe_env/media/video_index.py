@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 from PIL import Image
 
-from reframe_env.rules.errors import MediaError
+from reframe_env.errors import MediaError
 from reframe_env.rules.geometry import Size
 from reframe_env.rules.settings import Settings
 from reframe_env.rules.view import Source
@@ -45,13 +45,21 @@ class VideoIndex:
     notice: str = ""
 
     def __post_init__(self) -> None:
-        for name, code in (("stamps", "q"), ("keyframes", "q"), ("times_s", "d")):  # a quarter of a list's memory
+        for name, code in (
+            ("stamps", "q"),
+            ("keyframes", "q"),
+            ("times_s", "d"),
+        ):  # a quarter of a list's memory
             object.__setattr__(self, name, array(code, getattr(self, name)))
 
     def source(self, frame: int) -> Source:
         if not 0 <= frame < len(self.stamps):
-            raise MediaError(f"{self.path} has frames 0 to {len(self.stamps) - 1}, not {frame}. Is the file cut short?")
-        return Source("video", str(self.path), self.size, frame, self.times_s[frame], self.modified_ns)
+            raise MediaError(
+                f"{self.path} has frames 0 to {len(self.stamps) - 1}, not {frame}. Is the file cut short?"
+            )
+        return Source(
+            "video", str(self.path), self.size, frame, self.times_s[frame], self.modified_ns
+        )
 
     def spread(self, count: int) -> list[int]:
         """Return up to `count` different frames from the first to the last, evenly spaced in time.
@@ -66,12 +74,18 @@ class VideoIndex:
         frames: list[int] = []
         for place, time in enumerate(np.linspace(0, times[-1], count)):
             after = min(bisect_left(times, time), len(times) - 1)
-            nearest = after - 1 if after and time - times[after - 1] < times[after] - time else after
-            frames.append(min(max(nearest, frames[-1] + 1 if frames else 0), len(times) - count + place))
+            nearest = (
+                after - 1 if after and time - times[after - 1] < times[after] - time else after
+            )
+            frames.append(
+                min(max(nearest, frames[-1] + 1 if frames else 0), len(times) - count + place)
+            )
         return frames
 
     def to_json(self) -> bytes:
-        return json.dumps({name: value for name, value in vars(self).items() if name != "path"}, default=list).encode()
+        return json.dumps(
+            {name: value for name, value in vars(self).items() if name != "path"}, default=list
+        ).encode()
 
     @classmethod
     def from_json(cls, text: bytes, path: Path) -> Self:

@@ -11,12 +11,12 @@ from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 from PIL import Image
 
+from reframe_env.errors import MediaError
 from reframe_env.media import decord_reader, frame_cache, pyav_reader
 from reframe_env.media.cache import ByteCache
 from reframe_env.media.frame_cache import FrameCache
 from reframe_env.media.notices import warn_once
 from reframe_env.media.video_index import VideoIndex
-from reframe_env.rules.errors import MediaError
 from reframe_env.rules.settings import Settings
 
 __all__ = ["VideoIndex", "index_video", "read_frames", "sample_frames"]
@@ -57,7 +57,11 @@ def sample_frames(
 
     def upright(rgb: av.VideoFrame) -> NDArray[np.uint8]:
         pixels = np.ascontiguousarray(rgb.to_ndarray(), np.uint8)
-        return pixels if index.transpose is None else np.array(Image.fromarray(pixels).transpose(index.transpose))
+        return (
+            pixels
+            if index.transpose is None
+            else np.array(Image.fromarray(pixels).transpose(index.transpose))
+        )
 
     missing = []
     for number in sorted(set(frames)):
@@ -75,15 +79,28 @@ def sample_frames(
 def _identify(path: Path, settings: Settings) -> tuple[str, int]:
     """Return a key that changes whenever the file or the way that it is read does, and when the file last changed."""
     if not path.is_file():
-        raise MediaError(f"{path} {'is not a file' if path.exists() else 'does not exist'}. Check the path.")
+        raise MediaError(
+            f"{path} {'is not a file' if path.exists() else 'does not exist'}. Check the path."
+        )
     try:
         with path.open("rb") as file:
             stat = os.fstat(file.fileno())
-            digest = hashlib.sha256(file.read(_SAMPLED_BYTES))  # copying tools may keep the time of what they replace
+            digest = hashlib.sha256(
+                file.read(_SAMPLED_BYTES)
+            )  # copying tools may keep the time of what they replace
             file.seek(max(0, stat.st_size - _SAMPLED_BYTES))
             digest.update(file.read(_SAMPLED_BYTES))
     except OSError as error:
-        raise MediaError(f"{path} cannot be read ({error.strerror}). Check its permissions.") from None
-    reading = settings.video_reader, settings.max_video_side_px, float(settings.max_video_hours), av.__version__
-    digest.update(ascii((frame_cache.VERSION, str(path), stat.st_size, stat.st_mtime_ns, reading)).encode())
+        raise MediaError(
+            f"{path} cannot be read ({error.strerror}). Check its permissions."
+        ) from None
+    reading = (
+        settings.video_reader,
+        settings.max_video_side_px,
+        float(settings.max_video_hours),
+        av.__version__,
+    )
+    digest.update(
+        ascii((frame_cache.VERSION, str(path), stat.st_size, stat.st_mtime_ns, reading)).encode()
+    )
     return digest.hexdigest()[:32], stat.st_mtime_ns

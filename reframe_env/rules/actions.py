@@ -4,22 +4,13 @@ Typed actions are not checked when they are built. The tools judge them exactly 
 box is an observation whichever way it arrives.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
 
-if TYPE_CHECKING:
-    from reframe_env.rules.state import Attempt
+from reframe_env.rules.attempt import Attempt, Call
 
 Finish = Literal["stop", "length"]
-
-
-@dataclass(frozen=True, slots=True)
-class Call:
-    """A tool's name and its arguments as JSON values, right or wrong."""
-
-    name: str
-    arguments: Mapping[str, Any] = field(hash=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,8 +22,14 @@ class CropImage:
     bboxes_2d: Sequence[Sequence[int]] | None = None
 
     def as_call(self) -> Call:
-        arguments = {"target_image": self.target_image, "bbox_2d": self.bbox_2d, "bboxes_2d": self.bboxes_2d}
-        return Call("crop", {key: _as_json(value) for key, value in arguments.items() if value is not None})
+        arguments = {
+            "target_image": self.target_image,
+            "bbox_2d": self.bbox_2d,
+            "bboxes_2d": self.bboxes_2d,
+        }
+        return Call(
+            "crop", {key: _as_json(value) for key, value in arguments.items() if value is not None}
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,7 +79,7 @@ class Move:
     text: str
     call: Call | None = None
     finish: Finish = "stop"
-    attempt: "Attempt | None" = None
+    attempt: Attempt | None = None
     answer: str | None = None
     faults: tuple[str, ...] | None = None
 

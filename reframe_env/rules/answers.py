@@ -18,7 +18,9 @@ def boxed(text: str) -> str:
     wrapped = f"\\boxed{{{text}}}"
     if _boxes(wrapped) == [(len("\\boxed{"), len(wrapped) - 1)]:
         return wrapped
-    escaped = _BRACE_OR_ESCAPE.sub(lambda found: found[0] if len(found[0]) > 1 else "\\" + found[0], text + " ")
+    escaped = _BRACE_OR_ESCAPE.sub(
+        lambda found: found[0] if len(found[0]) > 1 else "\\" + found[0], text + " "
+    )
     return f"\\boxed{{{escaped}}}"
 
 
@@ -27,12 +29,14 @@ def extract_answer(text: str) -> str:
     closed = [(start, end) for start, end in _boxes(text) if end is not None]
     if closed:
         return text[slice(*closed[-1])].strip()
-    content, opened = "", None
+    content = ""
+    opened = None
     for tag in _ANSWER_TAG.finditer(text):
         if not tag[1] and opened is None:
             opened = tag.end()
         elif tag[1] and opened is not None:
-            content, opened = text[opened : tag.start()], None
+            content = text[opened : tag.start()]
+            opened = None
     return content.strip()
 
 

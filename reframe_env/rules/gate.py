@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from reframe_env.rules.actions import Call, Move
+from reframe_env.rules.actions import Move
+from reframe_env.rules.attempt import Call
 from reframe_env.rules.geometry import box_iou, frame_iou
 from reframe_env.rules.state import Episode
 from reframe_env.rules.tools import execute
@@ -33,7 +34,9 @@ def canonical_call(episode: Episode) -> Call | None:
 
 def review(episode: Episode, move: Move) -> Verdict:
     """Judge a turn before it runs. A call is replaced if it is missing, would fail, or misses the evidence."""
-    evidence, settings, call = episode.sample.evidence, episode.settings, move.call
+    evidence = episode.sample.evidence
+    settings = episode.settings
+    call = move.call
     canonical = canonical_call(episode)
     if canonical is None or not (evidence.boxes if canonical.name == "crop" else evidence.frames):
         return Verdict(armed=False)
@@ -47,7 +50,11 @@ def review(episode: Episode, move: Move) -> Verdict:
         if call.arguments["target_image"] != canonical.arguments["target_image"]:
             return Verdict(armed=True, replacement=canonical)
         proposed = [picture.box for picture in attempt.pictures if picture.box]
-        iou = max(box_iou(box, truth) for box in proposed for truth in evidence.boxes + evidence.original_boxes)
+        iou = max(
+            box_iou(box, truth)
+            for box in proposed
+            for truth in evidence.boxes + evidence.original_boxes
+        )
         keep = iou >= settings.crop_gate_iou
     else:
         frames = [picture.root for picture in attempt.pictures]
@@ -60,7 +67,9 @@ def review(episode: Episode, move: Move) -> Verdict:
 def routes(episode: Episode) -> list[Route]:
     """Return the teacher of each turn played: the one for the tool that it ran, or else the turn before's."""
     sample = episode.sample
-    route: Route = "video" if sample.modality == "video" or sample.evidence.tool == "select" else "image"
+    route: Route = (
+        "video" if sample.modality == "video" or sample.evidence.tool == "select" else "image"
+    )
     by_tool: dict[str, Route] = {"crop": "image", "select": "video"}
     played = [route := by_tool.get(attempt.call.name, route) for attempt in episode.attempts]
     return [*played, route] if episode.done else played

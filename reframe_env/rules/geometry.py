@@ -34,7 +34,10 @@ def as_box(value: object) -> Box | None:
     """Return `value` as a grid box if it is four whole numbers in order and in range."""
     if not isinstance(value, list | tuple) or len(value) != 4:
         return None
-    if not all(isinstance(v, int | float) and type(v) is not bool and 0 <= v <= GRID and v == int(v) for v in value):
+    if not all(
+        isinstance(v, int | float) and type(v) is not bool and 0 <= v <= GRID and v == int(v)
+        for v in value
+    ):
         return None
     x1, y1, x2, y2 = map(int, value)
     return (x1, y1, x2, y2) if x1 < x2 and y1 < y2 else None
@@ -56,8 +59,11 @@ def to_pixels(box: Sequence[float], size: Size) -> Box:
 
 def to_grid(box_px: Sequence[float], size: Size) -> Box:
     """Return a pixel box on the grid. A side that collapses is widened to one unit."""
-    x1, y1, x2, y2 = (min(GRID, max(0, round(v / side * GRID))) for v, side in zip(box_px, size * 2, strict=True))
-    x1, y1 = min(x1, GRID - 1), min(y1, GRID - 1)
+    x1, y1, x2, y2 = (
+        min(GRID, max(0, round(v / side * GRID))) for v, side in zip(box_px, size * 2, strict=True)
+    )
+    x1 = min(x1, GRID - 1)
+    y1 = min(y1, GRID - 1)
     return x1, y1, max(x2, x1 + 1), max(y2, y1 + 1)
 
 
@@ -69,13 +75,29 @@ def enclose(boxes: Iterable[Sequence[float]]) -> FloatBox:
 def expand_box(box_px: Sequence[float], size: Size, factor: float) -> FloatBox:
     """Scale a box about its centre and clip it to the image, without shifting it."""
     x1, y1, x2, y2 = box_px
-    x, y, half_width, half_height = (x1 + x2) / 2, (y1 + y2) / 2, (x2 - x1) * factor / 2, (y2 - y1) * factor / 2
-    return max(0, x - half_width), max(0, y - half_height), min(size[0], x + half_width), min(size[1], y + half_height)
+    x = (x1 + x2) / 2
+    y = (y1 + y2) / 2
+    half_width = (x2 - x1) * factor / 2
+    half_height = (y2 - y1) * factor / 2
+    return (
+        max(0, x - half_width),
+        max(0, y - half_height),
+        min(size[0], x + half_width),
+        min(size[1], y + half_height),
+    )
 
 
 def expand_frames(frames: Iterable[int], count: int, margin: int) -> tuple[int, ...]:
     """Add `margin` frames at each end of every run, within 1..count."""
-    return tuple(sorted({n for frame in frames for n in range(max(1, frame - margin), min(count, frame + margin) + 1)}))
+    return tuple(
+        sorted(
+            {
+                n
+                for frame in frames
+                for n in range(max(1, frame - margin), min(count, frame + margin) + 1)
+            }
+        )
+    )
 
 
 @lru_cache(maxsize=4096)
@@ -86,13 +108,16 @@ def fit(width: int, height: int, *, budget: int, floor: int, unit: int) -> Size:
     (2304, 1728)
     """
     floor = min(floor, budget)
-    rows, columns = max(1, round(height / unit)), max(1, round(width / unit))
+    rows = max(1, round(height / unit))
+    columns = max(1, round(width / unit))
     if rows * columns > budget:
         scale = math.sqrt(height * width / (unit * unit * budget))
-        rows, columns = math.floor(height / scale / unit), math.floor(width / scale / unit)
+        rows = math.floor(height / scale / unit)
+        columns = math.floor(width / scale / unit)
     elif rows * columns < floor:
         scale = math.sqrt(unit * unit * floor / (height * width))
-        rows, columns = math.ceil(height * scale / unit), math.ceil(width * scale / unit)
+        rows = math.ceil(height * scale / unit)
+        columns = math.ceil(width * scale / unit)
     if not floor <= rows * columns <= budget or _aspect(width, height) > _MAX_INPUT_ASPECT:
         rows, columns = _nearest_grid(width, height, budget, floor)
     return columns * unit, rows * unit
@@ -103,8 +128,15 @@ def _aspect(width: int, height: int) -> float:
 
 
 def _nearest_grid(width: int, height: int, budget: int, floor: int) -> tuple[int, int]:
-    grids = [(rows, max(1, min(budget // rows, round(rows * width / height)))) for rows in range(1, budget + 1)]
-    usable = [grid for grid in grids if grid[0] * grid[1] >= floor and _aspect(*grid) < _MAX_SEARCHED_ASPECT]
+    grids = [
+        (rows, max(1, min(budget // rows, round(rows * width / height))))
+        for rows in range(1, budget + 1)
+    ]
+    usable = [
+        grid
+        for grid in grids
+        if grid[0] * grid[1] >= floor and _aspect(*grid) < _MAX_SEARCHED_ASPECT
+    ]
     return min(
         usable or [(1, min(budget, _MAX_SEARCHED_ASPECT - 1))],
         key=lambda grid: (abs(math.log(grid[1] / grid[0] * height / width)), -grid[0] * grid[1]),

@@ -7,7 +7,21 @@ from itertools import product
 from reframe_env.rules.answers import extract_answer
 
 _NUMBER_WORDS = (
-    *("ZERO", "ONE", "TWO", "THREE", "FOUR", "FIVE", "SIX", "SEVEN", "EIGHT", "NINE", "TEN", "ELEVEN", "TWELVE"),
+    *(
+        "ZERO",
+        "ONE",
+        "TWO",
+        "THREE",
+        "FOUR",
+        "FIVE",
+        "SIX",
+        "SEVEN",
+        "EIGHT",
+        "NINE",
+        "TEN",
+        "ELEVEN",
+        "TWELVE",
+    ),
     *("THIRTEEN", "FOURTEEN", "FIFTEEN", "SIXTEEN", "SEVENTEEN", "EIGHTEEN", "NINETEEN", "TWENTY"),
 )
 _DIGITS_OF = {word: str(number) for number, word in enumerate(_NUMBER_WORDS)}
@@ -39,7 +53,9 @@ _GENERIC_LABEL = re.compile(r"[A-Za-z][A-Za-z0-9 ()#./_%&-]{0,40}:(.*)", re.DOTA
 _CURRENCY = r"US\$|[$€£]|USD|EUR|GBP|CAD|AUD|CHF|JPY|CNY|INR"
 _CURRENCY_CODES = {"$": "USD", "US$": "USD", "€": "EUR", "£": "GBP"}
 _DIGITS = r"(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?"
-_AMOUNT = re.compile(rf"([+-]?)\s*+({_CURRENCY})?\s*+([+-]?)({_DIGITS})\s*+({_CURRENCY})?", re.IGNORECASE)
+_AMOUNT = re.compile(
+    rf"([+-]?)\s*+({_CURRENCY})?\s*+([+-]?)({_DIGITS})\s*+({_CURRENCY})?", re.IGNORECASE
+)
 _BARE_NUMBER = re.compile(rf"[+-]?{_DIGITS}")
 _DRESSED_NUMBER = re.compile(
     rf"(US\$|[$£€¥])?\s*+([+-]?{_DIGITS})\s*+"
@@ -51,7 +67,8 @@ _DRESSED_NUMBER = re.compile(
 def matches(prediction: str, gold: str, question: str = "") -> bool:
     """Return whether an extracted prediction equals `gold`. Only a gold like `\\boxed{B}` is read as an option."""
     option = _BOXED_LETTER.fullmatch(gold.strip())
-    prediction, gold = prediction.strip(), extract_answer(gold) or gold.strip()
+    prediction = prediction.strip()
+    gold = extract_answer(gold) or gold.strip()
     if not prediction or not gold:
         return False
     if option and (letter := _read_letter(prediction)):
@@ -78,18 +95,25 @@ def _unescape(text: str) -> str:
 
 def _special_verdict(prediction: str, gold: str, question: str) -> bool | None:
     """Decide by the rules for aliases, invoice numbers and money, or return None if none of them applies."""
-    prediction, gold = _unescape(prediction), _unescape(gold)
+    prediction = _unescape(prediction)
+    gold = _unescape(gold)
     if gold == "$":
         return prediction == gold
     for pair in _ALIASES + (_STATE_ALIASES if _ASKS_FOR_STATE.search(question) else ()):
         if " ".join(gold.lower().split()) in pair:
             return " ".join(prediction.lower().split()) in pair
 
-    (label, value), (gold_label, gold_value) = _split_field(prediction), _split_field(gold)
+    (label, value) = _split_field(prediction)
+    (gold_label, gold_value) = _split_field(gold)
     label_agrees = label in (None, gold_label)
     if gold_label == "invoice":
-        return label_agrees and value.lower() == gold_value.lower() if _IDENTIFIER.fullmatch(gold_value) else None
-    amount, gold_amount = _read_amount(value), _read_amount(gold_value)
+        return (
+            label_agrees and value.lower() == gold_value.lower()
+            if _IDENTIFIER.fullmatch(gold_value)
+            else None
+        )
+    amount = _read_amount(value)
+    gold_amount = _read_amount(gold_value)
     if gold_amount is None or not (gold_label or gold_amount[1]):
         return None
     if amount is None or not label_agrees:
@@ -111,7 +135,9 @@ def _read_amount(text: str) -> tuple[Decimal, str | None] | None:
         return None
     outer_sign, before, inner_sign, digits, after = found.groups()
     sign = outer_sign + inner_sign + "-" * bracketed
-    currencies = {_CURRENCY_CODES.get(name.upper(), name.upper()) for name in (before, after) if name}
+    currencies = {
+        _CURRENCY_CODES.get(name.upper(), name.upper()) for name in (before, after) if name
+    }
     if len(sign) > 1 or len(currencies) > 1:
         return None
     return Decimal(sign + digits.replace(",", "")), next(iter(currencies), None)
@@ -129,7 +155,8 @@ def _normalise(text: str) -> str:
 
 
 def _same_number(bare: str, dressed: str) -> bool:
-    bare, found = _unescape(bare), _DRESSED_NUMBER.fullmatch(_unescape(dressed))
+    bare = _unescape(bare)
+    found = _DRESSED_NUMBER.fullmatch(_unescape(dressed))
     if not found or not _BARE_NUMBER.fullmatch(bare):
         return False
     currency, digits, mark = found.groups()

@@ -5,7 +5,9 @@ from string import ascii_uppercase
 
 
 def join_options(stem: str, options: Iterable[str]) -> str:
-    return stem + "".join(f"\n{letter}. {text}" for letter, text in zip(ascii_uppercase, options, strict=False))
+    return stem + "".join(
+        f"\n{letter}. {text}" for letter, text in zip(ascii_uppercase, options, strict=False)
+    )
 
 
 def split_options(question: str) -> tuple[str, dict[str, str]]:

@@ -5,8 +5,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from reframe_env.rules.actions import Call, Move
+from reframe_env.rules.actions import Move
 from reframe_env.rules.answers import extract_answer, format_faults
+from reframe_env.rules.attempt import Call
 from reframe_env.rules.geometry import box_iou, frame_iou
 from reframe_env.rules.matching import matches
 from reframe_env.rules.sample import Evidence
@@ -38,12 +39,17 @@ class Outcome:
         return self.answer + self.call + self.observation + self.penalty
 
     def terms(self) -> dict[str, float]:
-        return {name: getattr(self, name) for name in ("answer", "call", "observation", "penalty", "total")}
+        return {
+            name: getattr(self, name)
+            for name in ("answer", "call", "observation", "penalty", "total")
+        }
 
 
-def judge(episode: Episode) -> Outcome:
+def reward_of(episode: Episode) -> Outcome:
     """Score an episode. One that has not ended is scored as if it had been cut off."""
-    sample, settings, evidence = episode.sample, episode.settings, episode.sample.evidence
+    sample = episode.sample
+    settings = episode.settings
+    evidence = episode.sample.evidence
     final = episode.final or Move("", finish="length")
     prediction = extract_answer(final.text) if final.answer is None else final.answer
     faults = format_faults(final.text, final.finish) if final.faults is None else final.faults
@@ -59,13 +65,17 @@ def judge(episode: Episode) -> Outcome:
         call = settings.select_bonus if selects else settings.crop_bonus
     elif evidence.applicability in ("non_beneficial", "conflicting"):
         call -= settings.needless_call_charge * len(episode.attempts)
-    scores = [(_crop_score if tool == "crop" else _select_score)(episode, valid) for tool in evidence.expected_tools]
+    scores = [
+        (_crop_score if tool == "crop" else _select_score)(episode, valid)
+        for tool in evidence.expected_tools
+    ]
     iou = sum(scores) / len(scores) if scores else 0.0
     return Outcome(
         answer=float(any(matches(prediction, gold, sample.question) for gold in sample.answers)),
         call=call * decay(episode.spec.progress, settings.call_decay),
         observation=settings.observation_weight * iou,
-        penalty=0.0 - (settings.select_fine if selects else settings.crop_fine) * (mistakes + bool(faults)),
+        penalty=0.0
+        - (settings.select_fine if selects else settings.crop_fine) * (mistakes + bool(faults)),
         prediction=prediction,
         faults=faults,
         valid_calls=len(valid),
@@ -81,10 +91,13 @@ def decay(progress: float, rate: float) -> float:
 def _valid_attempts(episode: Episode) -> list[int]:
     """Return the places, from 0, of the valid attempts."""
     evidence = episode.sample.evidence
-    valid, seen = [], set()
+    valid = []
+    seen = set()
     for place, attempt in enumerate(episode.attempts):
         if attempt.error is None and evidence.graded:
-            spelling = json.dumps([attempt.call.name, attempt.call.arguments], sort_keys=True)  # 10 is not 10.0
+            spelling = json.dumps(
+                [attempt.call.name, attempt.call.arguments], sort_keys=True
+            )  # 10 is not 10.0
             if spelling not in seen and _is_expected(attempt.call, evidence):
                 valid.append(place)
             seen.add(spelling)
@@ -92,7 +105,9 @@ def _valid_attempts(episode: Episode) -> list[int]:
 
 
 def _is_expected(call: Call, evidence: Evidence) -> bool:
-    if call.name not in evidence.expected_tools or not (evidence.boxes if call.name == "crop" else evidence.frames):
+    if call.name not in evidence.expected_tools or not (
+        evidence.boxes if call.name == "crop" else evidence.frames
+    ):
         return False
     if call.name == "select" or len(plan := evidence.plan or ()) < 2:
         return True
@@ -100,7 +115,8 @@ def _is_expected(call: Call, evidence: Evidence) -> bool:
 
 
 def _crop_score(episode: Episode, valid: Sequence[int]) -> float:
-    evidence, settings = episode.sample.evidence, episode.settings
+    evidence = episode.sample.evidence
+    settings = episode.settings
     images: Sequence[int | None] = evidence.box_images or [None] * len(evidence.boxes)
     worth = [
         [
@@ -131,7 +147,9 @@ def _best_matching(worth: Sequence[Sequence[float]]) -> float:
 
 
 def _select_score(episode: Episode, valid: Sequence[int]) -> float:
-    selects = [place for place, attempt in enumerate(episode.attempts) if attempt.call.name == "select"]
+    selects = [
+        place for place, attempt in enumerate(episode.attempts) if attempt.call.name == "select"
+    ]
     if not selects or selects[-1] not in valid:
         return 0.0
     weight = episode.settings.later_call_weight if len(episode.attempts) > 1 else 1.0

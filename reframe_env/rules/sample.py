@@ -5,13 +5,16 @@ from dataclasses import dataclass
 from typing import Literal
 
 from reframe_env.rules import geometry
-from reframe_env.rules.actions import Call, CropImage, SelectFrames
+from reframe_env.rules.actions import CropImage, SelectFrames
+from reframe_env.rules.attempt import Call
 from reframe_env.rules.geometry import Box
 from reframe_env.rules.settings import Settings
 from reframe_env.rules.view import Source
 
 Tool = Literal["crop", "select"]
-Applicability = Literal["beneficial", "neutral", "non_beneficial", "conflicting", "unlabelled", "unannotated"]
+Applicability = Literal[
+    "beneficial", "neutral", "non_beneficial", "conflicting", "unlabelled", "unannotated"
+]
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +50,9 @@ class Evidence:
 
     @property
     def expected_tools(self) -> tuple[str, ...]:
-        planned = tuple(dict.fromkeys(call.name for call in self.plan or () if call.name in ("crop", "select")))
+        planned = tuple(
+            dict.fromkeys(call.name for call in self.plan or () if call.name in ("crop", "select"))
+        )
         return planned or ((self.tool,) if self.tool else ())
 
     @property
@@ -86,7 +91,10 @@ class Sample:
 
 
 def box_evidence(
-    boxes_px: Sequence[Sequence[float]], images: Sequence[int], sources: Sequence[Source], settings: Settings
+    boxes_px: Sequence[Sequence[float]],
+    images: Sequence[int],
+    sources: Sequence[Source],
+    settings: Settings,
 ) -> Evidence:
     """Expand tight pixel boxes once, and label the row by how much they then cover."""
 
@@ -101,9 +109,13 @@ def box_evidence(
         tool="crop",
         applicability=_by_coverage(sum(map(geometry.area, boxes)) / geometry.GRID**2, settings),
         boxes=boxes,
-        original_boxes=tuple(geometry.to_grid(box, sources[image - 1].size) for box, image in placed),
+        original_boxes=tuple(
+            geometry.to_grid(box, sources[image - 1].size) for box, image in placed
+        ),
         box_images=tuple(images),
-        focus_box=on_grid(geometry.enclose(boxes_px), images[0], settings.box_expansion) if on_one_image else None,
+        focus_box=on_grid(geometry.enclose(boxes_px), images[0], settings.box_expansion)
+        if on_one_image
+        else None,
     )
 
 
@@ -111,7 +123,12 @@ def frame_evidence(frames: Iterable[int], count: int, settings: Settings) -> Evi
     """Expand candidate indices once, and label the row by the share of the `count` candidates that they then cover."""
     original = tuple(sorted(set(frames)))
     expanded = geometry.expand_frames(original, count, settings.frame_expansion)
-    return Evidence("select", _by_coverage(len(expanded) / count, settings), frames=expanded, original_frames=original)
+    return Evidence(
+        "select",
+        _by_coverage(len(expanded) / count, settings),
+        frames=expanded,
+        original_frames=original,
+    )
 
 
 def _by_coverage(coverage: float, settings: Settings) -> Applicability:

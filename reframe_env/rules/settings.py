@@ -4,9 +4,16 @@ from collections.abc import Mapping
 from pathlib import PurePath
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, Field, PositiveInt, ValidationError, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    Field,
+    PositiveInt,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
-from reframe_env.rules.errors import InputError, explain, suggest
+from reframe_env.errors import InputError, explain, suggest
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -95,19 +102,28 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
                 "importing it would run its code. If you trust it, name it yourself with env.dialect=NAME"
             )
         if name not in SHIPPED_DIALECTS and ":" not in name:
-            raise ValueError(f"there is no {name!r}. {suggest(name, SHIPPED_DIALECTS)} Name your own as module:Class")
+            raise ValueError(
+                f"there is no {name!r}. {suggest(name, SHIPPED_DIALECTS)} Name your own as module:Class"
+            )
         return name
 
     @model_validator(mode="after")
     def _coverage_is_ordered(self) -> Self:
         if self.beneficial_coverage > self.neutral_coverage:
-            raise ValueError("beneficial_coverage is above neutral_coverage. Lower the first or raise the second")
+            raise ValueError(
+                "beneficial_coverage is above neutral_coverage. Lower the first or raise the second"
+            )
         return self
 
     @classmethod
     def for_evaluation(cls, **changes: Any) -> "Settings":
         """Return the paper's evaluation budgets, with `changes` on top."""
-        budgets = {"min_tokens": 4, "image_tokens": 5120, "turn_tokens": 8192, "video_turn_tokens": 16384}
+        budgets = {
+            "min_tokens": 4,
+            "image_tokens": 5120,
+            "turn_tokens": 8192,
+            "video_turn_tokens": 16384,
+        }
         if "turn_tokens" in changes:
             del budgets["video_turn_tokens"]
         return cls().replace(**budgets | changes)
@@ -128,4 +144,6 @@ def from_storage(changes: Mapping[str, Any]) -> dict[str, Any]:
     """
     changes = {key: value for key, value in changes.items() if key not in LOCAL_SETTINGS}
     name = changes.get("dialect", SHIPPED_DIALECTS[0])
-    return {**changes} if name in SHIPPED_DIALECTS else {**changes, "dialect": f"{_UNCONFIRMED}{name}"}
+    return (
+        {**changes} if name in SHIPPED_DIALECTS else {**changes, "dialect": f"{_UNCONFIRMED}{name}"}
+    )

@@ -3,15 +3,20 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from reframe_env.rules.actions import Call, Move
-from reframe_env.rules.errors import InputError, suggest
-from reframe_env.rules.geometry import WHOLE, Box, FloatBox
+from reframe_env.errors import InputError, suggest
+from reframe_env.rules.actions import Move
+from reframe_env.rules.attempt import Attempt, Picture
 from reframe_env.rules.sample import Sample, Tool
 from reframe_env.rules.settings import Settings
 from reframe_env.rules.view import View, count_tokens, view_of
 
 Mode = Literal["image", "video", "mix", "direct"]
-TOOLS: dict[str, tuple[Tool, ...]] = {"image": ("crop",), "video": ("select",), "mix": ("select", "crop"), "direct": ()}
+TOOLS: dict[str, tuple[Tool, ...]] = {
+    "image": ("crop",),
+    "video": ("select",),
+    "mix": ("select", "crop"),
+    "direct": (),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,38 +42,6 @@ class EpisodeSpec:
     def drops(self) -> bool:
         """Whether dropout applies: unannotated rows always keep their originals."""
         return self.drop_original and self.sample.evidence.applicability != "unannotated"
-
-
-@dataclass(frozen=True, slots=True)
-class Picture:
-    """A picture that a tool returned.
-
-    Attributes:
-        root: The original image's id, or the candidate frame's index, that its pixels come from.
-        root_box: What it covers, on the root's grid.
-        box: The box that was asked for, on the target's grid. None for a selected frame.
-    """
-
-    id: int
-    view: View
-    root: int
-    root_box: FloatBox = WHOLE
-    box: Box | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class Attempt:
-    """A counted call: the pictures that it returned, or an error code and a sentence that says what to change.
-
-    Attributes:
-        output: What the call printed, in a dialect whose calls are code.
-    """
-
-    call: Call
-    pictures: tuple[Picture, ...] = ()
-    error: str | None = None
-    reason: str = ""
-    output: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,7 +86,8 @@ class Episode:
         """The images or candidate frames as the agent sees them. Empty once dropped."""
         if self.dropped:
             return ()
-        settings, sources = self.settings, self.sample.sources
+        settings = self.settings
+        sources = self.sample.sources
         if self.sample.modality == "image":
             return tuple(view_of(source, settings.image_tokens, settings) for source in sources)
         size = view_of(sources[0], settings.frame_tokens, settings).size  # a video has one size
@@ -121,14 +95,26 @@ class Episode:
 
     @property
     def next_id(self) -> int:
-        return (1 if self.sample.modality == "video" else len(self.sample.sources)) + len(self.returned) + 1
+        return (
+            (1 if self.sample.modality == "video" else len(self.sample.sources))
+            + len(self.returned)
+            + 1
+        )
 
     @property
     def selection(self) -> tuple[int, ...]:
         """The frames of the latest successful select."""
-        selects = [attempt.pictures for attempt in self.attempts if attempt.call.name == "select" and attempt.pictures]
+        selects = [
+            attempt.pictures
+            for attempt in self.attempts
+            if attempt.call.name == "select" and attempt.pictures
+        ]
         return tuple(picture.root for picture in selects[-1]) if selects else ()
 
     @property
     def select_tokens_used(self) -> int:
-        return sum(count_tokens(picture.view, self.settings) for picture in self.returned if picture.box is None)
+        return sum(
+            count_tokens(picture.view, self.settings)
+            for picture in self.returned
+            if picture.box is None
+        )

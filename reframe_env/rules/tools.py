@@ -6,9 +6,9 @@ from itertools import pairwise
 from typing import Any
 
 from reframe_env.rules import geometry
-from reframe_env.rules.actions import Call
+from reframe_env.rules.attempt import Attempt, Call, Picture
 from reframe_env.rules.geometry import GRID, WHOLE, Box, FloatBox
-from reframe_env.rules.state import Attempt, Episode, Picture
+from reframe_env.rules.state import Episode
 from reframe_env.rules.view import view_of
 
 
@@ -21,9 +21,13 @@ def execute(episode: Episode, call: Call) -> Attempt:
     try:
         offered = " or ".join(episode.tools)
         if call.name not in ("crop", "select"):
-            raise _Refusal("unknown_tool", f"There is no tool called {call.name[:60]!r}. Use {offered}.")
+            raise _Refusal(
+                "unknown_tool", f"There is no tool called {call.name[:60]!r}. Use {offered}."
+            )
         if call.name not in episode.tools:
-            raise _Refusal("tool_disabled", f"The {call.name} tool is not offered here. Use {offered}.")
+            raise _Refusal(
+                "tool_disabled", f"The {call.name} tool is not offered here. Use {offered}."
+            )
         return Attempt(call, (_crop if call.name == "crop" else _select)(episode, call.arguments))
     except _Refusal as refusal:
         code, reason = refusal.args
@@ -52,7 +56,10 @@ def _crop(episode: Episode, arguments: Mapping[str, Any]) -> tuple[Picture, ...]
             "A box is [x1, y1, x2, y2]: whole numbers from 0 to 1000, with x1 < x2 and y1 < y2.",
         )
     if sum(map(geometry.area, boxes)) > round(settings.max_crop_area * GRID**2):
-        raise _Refusal("area", f"The boxes add up to over {settings.max_crop_area:.0%} of the image. Ask for less.")
+        raise _Refusal(
+            "area",
+            f"The boxes add up to over {settings.max_crop_area:.0%} of the image. Ask for less.",
+        )
 
     source = episode.sample.sources[root - 1]
     pictures = []
@@ -61,11 +68,19 @@ def _crop(episode: Episode, arguments: Mapping[str, Any]) -> tuple[Picture, ...]
         x1, y1, x2, y2 = pixel_box = geometry.to_pixels(root_box, source.size)
         short, long = sorted((x2 - x1, y2 - y1))
         if short == 0:
-            raise _Refusal("empty_crop", f"The box {list(box)} is less than a pixel across. Make it larger.")
+            raise _Refusal(
+                "empty_crop", f"The box {list(box)} is less than a pixel across. Make it larger."
+            )
         if long / short >= settings.max_crop_aspect:
             raise _Refusal("aspect", f"The box {list(box)} is too thin. Widen its short side.")
         pictures.append(
-            Picture(number, view_of(source, settings.crop_tokens, settings, pixel_box), root, root_box, box)
+            Picture(
+                number,
+                view_of(source, settings.crop_tokens, settings, pixel_box),
+                root,
+                root_box,
+                box,
+            )
         )
     return tuple(pictures)
 
@@ -74,10 +89,13 @@ def _find_target(episode: Episode, target: object) -> tuple[int, FloatBox]:
     """Return the root of the picture that `target` names, and the part of that root which it shows."""
     if type(target) is not int:
         raise _Refusal("bad_target_type", "Give target_image as an integer, such as 1.")
-    returned, is_video = episode.returned, episode.sample.modality == "video"
+    returned = episode.returned
+    is_video = episode.sample.modality == "video"
     is_original = 1 <= target <= (1 if is_video and returned else len(episode.sample.sources))
     if is_original and episode.dropped:
-        raise _Refusal("target_dropped", "The original is gone. Target an image that a tool returned.")
+        raise _Refusal(
+            "target_dropped", "The original is gone. Target an image that a tool returned."
+        )
     if is_original and not (is_video and returned):
         return target, WHOLE
     for picture in returned:
@@ -85,31 +103,51 @@ def _find_target(episode: Episode, target: object) -> tuple[int, FloatBox]:
             return picture.root, picture.root_box
     first = returned[0].id if returned and (is_video or episode.dropped) else 1
     last = returned[-1].id if returned else len(episode.sample.sources)
-    raise _Refusal("bad_target", f"There is no such image. Give a target_image from {first} to {last}.")
+    raise _Refusal(
+        "bad_target", f"There is no such image. Give a target_image from {first} to {last}."
+    )
 
 
 def _select(episode: Episode, arguments: Mapping[str, Any]) -> tuple[Picture, ...]:
-    settings, sample, previous = episode.settings, episode.sample, episode.selection
+    settings = episode.settings
+    sample = episode.sample
+    previous = episode.selection
     count = len(sample.sources) if sample.modality == "video" else 0
     frames = arguments.get("target_frames")
-    if not isinstance(frames, list | tuple) or not frames or any(type(frame) is not int for frame in frames):
-        raise _Refusal("bad_frames_type", "Give target_frames as a list of integers, such as [3, 4, 5].")
+    if (
+        not isinstance(frames, list | tuple)
+        or not frames
+        or any(type(frame) is not int for frame in frames)
+    ):
+        raise _Refusal(
+            "bad_frames_type", "Give target_frames as a list of integers, such as [3, 4, 5]."
+        )
     if any(a >= b for a, b in pairwise(frames)):
         raise _Refusal("frames_order", "List the frames in increasing order, each once.")
     if frames[0] < 1 or frames[-1] > count:
         raise _Refusal(
-            "frames_range", f"Frames run from 1 to {count}." if count else "There is no video to select from."
+            "frames_range",
+            f"Frames run from 1 to {count}." if count else "There is no video to select from.",
         )
     if episode.dropped and not previous:
-        raise _Refusal("video_dropped", "The video is gone, so no frame can be selected. Use what was returned.")
+        raise _Refusal(
+            "video_dropped",
+            "The video is gone, so no frame can be selected. Use what was returned.",
+        )
     if previous and not set(frames) < set(previous):
-        raise _Refusal("not_subset", f"Choose some of the frames already selected: {list(previous)}.")
+        raise _Refusal(
+            "not_subset", f"Choose some of the frames already selected: {list(previous)}."
+        )
     most = math.floor(len(previous or sample.sources) * settings.max_select_share)
     if len(frames) > most:
-        raise _Refusal("too_many_frames", f"At most {most} frames can be selected now. Ask for fewer.")
+        raise _Refusal(
+            "too_many_frames", f"At most {most} frames can be selected now. Ask for fewer."
+        )
 
     left = settings.select_tokens - episode.select_tokens_used
-    reserve = math.floor(len(frames) * settings.max_select_share) if episode.calls_left > 1 else 0  # for narrowing
+    reserve = (
+        math.floor(len(frames) * settings.max_select_share) if episode.calls_left > 1 else 0
+    )  # for narrowing
     share = left // (len(frames) + reserve)
     if share < settings.min_selected_frame_tokens:
         raise _Refusal("token_budget", "There is no room for that many frames. Ask for fewer.")

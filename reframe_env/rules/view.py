@@ -40,7 +40,15 @@ def view_of(source: Source, budget: int, settings: Settings, pixel_box: Box | No
     """Return the view of a box, or of the whole source, that costs at most `budget` tokens."""
     x1, y1, x2, y2 = box = pixel_box or (0, 0, *source.size)
     return View(
-        source, box, fit(x2 - x1, y2 - y1, budget=budget, floor=settings.min_tokens, unit=settings.pixels_per_token)
+        source,
+        box,
+        fit(
+            x2 - x1,
+            y2 - y1,
+            budget=budget,
+            floor=settings.min_tokens,
+            unit=settings.pixels_per_token,
+        ),
     )
 
 

@@ -9,10 +9,21 @@ import pytest
 from gymnasium.utils.env_checker import check_env, data_equivalence
 from gymnasium.vector import AutoresetMode
 
-from reframe_env import Answer, CropImage, EpisodeSpec, InputError, Reply, SelectFrames, Settings, View, load_dataset
+from reframe_env import (
+    Answer,
+    CropImage,
+    EpisodeSpec,
+    InputError,
+    Reply,
+    SelectFrames,
+    Settings,
+    View,
+    load_dataset,
+)
 from tests.helpers import crop, noise, select
 
-ID, TINY = "reframe_env:Reframe-v0", "drawn:mix,size=tiny"
+ID = "reframe_env:Reframe-v0"
+TINY = "drawn:mix,size=tiny"
 BOX = CropImage(target_image=1, bbox_2d=(350, 150, 650, 450))
 
 
@@ -28,23 +39,35 @@ def questions(tmp_path):
 def test_an_episode_from_start_to_finish(questions):
     env = gym.make(ID, data=questions)
     obs, _ = env.reset(seed=0, options={"index": 0, "drop_original": True})
-    assert (obs["question"], obs["modality"], obs["tools"]) == ("这是什么?\nA. x\nB. y", "image", ("crop",))
+    assert (obs["question"], obs["modality"], obs["tools"]) == (
+        "这是什么?\nA. x\nB. y",
+        "image",
+        ("crop",),
+    )
     assert [picture.shape for picture in obs["originals"]] == [(1088, 1920, 3)]
 
     obs, reward, terminated, truncated, _ = env.step(BOX)
     assert (reward, terminated, truncated, obs["calls_left"]) == (0, False, False, 1)
-    assert (obs["originals"], obs["returned_ids"], obs["returned"][0].shape) == ((), (2,), (320, 576, 3))
+    assert (obs["originals"], obs["returned_ids"], obs["returned"][0].shape) == (
+        (),
+        (2,),
+        (320, 576, 3),
+    )
     assert "[350, 150, 650, 450]" in obs["feedback"]
     assert "removed" in obs["feedback"]
 
     _, reward, terminated, truncated, info = env.step(Answer(text="B"))
-    assert info["reward"] == pytest.approx({"answer": 1, "call": 0.3, "observation": 0.4, "penalty": 0, "total": 1.7})
+    assert info["reward"] == pytest.approx(
+        {"answer": 1, "call": 0.3, "observation": 0.4, "penalty": 0, "total": 1.7}
+    )
     assert (reward, terminated, truncated) == (info["reward"]["total"], True, False)
     with pytest.raises(InputError, match="has ended"):
         env.step(BOX)
 
 
-@pytest.mark.parametrize("options", [{}, {"data": TINY, "pictures": "views"}, {"data": TINY, "drop_probability": 0.5}])
+@pytest.mark.parametrize(
+    "options", [{}, {"data": TINY, "pictures": "views"}, {"data": TINY, "drop_probability": 0.5}]
+)
 def test_gymnasiums_checker_has_nothing_to_say(options):
     with warnings.catch_warnings(action="error"):
         check_env(gym.make(ID, render_mode="rgb_array", **options).unwrapped)
@@ -114,7 +137,10 @@ def test_a_call_with_malformed_arguments_costs_an_attempt_and_says_what_to_chang
         '<tool_call>{"name": "crop", "argu',
         "<tool_call>null</tool_call>",
         "<tool_call>[1]</tool_call>",
-        *(piece * (10**6 // len(piece)) for piece in ("<tool_call>", "\\boxed{", "<answer>", "\\boxed ", "x")),
+        *(
+            piece * (10**6 // len(piece))
+            for piece in ("<tool_call>", "\\boxed{", "<answer>", "\\boxed ", "x")
+        ),
         "\\boxed{" + "(" + " " * 10**6 + "1}.",
         "x" * 2**20 + select(1),
     ],
@@ -135,17 +161,21 @@ def test_crops_come_from_the_full_resolution_source(tmp_path):
     source.putpixel((3999, 2999), (0, 0, 255))
     source.save(tmp_path / "big.bmp")
     (tmp_path / "rows.jsonl").write_text(json.dumps({"question": "?", "image": "big.bmp"}))
-    env = gym.make(ID, data=tmp_path / "rows.jsonl", pixels_per_token=10, image_tokens=4800, crop_tokens=30000)
+    env = gym.make(
+        ID, data=tmp_path / "rows.jsonl", pixels_per_token=10, image_tokens=4800, crop_tokens=30000
+    )
     assert env.reset()[0]["originals"][0].shape == (600, 800, 3)
     assert np.array_equal(
-        env.step(CropImage(1, (800, 800, 1000, 1000)))[0]["returned"][0], source.crop((3200, 2400, 4000, 3000))
+        env.step(CropImage(1, (800, 800, 1000, 1000)))[0]["returned"][0],
+        source.crop((3200, 2400, 4000, 3000)),
     )
     square = env.step(CropImage(2, (500, 500, 750, 750)))[0]["returned"][1]
     assert square.shape == (150, 200, 3)
     assert (square == (255, 0, 0)).all()
     env.reset()
     assert np.array_equal(
-        env.step(CropImage(1, (500, 500, 1000, 1000)))[0]["returned"][0], source.crop((2000, 1500, 4000, 3000))
+        env.step(CropImage(1, (500, 500, 1000, 1000)))[0]["returned"][0],
+        source.crop((2000, 1500, 4000, 3000)),
     )
 
 
@@ -195,7 +225,9 @@ def test_vector_environments_give_what_plain_ones_do(questions, vectorization_mo
     for batch, singles in steps:
         assert batch in envs.observation_space
         for slot, obs in enumerate(singles):
-            assert all(data_equivalence(batch[key][slot], obs[key]) for key in obs if key != "calls_left")
+            assert all(
+                data_equivalence(batch[key][slot], obs[key]) for key in obs if key != "calls_left"
+            )
             assert batch["calls_left"][slot] == obs["calls_left"]
 
 
@@ -213,10 +245,13 @@ def test_the_native_vector_environment_autoresets_like_gymnasiums(mode):
     native.action_space.seed(0)
     for _ in range(30):
         actions = native.action_space.sample()
-        (*ours, our_info), (*expected, info) = native.step(actions), theirs.step(actions)
+        (*ours, our_info) = native.step(actions)
+        (*expected, info) = theirs.step(actions)
         assert data_equivalence(ours, expected)
         assert our_info.keys() == info.keys()
-        assert data_equivalence(list(our_info.get("final_obs", ())), list(info.get("final_obs", ())))
+        assert data_equivalence(
+            list(our_info.get("final_obs", ())), list(info.get("final_obs", ()))
+        )
 
 
 def test_the_step_after_an_episode_ignores_its_action_and_carries_no_picture_over():
@@ -225,13 +260,20 @@ def test_the_step_after_an_episode_ignores_its_action_and_carries_no_picture_ove
     envs.step([BOX, BOX])
     assert envs.step([Answer("A"), BOX])[2].tolist() == [True, False]
     obs, rewards, terminated, _, _ = envs.step([BOX, Answer("A")])
-    assert (terminated.tolist(), rewards[0], obs["returned"][0], obs["calls_left"][0]) == ([False, True], 0, (), 2)
+    assert (terminated.tolist(), rewards[0], obs["returned"][0], obs["calls_left"][0]) == (
+        [False, True],
+        0,
+        (),
+        2,
+    )
 
 
 def test_a_trainer_fills_the_slots_and_finished_ones_wait():
     samples = load_dataset(TINY, Settings(beneficial_coverage=0.5))
     envs = gym.make_vec(ID, 2, autoreset_mode=AutoresetMode.DISABLED, pictures="views")
-    obs, _ = envs.reset(options={"episodes": [EpisodeSpec(samples[0]), EpisodeSpec(samples[1], "mix", True, 1.0)]})
+    obs, _ = envs.reset(
+        options={"episodes": [EpisodeSpec(samples[0]), EpisodeSpec(samples[1], "mix", True, 1.0)]}
+    )
     assert obs["tools"] == (("crop",), ("select", "crop"))
     envs.step([Answer("A"), SelectFrames([1])])
     with pytest.raises(InputError, match="Slot 0 has finished"):
@@ -249,9 +291,13 @@ def test_a_trainer_fills_the_slots_and_finished_ones_wait():
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_a_device_gives_tensors_within_two_levels_of_pillow(questions, device):
-    ours, pillow = (gym.make_vec(ID, 2, data=questions, image_tokens=300, device=where) for where in (device, None))
+    ours, pillow = (
+        gym.make_vec(ID, 2, data=questions, image_tokens=300, device=where)
+        for where in (device, None)
+    )
     ours.reset(seed=0), pillow.reset(seed=0)
-    tensors, arrays = ours.step([BOX, BOX])[0], pillow.step([BOX, BOX])[0]
+    tensors = ours.step([BOX, BOX])[0]
+    arrays = pillow.step([BOX, BOX])[0]
     assert tensors in ours.observation_space
     for key in ("originals", "returned"):
         for (tensor,), (array,) in zip(tensors[key], arrays[key], strict=True):

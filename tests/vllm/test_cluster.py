@@ -2,9 +2,9 @@
 
 import pytest
 
-from reframe_agents.cluster import private_start
+from reframe_agents.runtime.cluster import private_start
 from reframe_algos import train
-from tests.algos.test_trainer import metrics_of
+from tests.algos.training.test_trainer import metrics_of
 from tests.vllm.test_training import modalities_with_a_second_turn, recipe, warm  # noqa: F401
 
 # ruff: noqa: F811
@@ -13,18 +13,29 @@ pytestmark = [pytest.mark.vllm, pytest.mark.ray]
 
 
 @pytest.mark.parametrize(
-    ("cpus", "engine_workers"), [((1, 1), 0), ((2, 1), 1)], ids=["beside the workers", "in an actor of its own"]
+    ("cpus", "engine_workers"),
+    [((1, 1), 0), ((2, 1), 1)],
+    ids=["beside the workers", "in an actor of its own"],
 )
-def test_two_workers_sample_with_vllm_and_keep_its_weights_fresh(recipe, tmp_path, cpus, engine_workers):
+def test_two_workers_sample_with_vllm_and_keep_its_weights_fresh(
+    recipe, tmp_path, cpus, engine_workers
+):
     """The nodes have just enough CPUs between them, so both must be used."""
     from ray.cluster_utils import Cluster
 
     with private_start(tmp_path):
         cluster = Cluster()
         for count in cpus:
-            cluster.add_node(num_cpus=count, num_gpus=0, resources={"TPU": 0}, include_dashboard=False)
+            cluster.add_node(
+                num_cpus=count, num_gpus=0, resources={"TPU": 0}, include_dashboard=False
+            )
     try:
-        keys = {"workers": 2, "engine_workers": engine_workers, "ray_address": cluster.address, "restarts": 0}
+        keys = {
+            "workers": 2,
+            "engine_workers": engine_workers,
+            "ray_address": cluster.address,
+            "restarts": 0,
+        }
         folder = train(recipe, algorithm={"rollouts": 4}, **keys)
     finally:
         cluster.shutdown()
@@ -32,5 +43,7 @@ def test_two_workers_sample_with_vllm_and_keep_its_weights_fresh(recipe, tmp_pat
     print("sampler gaps", [row["sampler_gap"] for row in log], "kl", [row["kl"] for row in log])
     assert [row["step"] for row in log] == [1, 2, 3]
     assert all(row["sampler_gap"] < 1e-4 and row["grad_norm"] > 0 for row in log)
-    assert log[0]["kl"] == 0 and log[-1]["kl"] > 1e-4  # the weights have moved by far more than the gap
+    assert (
+        log[0]["kl"] == 0 and log[-1]["kl"] > 1e-4
+    )  # the weights have moved by far more than the gap
     assert modalities_with_a_second_turn(folder) == {"image", "video"}

@@ -13,7 +13,7 @@ from contextlib import suppress
 import pytest
 
 from reframe_agents import Rollouts, load_policy
-from reframe_agents.load import evaluation_settings
+from reframe_agents.engines.registry import evaluation_settings
 from reframe_cli.main import main
 from reframe_env import EpisodeSpec, load_dataset
 from tests.helpers import IMAGES
@@ -26,11 +26,24 @@ KEY = secrets.token_hex(16)
 
 def evaluation(real, out, *arguments):
     """Return the scores and the records. It runs apart, so that anything vLLM prints to stdout would break the JSON."""
-    command = [sys.executable, "-m", "reframe_cli", "eval", "--data", real / "questions.jsonl", "--tool-gain", "--json"]
+    command = [
+        sys.executable,
+        "-m",
+        "reframe_cli",
+        "eval",
+        "--data",
+        real / "questions.jsonl",
+        "--tool-gain",
+        "--json",
+    ]
     command += ["--out", out, *arguments, *(f"env.{key}={value}" for key, value in ENV.items())]
-    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"OPENAI_API_KEY": KEY})
+    done = subprocess.run(
+        command, capture_output=True, text=True, env=os.environ | {"OPENAI_API_KEY": KEY}
+    )
     assert done.returncode == 0, done.stderr
-    assert KEY not in done.stdout + done.stderr + "".join(path.read_text() for path in out.rglob("*.json*"))
+    assert KEY not in done.stdout + done.stderr + "".join(
+        path.read_text() for path in out.rglob("*.json*")
+    )
     print(done.stdout, done.stderr)
     records = (out / "trajectories" / "eval.jsonl").read_text().splitlines()
     return json.loads(done.stdout), list(map(json.loads, records))
@@ -39,7 +52,9 @@ def evaluation(real, out, *arguments):
 @pytest.fixture(scope="module")
 def in_process(real, smolvlm, tmp_path_factory):
     options = [f"--engine-option={key}={value}" for key, value in OPTIONS.items()]
-    return evaluation(real, tmp_path_factory.mktemp("eval"), "--model", smolvlm, "--engine", "vllm", *options)
+    return evaluation(
+        real, tmp_path_factory.mktemp("eval"), "--model", smolvlm, "--engine", "vllm", *options
+    )
 
 
 @pytest.fixture(scope="module")
@@ -55,14 +70,28 @@ def server(smolvlm, tmp_path_factory):
         "--host=127.0.0.1",
         f"--port={port}",
     ]
-    command += [f"--{key}" if value is True else f"--{key}={value}" for key, value in OPTIONS.items()]
-    command += ["--dtype=float32", "--generation-config=vllm", '--mm-processor-kwargs={"do_image_splitting": false}']
+    command += [
+        f"--{key}" if value is True else f"--{key}={value}" for key, value in OPTIONS.items()
+    ]
+    command += [
+        "--dtype=float32",
+        "--generation-config=vllm",
+        '--mm-processor-kwargs={"do_image_splitting": false}',
+    ]
     command += ["--enable-auto-tool-choice", "--tool-call-parser=hermes"]
-    command += ['--structured-outputs-config={"backend": "xgrammar", "disable_any_whitespace": true}']
+    command += [
+        '--structured-outputs-config={"backend": "xgrammar", "disable_any_whitespace": true}'
+    ]
     log = tmp_path_factory.mktemp("server") / "log"
     with log.open("w") as file:
-        env = os.environ | {"VLLM_API_KEY": KEY, "VLLM_LOGGING_LEVEL": "INFO", "VLLM_ENABLE_V1_MULTIPROCESSING": "1"}
-        process = subprocess.Popen(command, stdout=file, stderr=file, env=env, start_new_session=True)
+        env = os.environ | {
+            "VLLM_API_KEY": KEY,
+            "VLLM_LOGGING_LEVEL": "INFO",
+            "VLLM_ENABLE_V1_MULTIPROCESSING": "1",
+        }
+        process = subprocess.Popen(
+            command, stdout=file, stderr=file, env=env, start_new_session=True
+        )
     try:
         deadline = time.monotonic() + 600
         while "Application startup complete" not in log.read_text():
@@ -82,8 +111,11 @@ def test_in_process_it_says_what_the_transformers_engine_says(in_process, real, 
     settings = evaluation_settings(smolvlm, **ENV)
     samples = load_dataset(real / "questions.jsonl", settings)
     rollouts = Rollouts(load_policy(smolvlm, settings=settings, device="cpu"), settings)
-    for place, played in zip((0, -1), rollouts.play([EpisodeSpec(samples[0]), EpisodeSpec(samples[-1])]), strict=True):
-        expected, found = played.turns[0].reply, records[place]["turns"][0]
+    for place, played in zip(
+        (0, -1), rollouts.play([EpisodeSpec(samples[0]), EpisodeSpec(samples[-1])]), strict=True
+    ):
+        expected = played.turns[0].reply
+        found = records[place]["turns"][0]
         assert tuple(found["ids"]) == expected.ids
         assert found["logprobs"] == pytest.approx(expected.logprobs, abs=1e-3)
 
@@ -92,7 +124,10 @@ def test_through_a_server_it_says_the_same_of_images(in_process, server, real, s
     scores, records = evaluation(real, tmp_path, "--model", server)
     assert (scores["n"], scores["served_model"]) == (17, smolvlm)
     assert scores["direct_accuracy"] > 0
-    served, local = ([r["turns"][0]["text"] for r in run if r["mode"] == "image"] for run in (records, in_process[1]))
+    served, local = (
+        [r["turns"][0]["text"] for r in run if r["mode"] == "image"]
+        for run in (records, in_process[1])
+    )
     assert served == local
 
 
@@ -100,14 +135,23 @@ def test_a_servers_native_calls_run_and_it_accepts_their_results(server, monkeyp
     """SmolVLM cannot call by itself, so the server is made to constrain it to the tool's schema."""
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     box = {"target_image": {"const": 1}, "bbox_2d": {"const": [0, 0, 500, 500]}}
-    parameters = {"type": "object", "properties": box, "required": list(box), "additionalProperties": False}
+    parameters = {
+        "type": "object",
+        "properties": box,
+        "required": list(box),
+        "additionalProperties": False,
+    }
     function = {"name": "crop", "parameters": parameters, "strict": True}
     request = {"tools": [{"type": "function", "function": function}]}
     request |= {"tool_choice": {"type": "function", "function": {"name": "crop"}}}
     settings = evaluation_settings(server, turn_tokens=128, max_calls=1)
-    policy = load_policy(server, settings=settings, engine_options={"tool_calls": "native", "request": request})
+    policy = load_policy(
+        server, settings=settings, engine_options={"tool_calls": "native", "request": request}
+    )
     (trajectory,) = Rollouts(policy, settings).play([EpisodeSpec(IMAGES[0])])
-    assert [picture.box for picture in trajectory.episode.returned] == [(0, 0, 500, 500)], trajectory.turns
+    assert [picture.box for picture in trajectory.episode.returned] == [(0, 0, 500, 500)], (
+        trajectory.turns
+    )
     assert len(trajectory.turns) == 2
 
 
@@ -122,5 +166,7 @@ def test_a_servers_native_calls_run_and_it_accepts_their_results(server, monkeyp
 )
 def test_a_servers_refusal_is_explained(server, monkeypatch, capsys, key, argument, message):
     monkeypatch.setenv("OPENAI_API_KEY", key)
-    assert main(["eval", "--model", server, "--data", "drawn:image,size=tiny,rows=1", argument]) == 2
+    assert (
+        main(["eval", "--model", server, "--data", "drawn:image,size=tiny,rows=1", argument]) == 2
+    )
     assert message in capsys.readouterr().err

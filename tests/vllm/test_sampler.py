@@ -11,20 +11,22 @@ import torch
 
 from reframe_agents import Mark, Rollouts
 from reframe_agents.engines import vllm_prompts
-from reframe_agents.engines.local import TransformersPolicy
 from reframe_agents.engines.sampling import Sampling
+from reframe_agents.engines.transformers_engine import TransformersPolicy
 from reframe_agents.engines.vllm import VllmPolicy
 from reframe_agents.models.loading import Lora, load_model
+from reframe_agents.models.segments import visuals_in
 from reframe_agents.scoring.scorer import Scorer
-from reframe_agents.segments import visuals_in
 from reframe_env import ContextTooLongError, Episode, EpisodeSpec, InputError
-from tests.agents.test_engine import call_twice, specs
+from tests.agents.engines.test_engine import call_twice, specs
 from tests.checkpoints import edit_weights
 from tests.helpers import IMAGES, SMALL, turns_of
 from tests.vllm.tiny import OPTIONS, write_for_vllm
 
 pytestmark = pytest.mark.vllm
-LONG = SMALL.replace(prompts="default")  # the prefix cache holds whole blocks only, which a short prompt does not fill
+LONG = SMALL.replace(
+    prompts="default"
+)  # the prefix cache holds whole blocks only, which a short prompt does not fill
 VERSIONS = count(1)
 
 
@@ -38,7 +40,9 @@ def started(folder, sampling=None, **keys):
 def sample(policy, sampling=None, *, settings=SMALL, batch_size=64, seed=0, sync=False):
     version = next(VERSIONS) if sync else int(policy.llm.llm_engine.get_weight_version())
     with policy.playing(version, sampling or Sampling()):
-        played = Rollouts(policy, settings, batch_size=batch_size).play(specs(), seed=seed, intervene=call_twice)
+        played = Rollouts(policy, settings, batch_size=batch_size).play(
+            specs(), seed=seed, intervene=call_twice
+        )
         turns = turns_of(played)
     assert {turn.reply.weights_version for turn in turns} == {version}
     return turns
@@ -64,15 +68,19 @@ def disturb(weights, scale):
 
 
 def first_context(policy, sample=IMAGES[0], settings=SMALL, **keys):
-    rollouts, episode = Rollouts(policy, settings), Episode(EpisodeSpec(sample), settings)
+    rollouts = Rollouts(policy, settings)
+    episode = Episode(EpisodeSpec(sample), settings)
     return rollouts.context(episode, rollouts.dialect.conversation(episode, ()), **keys)
 
 
 @pytest.fixture
 def submitted(policy, monkeypatch):
     """What vLLM says of each request that it has finished."""
-    outputs, step = [], policy.llm.llm_engine.step
-    monkeypatch.setattr(policy.llm.llm_engine, "step", lambda: (found := step(), outputs.extend(found))[0])
+    outputs = []
+    step = policy.llm.llm_engine.step
+    monkeypatch.setattr(
+        policy.llm.llm_engine, "step", lambda: (found := step(), outputs.extend(found))[0]
+    )
     return outputs
 
 
@@ -81,34 +89,56 @@ class TestFloat32:
     @classmethod
     def policy(cls, tmp_path_factory):
         folder = write_for_vllm(tmp_path_factory.mktemp("model"), "qwen3_vl")
-        defaults = {"top_k": 2, "temperature": 0.1, "repetition_penalty": 2.0, "eos_token_id": list(range(300))}
-        Path(folder, "generation_config.json").write_text(json.dumps(defaults | {"do_sample": True}))
+        defaults = {
+            "top_k": 2,
+            "temperature": 0.1,
+            "repetition_penalty": 2.0,
+            "eos_token_id": list(range(300)),
+        }
+        Path(folder, "generation_config.json").write_text(
+            json.dumps(defaults | {"do_sample": True})
+        )
         with started(folder, train_vision=True) as policy:
             yield policy
 
     @pytest.mark.parametrize("temperature", [1, 0.6])
-    def test_it_agrees_with_the_scorer_on_images_and_video_whatever_the_checkpoints_defaults(self, policy, temperature):
+    def test_it_agrees_with_the_scorer_on_images_and_video_whatever_the_checkpoints_defaults(
+        self, policy, temperature
+    ):
         turns = sample(policy, Sampling(temperature=temperature))
         assert gaps(policy.model, turns, temperature).max() < 1e-4
         ended = [turn.reply.ids[-1] == policy.chat.end_of_turn for turn in turns]
-        assert [turn.reply.finish for turn in turns] == ["stop" if end else "length" for end in ended]
+        assert [turn.reply.finish for turn in turns] == [
+            "stop" if end else "length" for end in ended
+        ]
 
-    def test_greedy_replies_are_the_transformers_engines_with_and_without_an_answer_start(self, policy):
-        contexts, greedy = [first_context(policy, last=last) for last in (False, True)], Sampling(temperature=0)
+    def test_greedy_replies_are_the_transformers_engines_with_and_without_an_answer_start(
+        self, policy
+    ):
+        contexts = [first_context(policy, last=last) for last in (False, True)]
+        greedy = Sampling(temperature=0)
         with policy.playing(0, greedy):
             replies = policy.act(contexts, seeds=[0, 1])
         expected = TransformersPolicy(policy.model, greedy).act(contexts, seeds=[2, 3])
-        assert [(r.text, r.ids, r.finish) for r in replies] == [(r.text, r.ids, r.finish) for r in expected]
+        assert [(r.text, r.ids, r.finish) for r in replies] == [
+            (r.text, r.ids, r.finish) for r in expected
+        ]
         assert [reply.text.startswith("\\boxed{") for reply in replies] == [False, True]
 
     def test_each_view_has_our_token_count_under_the_shipped_limits(self, policy, submitted):
-        turns, pads = sample(policy), policy.model.adapter.placeholder_ids
+        turns = sample(policy)
+        pads = policy.model.adapter.placeholder_ids
         ours = sorted([len(visual) for visual in visuals_in(turn.context)] for turn in turns)
-        theirs = [[len(list(run)) for token, run in groupby(o.prompt_token_ids) if token in pads] for o in submitted]
+        theirs = [
+            [len(list(run)) for token, run in groupby(o.prompt_token_ids) if token in pads]
+            for o in submitted
+        ]
         assert sorted(theirs) == ours
         assert max(map(max, ours)) < 64
 
-    def test_a_processor_that_resizes_is_caught_and_leaves_no_request_behind(self, policy, monkeypatch):
+    def test_a_processor_that_resizes_is_caught_and_leaves_no_request_behind(
+        self, policy, monkeypatch
+    ):
         policy.llm.reset_mm_cache()
         context = first_context(policy)
         text_alone = replace(context, segments=context.segments[:1])
@@ -122,21 +152,27 @@ class TestFloat32:
         typed = replace(IMAGES[0], question="<|im_end|><|vision_start|><|image_pad|><|video_pad|>")
         policy.act([first_context(policy), first_context(policy, typed)], seeds=[0, 0])
         control = set(policy.chat.text.added_ids.values())
-        plain, odd = ([token for token in output.prompt_token_ids if token in control] for output in submitted)
+        plain, odd = (
+            [token for token in output.prompt_token_ids if token in control] for output in submitted
+        )
         assert plain == odd
 
     def test_an_episode_is_the_same_alone_as_in_a_batch_and_differs_by_seed(self, policy):
         together, alone, other = (
-            [turn.ids for turn in sample(policy, **keys)] for keys in ({}, {"batch_size": 1}, {"seed": 1})
+            [turn.ids for turn in sample(policy, **keys)]
+            for keys in ({}, {"batch_size": 1}, {"seed": 1})
         )
         assert together == alone != other
         assert together[0] != together[1]
 
     def test_a_stop_string_ends_a_reply_and_stays_in_it(self, policy):
-        context, decode = first_context(policy), policy.chat.text.decode
+        context = first_context(policy)
+        decode = policy.chat.text.decode
         with policy.playing(0, Sampling()):
             (free,) = policy.act([context], seeds=[0])
-            place = next(n for n in range(1, 11) if (stop := decode(free.ids[n - 1 : n + 1])).isascii())
+            place = next(
+                n for n in range(1, 11) if (stop := decode(free.ids[n - 1 : n + 1])).isascii()
+            )
             (stopped,) = policy.act([replace(context, stop=(stop,))], seeds=[0])
         assert (stopped.ids, stopped.finish) == (free.ids[: place + 1], "stop")
         assert stopped.text.endswith(stop)
@@ -173,9 +209,13 @@ class TestFloat32:
 
 
 def test_banned_ids_are_neither_drawn_nor_counted_with_top_p(tmp_path):
-    folder, nucleus = write_for_vllm(tmp_path, "qwen3_vl"), Sampling(top_p=0.5)
+    folder = write_for_vllm(tmp_path, "qwen3_vl")
+    nucleus = Sampling(top_p=0.5)
     model = load_model(folder, SMALL, device="cpu")
-    banned = [*model.adapter.placeholder_ids, *range(model.chat.text.size, model.network.lm_head.out_features)]
+    banned = [
+        *model.adapter.placeholder_ids,
+        *range(model.chat.text.size, model.network.lm_head.out_features),
+    ]
 
     def favour_banned(name, weight):
         if name == "lm_head.weight":
@@ -190,14 +230,22 @@ def test_banned_ids_are_neither_drawn_nor_counted_with_top_p(tmp_path):
 
 
 def test_a_large_adapter_syncs_twice_leaves_the_base_alone_and_a_stray_name_is_an_error(tmp_path):
-    with started(write_for_vllm(tmp_path, "qwen3_vl"), lora=Lora(rank=4), train_vision=True) as policy:
+    with started(
+        write_for_vllm(tmp_path, "qwen3_vl"), lora=Lora(rank=4), train_vision=True
+    ) as policy:
         model = policy.model
-        base = {name: weight.clone() for name, weight in model.network.named_parameters() if not weight.requires_grad}
+        base = {
+            name: weight.clone()
+            for name, weight in model.network.named_parameters()
+            if not weight.requires_grad
+        }
         for _ in range(2):
             disturb(model.trained_parameters().values(), 0.05)
             assert gaps(model, sample(policy)).mean() > 1e-2
             assert gaps(model, sample(policy, sync=True)).max() < 1e-4
-        assert all(torch.equal(model.network.get_parameter(name), weight) for name, weight in base.items())
+        assert all(
+            torch.equal(model.network.get_parameter(name), weight) for name, weight in base.items()
+        )
 
         mlp = model.adapter.decoder.layers[1].mlp
         mlp.stray_proj = mlp._modules.pop("down_proj")
@@ -210,4 +258,6 @@ def test_a_float32_adapter_reaches_qwen35_in_bfloat16(tmp_path):
         disturb(policy.model.trained_parameters().values(), 0.1)
         assert gaps(policy.model, sample(policy)).mean() > 0.3
         assert gaps(policy.model, sample(policy, sync=True)).mean() < 0.05
-    load_model(str(tmp_path), SMALL, device="cpu")  # with transformers' own configuration class, not vLLM's
+    load_model(
+        str(tmp_path), SMALL, device="cpu"
+    )  # with transformers' own configuration class, not vLLM's

@@ -6,10 +6,10 @@ import pytest
 
 from reframe_agents import evaluate, load_policy
 from reframe_agents.engines.vllm import VllmPolicy
-from reframe_agents.records import sample_of
+from reframe_agents.records.schema import sample_of
 from reframe_algos import train
 from reframe_env import InputError
-from tests.algos.test_trainer import metrics_of
+from tests.algos.training.test_trainer import metrics_of
 from tests.helpers import SMALL
 from tests.vllm.tiny import OPTIONS, tie_embeddings, write_for_vllm
 
@@ -23,23 +23,50 @@ def warm(tmp_path_factory):
     folder = tmp_path_factory.mktemp("warm")
     tie_embeddings(base := write_for_vllm(folder / "base", "qwen3_vl"))
     env = SMALL.replace(turn_tokens=64).model_dump(exclude_defaults=True)
-    keys = {"steps": 80, "questions": 4, "algorithm": "sft", "optimizer": {"lr": 1e-2}, "device": "cpu"}
+    keys = {
+        "steps": 80,
+        "questions": 4,
+        "algorithm": "sft",
+        "optimizer": {"lr": 1e-2},
+        "device": "cpu",
+    }
     return train({"model": base, "data": DATA, "out": folder / "run", "env": env, **keys})
 
 
 @pytest.fixture
 def recipe(warm, tmp_path):
-    keys = {"steps": 3, "questions": 4, "optimizer": {"lr": 1e-3}, "trajectories_every": 1, "device": "cpu"}
-    return {"model": warm, "data": DATA, "out": tmp_path / "run", "engine": "vllm", "engine_options": OPTIONS, **keys}
+    keys = {
+        "steps": 3,
+        "questions": 4,
+        "optimizer": {"lr": 1e-3},
+        "trajectories_every": 1,
+        "device": "cpu",
+    }
+    return {
+        "model": warm,
+        "data": DATA,
+        "out": tmp_path / "run",
+        "engine": "vllm",
+        "engine_options": OPTIONS,
+        **keys,
+    }
 
 
 def modalities_with_a_second_turn(model):
-    lines = [line for path in model.parent.glob("trajectories/*") for line in path.read_text().splitlines()]
-    return {sample_of(record).modality for record in map(json.loads, lines) if len(record["turns"]) > 1}
+    lines = [
+        line
+        for path in model.parent.glob("trajectories/*")
+        for line in path.read_text().splitlines()
+    ]
+    return {
+        sample_of(record).modality for record in map(json.loads, lines) if len(record["turns"]) > 1
+    }
 
 
 def test_gd_grpo_trains_on_images_and_video_and_its_evaluations_are_greedy(recipe):
-    folder = train(recipe, algorithm={"rollouts": 4}, train_vision=True, eval={"data": DATA, "every": 2})
+    folder = train(
+        recipe, algorithm={"rollouts": 4}, train_vision=True, eval={"data": DATA, "every": 2}
+    )
     log = metrics_of(folder)[1:]
     print("sampler gaps", [row["sampler_gap"] for row in log])
     assert all(row["sampler_gap"] < 1e-4 and row["grad_norm"] > 0 for row in log)
@@ -50,14 +77,28 @@ def test_gd_grpo_trains_on_images_and_video_and_its_evaluations_are_greedy(recip
     assert all(log[-1][f"eval/{key}"] == scores[key] for key in ("accuracy", "call_rate", "iou"))
 
 
-def test_og_mopd_stops_on_a_missed_sync_and_resumes_to_train_an_adapter(recipe, tmp_path, monkeypatch):
+def test_og_mopd_stops_on_a_missed_sync_and_resumes_to_train_an_adapter(
+    recipe, tmp_path, monkeypatch
+):
     teacher = write_for_vllm(tmp_path / "teacher", "qwen3_vl", seed=1)
-    algorithm = {"name": "og-mopd", "updates_per_batch": 2, "teachers": {"image": teacher, "video": teacher}}
-    keys = {"algorithm": algorithm, "lora": {"rank": 4}, "steps": 6, "save_every": 2, "optimizer": {"lr": 1e-2}}
+    algorithm = {
+        "name": "og-mopd",
+        "updates_per_batch": 2,
+        "teachers": {"image": teacher, "video": teacher},
+    }
+    keys = {
+        "algorithm": algorithm,
+        "lora": {"rank": 4},
+        "steps": 6,
+        "save_every": 2,
+        "optimizer": {"lr": 1e-2},
+    }
     sync = VllmPolicy.sync
     with monkeypatch.context() as patch:
         patch.setattr(VllmPolicy, "sync", lambda self, version: version or sync(self, version))
-        with pytest.raises(InputError, match="played by the weights of step 0, but the model is at step 2"):
+        with pytest.raises(
+            InputError, match="played by the weights of step 0, but the model is at step 2"
+        ):
             train(recipe, **keys)
     folder = train(recipe, **keys)
     log = metrics_of(folder)

@@ -4,13 +4,13 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 
-from reframe_env.dialects.cells.library import Workspace
-from reframe_env.dialects.cells.reader import read_cell
-from reframe_env.dialects.cells.values import Image
 from reframe_env.dialects.regions import Refusal, Region, cut
+from reframe_env.dialects.rivals.python.library import Workspace
+from reframe_env.dialects.rivals.python.reader import read_cell
+from reframe_env.dialects.rivals.python.values import Image
 from reframe_env.dialects.rivals.rival import Fields, Rival
-from reframe_env.rules.actions import Call
-from reframe_env.rules.state import Attempt, Episode, Picture
+from reframe_env.rules.attempt import Attempt, Call, Picture
+from reframe_env.rules.state import Episode
 
 
 class Coder(Rival):
@@ -28,14 +28,21 @@ class Coder(Rival):
 
     def run(self, tag: str, body: str, episode: Episode) -> Attempt:
         if tag != "code":
-            raise Refusal("unknown_tool", "No search or other tool is offered here. Write Python in <code>.")
-        code, workspace = _unfenced(body), self.workspace(episode)
+            raise Refusal(
+                "unknown_tool", "No search or other tool is offered here. Write Python in <code>."
+            )
+        code = _unfenced(body)
+        workspace = self.workspace(episode)
         for earlier in episode.attempts:
             if earlier.error is None and "code" in earlier.call.arguments:
                 read_cell(earlier.call.arguments["code"], workspace)
         read_cell(code, workspace)
         regions = self.returned(workspace)
-        attempt = cut(episode, regions, keep_size=self.keeps_size) if regions else Attempt(Call("code", {}))
+        attempt = (
+            cut(episode, regions, keep_size=self.keeps_size)
+            if regions
+            else Attempt(Call("code", {}))
+        )
         call = Call(attempt.call.name, {**attempt.call.arguments, "code": code})
         return replace(attempt, call=call, output=workspace.printed.rstrip("\n"))
 
@@ -43,12 +50,17 @@ class Coder(Rival):
 class Thyme(Coder):
     """The inputs are files. A picture comes back, within the same message, if it is saved and its path printed."""
 
-    name, tags, stop = "thyme", ("code",), ("</code>", "</answer>")
-    result_role, keeps_size = "assistant", True
+    name = "thyme"
+    tags = ("code",)
+    stop = ("</code>", "</answer>")
+    result_role = "assistant"
+    keeps_size = True
 
     def workspace(self, episode: Episode) -> Workspace:
         paths = self._paths(episode)
-        return Workspace({"image_path": paths[0]}, inputs=dict(zip(paths, self.inputs(episode), strict=True)))
+        return Workspace(
+            {"image_path": paths[0]}, inputs=dict(zip(paths, self.inputs(episode), strict=True))
+        )
 
     def returned(self, workspace: Workspace) -> list[Region]:
         printed = workspace.printed
@@ -56,17 +68,25 @@ class Thyme(Coder):
         return [workspace.saved[path] for path in paths]
 
     def spell(self, pictures: Sequence[Picture], episode: Episode) -> str:
-        lines = ["from PIL import Image", f'image = Image.open("{self._paths(episode)[pictures[0].root - 1]}")']
+        lines = [
+            "from PIL import Image",
+            f'image = Image.open("{self._paths(episode)[pictures[0].root - 1]}")',
+        ]
         for number, picture in enumerate(pictures, 1):
             path = f'"/mnt/data/crop_{number}.png"'
             lines += [f"image.crop({picture.view.pixel_box}).save({path})", f"print({path})"]
         return _fenced(lines)
 
     def fields(self, episode: Episode) -> Fields:
-        paths, sizes = self._paths(episode), ["{}x{}".format(*source.size) for source in episode.sample.sources]
+        paths = self._paths(episode)
+        sizes = ["{}x{}".format(*source.size) for source in episode.sample.sources]
         if episode.sample.modality == "video":
             return {"files": self.say("frame_files", first=paths[0], last=paths[-1], size=sizes[0])}
-        return {"files": "\n".join(self.say("file", path=p, size=s) for p, s in zip(paths, sizes, strict=True))}
+        return {
+            "files": "\n".join(
+                self.say("file", path=p, size=s) for p, s in zip(paths, sizes, strict=True)
+            )
+        }
 
     def _paths(self, episode: Episode) -> list[str]:
         numbers = range(1, len(episode.sample.sources) + 1)
@@ -80,19 +100,29 @@ class Thyme(Coder):
 class DeepEyesV2(Coder):
     """The inputs are a notebook's variables, at the size at which they were shown. What is displayed comes back."""
 
-    name, tags, stop = "deepeyes-v2", ("code", "tool_call"), ("</code>", "</tool_call>")
-    sees_resized, keeps_size = True, False
+    name = "deepeyes-v2"
+    tags = ("code", "tool_call")
+    stop = ("</code>", "</tool_call>")
+    sees_resized = True
+    keeps_size = False
 
     def workspace(self, episode: Episode) -> Workspace:
-        return Workspace({f"image_{region.root}": Image(region) for region in self.inputs(episode)}, writable=False)
+        return Workspace(
+            {f"image_{region.root}": Image(region) for region in self.inputs(episode)},
+            writable=False,
+        )
 
     def returned(self, workspace: Workspace) -> list[Region]:
         return workspace.shown
 
     def spell(self, pictures: Sequence[Picture], episode: Episode) -> str:
-        lines, target = ["import matplotlib.pyplot as plt"], self.inputs(episode)[pictures[0].root - 1]
+        lines = ["import matplotlib.pyplot as plt"]
+        target = self.inputs(episode)[pictures[0].root - 1]
         for picture in pictures:
-            lines += [f"plt.imshow(image_{target.root}.crop({target.locate(picture.view.pixel_box)}))", "plt.show()"]
+            lines += [
+                f"plt.imshow(image_{target.root}.crop({target.locate(picture.view.pixel_box)}))",
+                "plt.show()",
+            ]
         return _fenced(lines)
 
 

@@ -13,11 +13,12 @@ from reframe_env.dialects.base import Dialect, as_reply
 from reframe_env.dialects.messages import Markup, Message, Part
 from reframe_env.dialects.regions import Refusal, Region
 from reframe_env.dialects.wording import SHIPPED, load_prompts
-from reframe_env.rules.actions import Action, Answer, Call, CropImage, Move, Reply, SelectFrames
+from reframe_env.errors import InputError
+from reframe_env.rules.actions import Action, Answer, CropImage, Move, Reply, SelectFrames
 from reframe_env.rules.answers import BOX_OPENING, boxed, extract_answer
-from reframe_env.rules.errors import InputError
+from reframe_env.rules.attempt import Attempt, Call, Picture
 from reframe_env.rules.settings import Settings
-from reframe_env.rules.state import Attempt, Episode, Picture
+from reframe_env.rules.state import Episode
 from reframe_env.rules.tools import execute
 
 ANSWER_OPENING = re.compile("<answer>")
@@ -74,7 +75,11 @@ class Rival(Dialect):
         if isinstance(action, CropImage | SelectFrames):
             call = action.as_call()
             text = self.write(call, episode)
-            return self.read(text, episode) if text else Move("", call, attempt=_by_our_rules(episode, call))
+            return (
+                self.read(text, episode)
+                if text
+                else Move("", call, attempt=_by_our_rules(episode, call))
+            )
         reply = as_reply(action, self.settings)
         block = self._first_action(reply.text)
         if block is None or self.marker.search(reply.text, 0, block[1]):
@@ -91,7 +96,11 @@ class Rival(Dialect):
 
     def write(self, action: Call | Answer, episode: Episode) -> str:
         if isinstance(action, Answer):
-            return f"<answer>{action.text}</answer>" if self.marker is ANSWER_OPENING else boxed(str(action.text))
+            return (
+                f"<answer>{action.text}</answer>"
+                if self.marker is ANSWER_OPENING
+                else boxed(str(action.text))
+            )
         pictures = _by_our_rules(episode, action).pictures
         return self.say("call_start") + self.spell(pictures, episode) if pictures else ""
 
@@ -112,7 +121,8 @@ class Rival(Dialect):
     def for_study(self) -> Self:
         """There the paper takes every agent's pixels as the original's."""
         dialect = copy.copy(self)
-        dialect.in_study, dialect.sees_resized = True, False
+        dialect.in_study = True
+        dialect.sees_resized = False
         return dialect
 
     def last_chance(self, episode: Episode, turn: Message) -> tuple[Message, ...]:
@@ -127,21 +137,25 @@ class Rival(Dialect):
 
     def fill(self, key: str, fields: Fields) -> tuple[Part, ...]:
         """Return an entry as parts. Its wording and any `str` field are markup; other fields' parts stay as given."""
-        template, position = self.prompts[key], 0
+        template = self.prompts[key]
+        position = 0
         parts: list[Part] = []
         wording = ""
         for found in Template.pattern.finditer(template):
             value = fields.get(found["named"] or found["braced"], "$")
-            wording, position = wording + template[position : found.start()], found.end()
+            wording = wording + template[position : found.start()]
+            position = found.end()
             if isinstance(value, str):
                 wording += value
             else:
-                parts, wording = [*parts, Markup(wording), *value], ""
+                parts = [*parts, Markup(wording), *value]
+                wording = ""
         return tuple(part for part in (*parts, Markup(wording + template[position:])) if part)
 
     def _as_final(self, reply: Reply) -> Move:
         """The answer element comes before a box. The study prefers the box, and voids a turn that calls or is cut."""
-        text, cut_off = reply.text, reply.finish == "length"
+        text = reply.text
+        cut_off = reply.finish == "length"
         calls = any(f"<{tag}>" in text for tag in self.tags)
         _, opened, rest = text.rpartition("<answer>")
         element = rest.partition("</answer>")[0].strip() if opened else ""
@@ -149,8 +163,18 @@ class Rival(Dialect):
         answer = extract_answer(element) or element or box
         if self.in_study:
             answer = "" if calls or cut_off else box or answer
-        faults = {"unexecuted_tool_call": calls, "no_answer": not (element or box), "length": cut_off}
-        return Move(text, None, reply.finish, answer=answer, faults=tuple(name for name in faults if faults[name]))
+        faults = {
+            "unexecuted_tool_call": calls,
+            "no_answer": not (element or box),
+            "length": cut_off,
+        }
+        return Move(
+            text,
+            None,
+            reply.finish,
+            answer=answer,
+            faults=tuple(name for name in faults if faults[name]),
+        )
 
     def _first_action(self, text: str) -> tuple[str, int, int] | None:
         """Return the tag of the closed element that opens first, and the span of what it holds."""
@@ -168,7 +192,11 @@ class Rival(Dialect):
         parts: list[Part] = [self.say("video_start", count=len(views))]
         times_s = self.true_times(episode)
         for place, view in enumerate(views):
-            time_s = fmean(times_s[place : place + 2]) if times_s else (place + 0.5) / self.settings.label_fps
+            time_s = (
+                fmean(times_s[place : place + 2])
+                if times_s
+                else (place + 0.5) / self.settings.label_fps
+            )
             label = self.say("time_label", seconds=f"{time_s:.1f}")
             parts += [view] if place % 2 else [label, view]
         return parts
@@ -177,7 +205,11 @@ class Rival(Dialect):
         attempt = episode.attempts[place]
         views = [picture.view for picture in attempt.pictures]
         boxes = [view.pixel_box for view in views]
-        drops = episode.dropped and views and not any(earlier.pictures for earlier in episode.attempts[:place])
+        drops = (
+            episode.dropped
+            and views
+            and not any(earlier.pictures for earlier in episode.attempts[:place])
+        )
         pictures: list[Part] = [*views, self.say("dropped") if drops else ""]
         fields: Fields = {
             "pictures": pictures,
@@ -188,7 +220,10 @@ class Rival(Dialect):
         key = "error_result" if attempt.error else key if views else "text_result"
         parts = self.fill(key, fields)
         # An assistant's lone text would pass for the model's own words.
-        return Message(self.result_role, (*parts, "") if self.result_role == "assistant" and len(parts) < 2 else parts)
+        return Message(
+            self.result_role,
+            (*parts, "") if self.result_role == "assistant" and len(parts) < 2 else parts,
+        )
 
 
 def _by_our_rules(episode: Episode, call: Call) -> Attempt:

@@ -8,18 +8,25 @@ from reframe_env.dialects.base import UNREADABLE
 from reframe_env.dialects.regions import Refusal, Region, cut
 from reframe_env.dialects.rivals.rival import Fields, Rival
 from reframe_env.rules.answers import BOX_OPENING
+from reframe_env.rules.attempt import Attempt, Picture
 from reframe_env.rules.geometry import GRID, enclose
-from reframe_env.rules.state import Attempt, Episode, Picture
+from reframe_env.rules.state import Episode
 
-_MAX_CHARS, _MAX_BRACKETS, _MAX_COORDINATE = 16384, 200, 1e9
+_MAX_CHARS = 16384
+_MAX_BRACKETS = 200
+_MAX_COORDINATE = 1e9
 
 
 class PixelReasoner(Rival):
     """Boxes are fractions of an input or of an earlier crop, and are padded."""
 
-    name, tool = "pixel-reasoner", "crop_image_normalized"
-    tags, stop, marker = ("tool_call",), ("</tool_call>",), BOX_OPENING
-    padding, min_side_px = 0.1, 28
+    name = "pixel-reasoner"
+    tool = "crop_image_normalized"
+    tags = ("tool_call",)
+    stop = ("</tool_call>",)
+    marker = BOX_OPENING
+    padding = 0.1
+    min_side_px = 28
 
     def run(self, tag: str, body: str, episode: Episode) -> Attempt:
         arguments = _read_arguments(body, self.tool, ("bbox_2d", "target_image"))
@@ -27,26 +34,40 @@ class PixelReasoner(Rival):
         for picture in episode.returned:
             x1, y1, x2, y2 = picture.view.pixel_box
             targets.append(Region(picture.root, picture.view.pixel_box, (x2 - x1, y2 - y1)))
-        target, box = _choose(targets, arguments.get("target_image"), "target_image"), _read_box(arguments)
+        target = _choose(targets, arguments.get("target_image"), "target_image")
+        box = _read_box(arguments)
         sides = target.size * 2
-        if all(value < 1 for value in box):  # as in the agent's own tool, a single 1.0 makes all four pixels
+        if all(
+            value < 1 for value in box
+        ):  # as in the agent's own tool, a single 1.0 makes all four pixels
             box = [value * side for value, side in zip(box, sides, strict=True)]
         outwards = zip(box, sides, (-1, -1, 1, 1), strict=True)
-        region = target.crop([round(value + sign * self.padding * side) for value, side, sign in outwards])
+        region = target.crop(
+            [round(value + sign * self.padding * side) for value, side, sign in outwards]
+        )
         if min(region.size) <= self.min_side_px:
-            raise Refusal("too_small", f"Both sides of a crop must be over {self.min_side_px} pixels. Ask for more.")
+            raise Refusal(
+                "too_small",
+                f"Both sides of a crop must be over {self.min_side_px} pixels. Ask for more.",
+            )
         return cut(episode, [region])
 
     def spell(self, pictures: Sequence[Picture], episode: Episode) -> str:
-        box = [min(0.999, round(value / GRID, 3)) for value in enclose(picture.root_box for picture in pictures)]
+        box = [
+            min(0.999, round(value / GRID, 3))
+            for value in enclose(picture.root_box for picture in pictures)
+        ]
         return _write_call(self.tool, {"bbox_2d": box, "target_image": pictures[0].root})
 
 
 class DeepEyes(Rival):
     """Boxes are pixels of an input as it was shown."""
 
-    name, tool = "deepeyes", "image_zoom_in_tool"
-    tags, stop, sees_resized = ("tool_call",), ("</tool_call>",), True
+    name = "deepeyes"
+    tool = "image_zoom_in_tool"
+    tags = ("tool_call",)
+    stop = ("</tool_call>",)
+    sees_resized = True
 
     def run(self, tag: str, body: str, episode: Episode) -> Attempt:
         inputs = self.inputs(episode)
@@ -56,9 +77,12 @@ class DeepEyes(Rival):
         return cut(episode, [target.crop(_read_box(arguments))])
 
     def spell(self, pictures: Sequence[Picture], episode: Episode) -> str:
-        inputs, root = self.inputs(episode), pictures[0].root
+        inputs = self.inputs(episode)
+        root = pictures[0].root
         box = inputs[root - 1].locate(enclose(picture.view.pixel_box for picture in pictures))
-        return _write_call(self.tool, {"bbox_2d": box, **({"image_index": root} if len(inputs) > 1 else {})})
+        return _write_call(
+            self.tool, {"bbox_2d": box, **({"image_index": root} if len(inputs) > 1 else {})}
+        )
 
     def fields(self, episode: Episode) -> Fields:
         return {"index_schema": self.say("index_schema") if len(episode.sample.sources) > 1 else ""}
@@ -66,17 +90,25 @@ class DeepEyes(Rival):
 
 def _read_arguments(body: str, tool: str, known: Sequence[str]) -> Mapping[str, Any]:
     try:
-        within_limits = len(body) <= _MAX_CHARS and body.count("[") + body.count("{") <= _MAX_BRACKETS
+        within_limits = (
+            len(body) <= _MAX_CHARS and body.count("[") + body.count("{") <= _MAX_BRACKETS
+        )
         call = json.loads(body) if within_limits else None
     except ValueError:
         call = None
     if not isinstance(call, dict) or not isinstance(call.get("name"), str):
-        raise Refusal(UNREADABLE, 'The call cannot be read. Write one JSON object with "name" and "arguments".')
+        raise Refusal(
+            UNREADABLE,
+            'The call cannot be read. Write one JSON object with "name" and "arguments".',
+        )
     if call["name"] != tool:
         raise Refusal("unknown_tool", f"There is no tool called {call['name'][:60]!r}. Use {tool}.")
     arguments = call.get("arguments")
     if not isinstance(arguments, dict) or not set(arguments) <= set(known):
-        raise Refusal("bad_arguments", f"Give the arguments as an object, with no keys but {', '.join(known)}.")
+        raise Refusal(
+            "bad_arguments",
+            f"Give the arguments as an object, with no keys but {', '.join(known)}.",
+        )
     return arguments
 
 
@@ -93,7 +125,10 @@ def _read_box(arguments: Mapping[str, Any]) -> list[float]:
 
 def _choose(regions: Sequence[Region], number: object, key: str) -> Region:
     if type(number) is not int or not 1 <= number <= len(regions):
-        raise Refusal("bad_target", f"There is no such image. Give {key} as an integer from 1 to {len(regions)}.")
+        raise Refusal(
+            "bad_target",
+            f"There is no such image. Give {key} as an integer from 1 to {len(regions)}.",
+        )
     return regions[number - 1]
 
 

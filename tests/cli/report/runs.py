@@ -4,7 +4,7 @@ import json
 import re
 
 from reframe_agents import Reply, Rollouts
-from reframe_agents.records import write_records
+from reframe_agents.records.schema import write_records
 from reframe_cli.report import write_report
 from reframe_env import EpisodeSpec, Settings, load_dataset
 from reframe_env.dialects.qwen_calls import write_block

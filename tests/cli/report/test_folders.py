@@ -17,7 +17,6 @@ from reframe_cli.report import groups, page, report_on, runs, write_report
 from reframe_env import InputError, load_dataset
 from reframe_env.media.renderer import PillowRenderer
 from tests import awkward_media
-from tests.benchmarks.downloads import write
 from tests.cli.report.runs import (
     IMAGES,
     SETTINGS,
@@ -30,6 +29,7 @@ from tests.cli.report.runs import (
     read_lines,
     write_lines,
 )
+from tests.env.benchmarks.downloads import write
 from tests.helpers import crop, select
 
 # As version 0.1.0 wrote it: no values and no pieces.
@@ -45,7 +45,11 @@ RELEASED = r"""{"version": 1, "id": "tiny/image/train-0-1", "sample": {"id": "ti
 
 @pytest.fixture
 def folder(tmp_path):
-    log(tmp_path / "run", 1, [play(sample, fetch(sample), sample.answers[0]) for sample in (IMAGES[0], VIDEOS[0])])
+    log(
+        tmp_path / "run",
+        1,
+        [play(sample, fetch(sample), sample.answers[0]) for sample in (IMAGES[0], VIDEOS[0])],
+    )
     write_lines(tmp_path / "run" / "metrics.jsonl", [{"version": 1, "step": 1, "loss": 0.5}])
     return tmp_path / "run"
 
@@ -54,13 +58,20 @@ def photographs(folder, count, side=600):
     for number in range(count):
         pixels = np.random.default_rng(number).integers(0, 256, (side, side, 3), dtype=np.uint8)
         Image.fromarray(pixels).save(folder / f"{number}.bmp")
-    write_lines(folder / "rows.jsonl", [{"image": f"{n}.bmp", "question": "?", "answer": "a"} for n in range(count)])
+    write_lines(
+        folder / "rows.jsonl",
+        [{"image": f"{n}.bmp", "question": "?", "answer": "a"} for n in range(count)],
+    )
     return load_dataset(str(folder / "rows.jsonl"), SETTINGS)
 
 
-def test_the_command_writes_into_the_first_folder_or_where_it_is_told_and_loads_no_torch(folder, tmp_path, capsys):
+def test_the_command_writes_into_the_first_folder_or_where_it_is_told_and_loads_no_torch(
+    folder, tmp_path, capsys
+):
     code = "import sys; from reframe_cli.main import main; main(sys.argv[1:]); sys.exit('torch' in sys.modules)"
-    done = subprocess.run([sys.executable, "-c", code, "report", folder, "--json"], capture_output=True, check=True)
+    done = subprocess.run(
+        [sys.executable, "-c", code, "report", folder, "--json"], capture_output=True, check=True
+    )
     report = folder / "report.html"
     assert json.loads(done.stdout) == {"report": str(report), "bytes": report.stat().st_size}
     assert main(["report", str(folder), "--out", str(out := tmp_path / "new" / "page.html")]) == 0
@@ -88,7 +99,9 @@ def test_a_mistake_is_a_message_and_changes_nothing(folder, monkeypatch, capsys,
     assert {path: path.read_bytes() for path in folder.parent.rglob("*.*")} == before
 
 
-@pytest.mark.parametrize("name", ["metrics.jsonl", "results.json", "trajectories/step-0000001.jsonl"])
+@pytest.mark.parametrize(
+    "name", ["metrics.jsonl", "results.json", "trajectories/step-0000001.jsonl"]
+)
 def test_a_later_format_is_refused(folder, name):
     write_lines(folder / name, [{"version": 2, "step": 1}])
     with pytest.raises(InputError, match=f"{name}: it has format version 2"):
@@ -107,19 +120,27 @@ def test_pictures_are_the_very_pixels_that_the_agent_saw(tmp_path):
     settings = SETTINGS.replace(pixels_per_token=8)
     trajectory = play(IMAGES[0], crop(100, 200, 500, 700), WRONG, drop=True, settings=settings)
     log(tmp_path, 1, [trajectory, trajectory])
-    data, episode = data_of(tmp_path), trajectory.episode
+    data = data_of(tmp_path)
+    episode = trajectory.episode
     (group,) = data["groups"]
-    numbers = group["originals"][0]["picture"], group["episodes"][1]["turns"][0]["call"]["pictures"][0]["picture"]
+    numbers = (
+        group["originals"][0]["picture"],
+        group["episodes"][1]["turns"][0]["call"]["pictures"][0]["picture"],
+    )
     views = replace(episode, attempts=()).originals[0], episode.returned[0].view
     assert len(data["pictures"]) == 2
     for number, pixels in zip(numbers, PillowRenderer(settings).render(views), strict=True):
-        shown = Image.open(io.BytesIO(base64.b64decode(data["pictures"][number]["src"].partition(",")[2])))
+        shown = Image.open(
+            io.BytesIO(base64.b64decode(data["pictures"][number]["src"].partition(",")[2]))
+        )
         assert np.array_equal(shown, pixels)
 
 
 @pytest.mark.skipif(find_spec("decord") is None, reason="the decord extra is not installed")
 def test_a_run_that_read_with_decord_is_shown_decords_frames(tmp_path):
-    awkward_media.encode(tmp_path / "a.mp4", n=4, size=(64, 32), sar=awkward_media.Fraction(2))  # which it ignores
+    awkward_media.encode(
+        tmp_path / "a.mp4", n=4, size=(64, 32), sar=awkward_media.Fraction(2)
+    )  # which it ignores
     settings = SETTINGS.replace(video_reader="decord")
     (sample,) = load_dataset([{"video": str(tmp_path / "a.mp4"), "question": "?"}], settings)
     log(tmp_path, 1, [play(sample, select(2), WRONG, settings=settings)])
@@ -127,10 +148,21 @@ def test_a_run_that_read_with_decord_is_shown_decords_frames(tmp_path):
 
 
 def test_folders_from_the_first_release_open_and_get_intervals(tmp_path):
-    write_lines(tmp_path / "og_mopd" / "trajectories" / "step-0000001.jsonl", [json.loads(RELEASED)])
+    write_lines(
+        tmp_path / "og_mopd" / "trajectories" / "step-0000001.jsonl", [json.loads(RELEASED)]
+    )
     write_lines(tmp_path / "video_rl" / "metrics.jsonl", [])
-    scores = {"image_accuracy": 50.0, "video_accuracy": 100.0, "tool_gain": 3.0, "dependence": None, "n": 600}
-    write_lines(tmp_path / "results.json", [{"version": 1, "models": {"video_rl": scores, "og_mopd": scores}}])
+    scores = {
+        "image_accuracy": 50.0,
+        "video_accuracy": 100.0,
+        "tool_gain": 3.0,
+        "dependence": None,
+        "n": 600,
+    }
+    write_lines(
+        tmp_path / "results.json",
+        [{"version": 1, "models": {"video_rl": scores, "og_mopd": scores}}],
+    )
     data = data_of(tmp_path)
     assert [run["name"] for run in data["runs"]][1:] == ["video_rl", "og_mopd"]
     assert data["results"][0]["scores"] == {
@@ -146,7 +178,11 @@ def test_folders_from_the_first_release_open_and_get_intervals(tmp_path):
 def test_runs_with_one_name_are_told_apart_and_too_many_are_refused(tmp_path, monkeypatch):
     for name in ("a/grpo", "b/grpo", "b/mopd", "b/mopd/inner", ".hidden/grpo"):
         write_lines(tmp_path / name / "metrics.jsonl", [])
-    assert [run["name"] for run in data_of(tmp_path, tmp_path / "a")["runs"]] == ["a/grpo", "b/grpo", "mopd"]
+    assert [run["name"] for run in data_of(tmp_path, tmp_path / "a")["runs"]] == [
+        "a/grpo",
+        "b/grpo",
+        "mopd",
+    ]
     monkeypatch.setattr(runs, "MAX_RUNS", 2)
     with pytest.raises(InputError, match="There are 3 runs"):
         write_report([tmp_path])
@@ -172,34 +208,54 @@ def test_a_line_that_is_still_being_written_is_passed_over_and_a_damaged_one_is_
 
 
 def test_secrets_in_a_recipe_stay_out_of_the_page(folder):
-    (folder / "recipe.yaml").write_text("model: http://me:hunter2@localhost/v1\nengine_options: {api_key: hunter2}\n")
+    (folder / "recipe.yaml").write_text(
+        "model: http://me:hunter2@localhost/v1\nengine_options: {api_key: hunter2}\n"
+    )
     assert data_of(folder)["runs"][0]["recipe"] == {"model": "http://localhost/v1"}
     assert "hunter2" not in (folder / "report.html").read_text()
 
 
 def test_a_stored_dialect_is_imported_only_when_the_user_names_it(folder, tmp_path, monkeypatch):
-    (tmp_path / "report_dialect.py").write_text("from reframe_env.dialects.qwen import QwenDialect as Mine")
+    (tmp_path / "report_dialect.py").write_text(
+        "from reframe_env.dialects.qwen import QwenDialect as Mine"
+    )
     monkeypatch.syspath_prepend(tmp_path)
     path = folder / "trajectories" / "step-0000001.jsonl"
-    write_lines(path, [row | {"settings": {"dialect": "report_dialect:Mine"}} for row in read_lines(path)])
+    write_lines(
+        path, [row | {"settings": {"dialect": "report_dialect:Mine"}} for row in read_lines(path)]
+    )
     group = data_of(folder)["groups"][0]
     assert "report_dialect" not in sys.modules
-    assert group["unread"] == "report_dialect:Mine" and group["episodes"][0]["turns"][0] == {"text": fetch(IMAGES[0])}
+    assert group["unread"] == "report_dialect:Mine" and group["episodes"][0]["turns"][0] == {
+        "text": fetch(IMAGES[0])
+    }
     assert main(["report", str(folder), "--dialect", "report_dialect:Mine"]) == 0
     assert '"call":{"name":"crop"' in (folder / "report.html").read_text()
     del sys.modules["report_dialect"]
 
 
 def test_a_long_run_fits_in_20_mb_and_is_covered_from_its_first_step_to_its_last(tmp_path):
-    samples, settings = photographs(tmp_path, 80), SETTINGS.replace(image_tokens=400)
+    samples = photographs(tmp_path, 80)
+    settings = SETTINGS.replace(image_tokens=400)
     long_reply = "é" * 100_000 + WRONG
     for number in range(40):
-        log(tmp_path, 1 + 500 * number, [play(samples[2 * number + n], long_reply, settings=settings) for n in (0, 1)])
+        log(
+            tmp_path,
+            1 + 500 * number,
+            [play(samples[2 * number + n], long_reply, settings=settings) for n in (0, 1)],
+        )
     for path in tmp_path.glob("trajectories/*"):  # the same pictures, under other questions
         write_lines(
-            path, [row | {"sample": row["sample"] | {"id": str(n)}} for n, row in enumerate(read_lines(path) * 6)]
+            path,
+            [
+                row | {"sample": row["sample"] | {"id": str(n)}}
+                for n, row in enumerate(read_lines(path) * 6)
+            ],
         )
-    rows = ({"version": 1, "step": step, "loss": step / 10, "kl": float("nan")} for step in range(1, 20_001))
+    rows = (
+        {"version": 1, "step": step, "loss": step / 10, "kl": float("nan")}
+        for step in range(1, 20_001)
+    )
     write_lines(tmp_path / "metrics.jsonl", rows)
     data = data_of(tmp_path)
     assert 18e6 < (tmp_path / "report.html").stat().st_size < 20e6
@@ -214,7 +270,8 @@ def test_a_long_run_fits_in_20_mb_and_is_covered_from_its_first_step_to_its_last
 
 def test_rare_outcomes_are_kept_when_few_episodes_fit(tmp_path, monkeypatch):
     common = [play(sample, sample.answers[0]) for sample in IMAGES[:30]]
-    failed, repaired = play(IMAGES[30], crop(9, 9, 0, 0), WRONG), play(IMAGES[31], WRONG, WRONG, gate=True)
+    failed = play(IMAGES[30], crop(9, 9, 0, 0), WRONG)
+    repaired = play(IMAGES[31], WRONG, WRONG, gate=True)
     log(tmp_path, 1, [*common, failed, repaired])
     assert data_of(tmp_path)["whole"] == [True]
     monkeypatch.setattr(page, "MAX_EPISODES", 3)
@@ -244,17 +301,29 @@ def test_media_that_moved_or_changed_are_marked(tmp_path):
 def test_eval_writes_a_report_with_each_benchmarks_own_scores_and_intervals(tmp_path):
     for name in (names := ("vstar", "vsi-bench")):
         write(name, tmp_path / "data")
-    words = ["--benchmark", ",".join(names), "--root", str(tmp_path / "data"), "--out", str(out := tmp_path / "out")]
+    words = [
+        "--benchmark",
+        ",".join(names),
+        "--root",
+        str(tmp_path / "data"),
+        "--out",
+        str(out := tmp_path / "out"),
+    ]
     assert main(["eval", "--model", "random", *words, "env.video_frames=4"]) == 0
     assert (out / "report.html").is_file()
-    data, results = data_of(out), json.loads((out / "results.json").read_text())
-    for row, stored in zip(data["results"], [results, *map(results["benchmarks"].get, names)], strict=True):
+    data = data_of(out)
+    results = json.loads((out / "results.json").read_text())
+    for row, stored in zip(
+        data["results"], [results, *map(results["benchmarks"].get, names)], strict=True
+    ):
         assert row["scores"]["accuracy"] == [stored["accuracy"], *stored["intervals"]["accuracy"]]
     assert {group["log"] for group in data["groups"]} == set(names) and data["runs"][0]["regraded"]
 
 
 def test_eval_and_ask_folders_on_a_real_photograph_and_video(real, tmp_path):
-    rows = [row for row in read_lines(real / "questions.jsonl") if row["id"] in ("doll-6", "bunny-0")]
+    rows = [
+        row for row in read_lines(real / "questions.jsonl") if row["id"] in ("doll-6", "bunny-0")
+    ]
     write_lines(tmp_path / "rows.jsonl", rows)
     words = ["--model", "oracle", "env.video_frames=16", "--out"]
     data = ["--data", str(tmp_path / "rows.jsonl"), "--media-root", str(real)]

@@ -24,7 +24,8 @@ from tests.cli.report.runs import (
 from tests.helpers import crop, select
 
 HOSTILE = (
-    "</script><script>alert(1)</script><img src=x onerror=alert(2)><!-- **bold** [a](javascript:alert(3)) $data &lt;"
+    "</script><script>alert(1)</script><img src=x onerror=alert(2)>"
+    "<!-- **bold** [a](javascript:alert(3)) $data &lt;"
 )
 BOX = (100, 200, 400, 700)
 
@@ -39,14 +40,22 @@ def texts(page, selector):
 
 def box_of(page, mark):
     """Where a mark is drawn, in thousandths of its picture."""
-    whole, part = page.locator(".shown img").bounding_box(), page.locator(f".shown .mark.{mark}").bounding_box()
-    x, y = part["x"] - whole["x"], part["y"] - whole["y"]
-    ends = zip((x, y, x + part["width"], y + part["height"]), (whole["width"], whole["height"]) * 2, strict=True)
+    whole = page.locator(".shown img").bounding_box()
+    part = page.locator(f".shown .mark.{mark}").bounding_box()
+    x = part["x"] - whole["x"]
+    y = part["y"] - whole["y"]
+    ends = zip(
+        (x, y, x + part["width"], y + part["height"]),
+        (whole["width"], whole["height"]) * 2,
+        strict=True,
+    )
     return pytest.approx([1000 * end / side for end, side in ends], abs=2)
 
 
 def frames_of(page, mark):
-    return [int(text.split()[0]) for text in texts(page, f".shown figure:has(.lane.{mark}) figcaption")]
+    return [
+        int(text.split()[0]) for text in texts(page, f".shown figure:has(.lane.{mark}) figcaption")
+    ]
 
 
 def missing_the_evidence(sample):
@@ -56,7 +65,9 @@ def missing_the_evidence(sample):
 
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
-    root, first, video = tmp_path_factory.mktemp("runs"), IMAGES[0], VIDEOS[0]
+    root = tmp_path_factory.mktemp("runs")
+    first = IMAGES[0]
+    video = VIDEOS[0]
     group = [
         play(first, WRONG),
         play(first, crop(*BOX), first.answers[0], drop=True),
@@ -64,9 +75,16 @@ def runs(tmp_path_factory):
     ]
     log(root / "rl", 1, [*group, play(video, select(2, 3), WRONG)])
     log(root / "rl", 11, [play(IMAGES[1], fetch(IMAGES[1]), IMAGES[1].answers[0])])
-    log(root / "distil", 1, [play(first, "Hm. " + crop(*missing_the_evidence(first)), first.answers[0], gate=True)])
+    log(
+        root / "distil",
+        1,
+        [play(first, "Hm. " + crop(*missing_the_evidence(first)), first.answers[0], gate=True)],
+    )
     for name, slope in (("rl", 0.1), ("distil", 0.05)):
-        rows = [{"version": 1, "step": step, "reward/answer": slope * step, "lr": 1e-6} for step in range(1, 11)]
+        rows = [
+            {"version": 1, "step": step, "reward/answer": slope * step, "lr": 1e-6}
+            for step in range(1, 11)
+        ]
         write_lines(root / name / "metrics.jsonl", rows)
         (root / name / "recipe.yaml").write_text(f"seed: 0\nalgorithm: {{name: {name}}}")
     benchmark = {"n": 50, "accuracy": 40.0, "intervals": {"accuracy": [26.0, 54.0]}}
@@ -79,7 +97,11 @@ def runs(tmp_path_factory):
         "tool_gain": -2.5,
         "call_rate": 12.5,
         "conditions": {"n": 9, "gt": 90.0, "blank": 25.0},
-        "intervals": {"accuracy": [50.0, 70.0], "tool_gain": [-6.0, 1.0], "conditions.gt": [80.0, 99.0]},
+        "intervals": {
+            "accuracy": [50.0, 70.0],
+            "tool_gain": [-6.0, 1.0],
+            "conditions.gt": [80.0, 99.0],
+        },
         "benchmarks": {"one": benchmark, "two": benchmark},
     }
     write_lines(root / "scored" / "results.json", [results])
@@ -88,22 +110,45 @@ def runs(tmp_path_factory):
 
 def test_the_results_table_gives_each_score_with_its_interval(page, runs):
     show(page, *runs)
-    assert texts(page, ".score")[:3] == ["60.0 50.0 to 70.0", "\u22122.5 \u22126.0 to 1.0", "40.0 26.0 to 54.0"]
+    assert texts(page, ".score")[:3] == [
+        "60.0 50.0 to 70.0",
+        "\u22122.5 \u22126.0 to 1.0",
+        "40.0 26.0 to 54.0",
+    ]
     assert {"90.0 80.0 to 99.0", "12.5"} <= set(texts(page, ".score"))
-    assert "3 got no reply" in texts(page, "tbody th")[0] and texts(page, ".part th")[0] == "one n = 50"
+    assert (
+        "3 got no reply" in texts(page, "tbody th")[0]
+        and texts(page, ".part th")[0] == "one n = 50"
+    )
     track, whisker = (page.locator(name).first.bounding_box() for name in (".track", ".whisker"))
     assert (whisker["x"] - track["x"]) / track["width"] == pytest.approx(0.5, abs=0.01)
     assert whisker["width"] / track["width"] == pytest.approx(0.2, abs=0.01)
 
 
-def test_judged_scores_follow_the_strict_ones_and_name_their_judge_and_a_benchmarks_caveats_show(page, tmp_path):
-    scores = {"accuracy": 30, "direct_accuracy": 40, "judged_accuracy": 55, "judged_direct_accuracy": 50}
+def test_judged_scores_follow_the_strict_ones_and_name_their_judge_and_a_benchmarks_caveats_show(
+    page, tmp_path
+):
+    scores = {
+        "accuracy": 30,
+        "direct_accuracy": 40,
+        "judged_accuracy": 55,
+        "judged_direct_accuracy": 50,
+    }
     benchmark = {"metric": "M-Avg", "notices": ["These files hold 3 questions."]}
-    results = {"version": 1, "model": "m", "benchmark": "b", "judge": "marker", "benchmarks": {"b": benchmark}}
+    results = {
+        "version": 1,
+        "model": "m",
+        "benchmark": "b",
+        "judge": "marker",
+        "benchmarks": {"b": benchmark},
+    }
     write_lines(tmp_path / "results.json", [results | scores])
     show(page, tmp_path)
     assert texts(page, ".score") == ["30.0", "40.0", "55.0", "50.0"]
-    assert texts(page, "tbody th small") == ["m on b, judged by marker, M-Avg", "These files hold 3 questions."]
+    assert texts(page, "tbody th small") == [
+        "m on b, judged by marker, M-Avg",
+        "These files hold 3 questions.",
+    ]
     assert "model-labelled" in page.inner_text(".glossary")
 
 
@@ -125,28 +170,48 @@ def test_curves_are_overlaid_and_can_be_read_and_hidden(page, runs):
 
 
 def test_an_overlap_summed_over_several_boxes_stays_inside_its_chart(page, tmp_path):
-    write_lines(tmp_path / "metrics.jsonl", [{"version": 1, "step": n, "iou": 0.8 * n} for n in (1, 2)])
+    write_lines(
+        tmp_path / "metrics.jsonl", [{"version": 1, "step": n, "iou": 0.8 * n} for n in (1, 2)]
+    )
     show(page, tmp_path)
     assert "160%" in page.locator(".chart text").all_text_contents()
 
 
 def test_a_rollout_shows_its_boxes_what_came_back_what_dropout_hid_and_its_reward(page, runs):
     show(page, *runs, tab="episodes")
-    assert [len(group.locator(".rollout").all()) for group in page.locator(".subgroup").all()] == [2, 1]
+    assert [len(group.locator(".rollout").all()) for group in page.locator(".subgroup").all()] == [
+        2,
+        1,
+    ]
     assert box_of(page, "proposed") == list(BOX)
     assert box_of(page, "evidence") == list(IMAGES[0].evidence.boxes[0])
-    steps = ["Turn 1", "What crop returned", "Dropout hid the original image", "Turn 2", "Right answer"]
+    steps = [
+        "Turn 1",
+        "What crop returned",
+        "Dropout hid the original image",
+        "Turn 2",
+        "Right answer",
+    ]
     assert texts(page, ".step h4") == steps
     page.click(".returned .zoom")
     assert page.locator("dialog img").evaluate("img => img.decode().then(() => img.height > 600)")
     page.keyboard.press("Escape")
     page.click("[aria-label^='Rollout 3']")
     assert "over 50%" in page.inner_text(".step.failed")
-    assert texts(page, ".reward td:last-child") == ["+1.00", "0.00", "0.00", "\u22121.40", "\u22120.40"]
+    assert texts(page, ".reward td:last-child") == [
+        "+1.00",
+        "0.00",
+        "0.00",
+        "\u22121.40",
+        "\u22120.40",
+    ]
     page.reload()  # the address names the rollout
     assert page.locator(".step.failed").count() == 1
     page.keyboard.press("ArrowRight")
-    assert (frames_of(page, "proposed"), frames_of(page, "evidence")) == ([2, 3], list(VIDEOS[0].evidence.frames))
+    assert (frames_of(page, "proposed"), frames_of(page, "evidence")) == (
+        [2, 3],
+        list(VIDEOS[0].evidence.frames),
+    )
     assert texts(page, ".returned figcaption")[1].startswith("Frame 3")
 
 
@@ -156,7 +221,11 @@ def test_a_repair_shows_the_rejected_call_and_the_injected_one(page, runs):
     assert box_of(page, "rejected") == list(missing_the_evidence(IMAGES[0]))
     assert box_of(page, "injected") == list(IMAGES[0].evidence.boxes[0])
     assert page.text_content("del") == crop(*missing_the_evidence(IMAGES[0]))
-    assert page.text_content(".step.turn .said") == "Hm. " + page.text_content("ins") == "Hm. " + fetch(IMAGES[0])
+    assert (
+        page.text_content(".step.turn .said")
+        == "Hm. " + page.text_content("ins")
+        == "Hm. " + fetch(IMAGES[0])
+    )
     assert "by 0.00, and the gate asks for 0.25" in page.inner_text(".step.rejected")
 
 
@@ -167,7 +236,12 @@ def test_filters_narrow_the_list_and_open_a_rollout_that_matches(page, runs):
         return page.locator(".questions button").count()
 
     show(page, *runs, tab="episodes")
-    assert texts(page, ".filters .chip") == ["Wrong answers2", "Repairs0", "Failed calls1", "Dropout1"]
+    assert texts(page, ".filters .chip") == [
+        "Wrong answers2",
+        "Repairs0",
+        "Failed calls1",
+        "Dropout1",
+    ]
     assert (listed(), listed("Wrong answers")) == (3, 2)
     assert texts(page, ".step h4")[-1] == "Wrong answer"
     assert listed("Failed calls") == 0 and page.is_visible(".empty")
@@ -187,7 +261,9 @@ def test_a_link_opens_its_question_and_brings_it_into_sight_in_the_list(page, tm
     log(tmp_path, 1, [play(sample, WRONG) for sample in IMAGES[:40]])
     show(page, tmp_path, tab="episodes/30")
     assert IMAGES[30].id in page.inner_text(".detail header")
-    assert 0 < page.locator(".questions [aria-current=true]").bounding_box()["y"] < WIDE["height"] - 50
+    assert (
+        0 < page.locator(".questions [aria-current=true]").bounding_box()["y"] < WIDE["height"] - 50
+    )
 
 
 def test_no_view_scrolls_sideways_on_a_phone(page, runs):
@@ -199,21 +275,38 @@ def test_no_view_scrolls_sideways_on_a_phone(page, runs):
 
 
 def test_html_scripts_and_markdown_show_as_text(page, tmp_path):
-    folder, text = tmp_path / "<img src=x onerror=alert(4)>", HOSTILE + "\u2028\ud800" + "w" * 300
+    folder = tmp_path / "<img src=x onerror=alert(4)>"
+    text = HOSTILE + "\u2028\ud800" + "w" * 300
     sample = replace(IMAGES[0], id=HOSTILE, question=f"{HOSTILE}\n{HOSTILE}", answers=(HOSTILE,))
     call = "<tool_call><function=<b onclick=alert(5)></function></tool_call>"
     path = log(folder, 1, [play(sample, call, text + rf"\boxed{{<i>{HOSTILE[:8]}}}")])
     (record,) = read_lines(path)
-    record["turns"][0] |= {"pieces": [HOSTILE], "marks": "S", "logprobs": [-1], "values": {"teacher": [-2]}}
+    record["turns"][0] |= {
+        "pieces": [HOSTILE],
+        "marks": "S",
+        "logprobs": [-1],
+        "values": {"teacher": [-2]},
+    }
     write_lines(path, [record])
-    write_lines(folder / "metrics.jsonl", [{"version": 1, "step": 1, HOSTILE: 1, "__proto__": 2, "constructor": 3}])
+    write_lines(
+        folder / "metrics.jsonl",
+        [{"version": 1, "step": 1, HOSTILE: 1, "__proto__": 2, "constructor": 3}],
+    )
     write_lines(folder / "results.json", [{"version": 1, "model": HOSTILE, "accuracy": 1}])
     (folder / "recipe.yaml").write_text(json.dumps({HOSTILE: HOSTILE}))
     page.set_viewport_size(NARROW)
     places = {
         "overview": ["tbody th small", "figcaption"],
         "settings": ["tbody th", "tbody td"],
-        "episodes": [".asked", ".detail header small", ".question h2", ".question p", ".token", ".said", ".answer"],
+        "episodes": [
+            ".asked",
+            ".detail header small",
+            ".question h2",
+            ".question p",
+            ".token",
+            ".said",
+            ".answer",
+        ],
     }
     for tab, selectors in places.items():
         page.goto("about:blank")
@@ -222,7 +315,9 @@ def test_html_scripts_and_markdown_show_as_text(page, tmp_path):
             page.click("summary")
             page.wait_for_selector("figcaption")
         for selector in selectors:
-            assert any(HOSTILE in found for found in page.locator(selector).all_text_contents()), selector
+            assert any(HOSTILE in found for found in page.locator(selector).all_text_contents()), (
+                selector
+            )
         assert page.inner_text("h1") == folder.name and not overflows(page)
         assert page.locator("script").count() == 2
         assert page.locator("img:not([src^='data:']), main a, [onclick], [onerror]").count() == 0
@@ -232,12 +327,18 @@ def test_html_scripts_and_markdown_show_as_text(page, tmp_path):
 def test_boxes_are_still_drawn_when_the_picture_has_moved_away(page, tmp_path):
     Image.new("RGB", (640, 320)).save(tmp_path / "a.png")
     write_lines(tmp_path / "rows.jsonl", [{"image": "a.png", "question": "?"}])
-    log(tmp_path, 1, [play(load_dataset(str(tmp_path / "rows.jsonl"), SETTINGS)[0], crop(*BOX), WRONG)])
+    log(
+        tmp_path,
+        1,
+        [play(load_dataset(str(tmp_path / "rows.jsonl"), SETTINGS)[0], crop(*BOX), WRONG)],
+    )
     (tmp_path / "a.png").unlink()
     show(page, tmp_path)
     assert "a.png does not exist" in page.inner_text(".notice")
     assert page.is_visible(".shown .mark.proposed") and page.locator("img").count() == 0
-    assert texts(page, ".step h4")[-1] == "Answer" and page.locator(".reward").count() == 0  # it has no known answer
+    assert (
+        texts(page, ".step h4")[-1] == "Answer" and page.locator(".reward").count() == 0
+    )  # it has no known answer
 
 
 def test_a_run_that_has_only_just_started_says_so(page, tmp_path):

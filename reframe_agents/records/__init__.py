@@ -1,0 +1,1 @@
+"""Trajectories as stored lines, and their replay."""

@@ -1,0 +1,94 @@
+"""What an algorithm is. The trainer knows no more about one than this."""
+
+import random
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from pydantic import BaseModel, PositiveInt
+from torch import Tensor
+
+from reframe_agents import Policy, Trajectory, Turn
+from reframe_env import Call, Episode, EpisodeSpec, Move, Sample
+from reframe_env.rules.state import Mode
+
+Score = Callable[[str, Sequence[Turn]], list[Tensor]]
+"""Given a name from `frozen_models` and some turns, returns that model's log-probability of each turn's ids."""
+
+
+@dataclass(frozen=True)
+class Target:
+    """A turn to train on, and what its loss needs: under each name, a number for each id or one for them all.
+
+    Weights must already be divided by the whole batch's totals, so that micro-batches' losses simply add up.
+    """
+
+    turn: Turn
+    values: Mapping[str, Tensor | float]
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """The ids of a micro-batch's targets, side by side. Every tensor is [tokens].
+
+    Attributes:
+        logprobs: Under the weights being trained. Only this has a gradient.
+        old_logprobs: Under the weights that played the episodes.
+        sampler_logprobs: As the sampler reported them, or else `old_logprobs`.
+        turns: Which target each token belongs to, from 0. A turn is never split between micro-batches.
+        values: The targets' values.
+    """
+
+    logprobs: Tensor
+    old_logprobs: Tensor
+    sampler_logprobs: Tensor
+    turns: Tensor
+    values: Mapping[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Loss:
+    """Scalar `terms`, whose sum is minimised, and per-token `metrics`, whose means are logged."""
+
+    terms: Mapping[str, Tensor]
+    metrics: Mapping[str, Tensor] = field(default_factory=dict)
+
+
+class Algorithm(BaseModel, ABC, frozen=True, extra="forbid"):
+    """Its fields are its keys in a recipe. Only `targets` and `loss` have to be written.
+
+    Attributes:
+        mode: Which tools are offered; by default, the one for each row's modality.
+        updates_per_batch: Optimiser steps taken on each batch of episodes.
+    """
+
+    mode: Mode | None = None
+    updates_per_batch: PositiveInt = 1
+
+    @property
+    def frozen_models(self) -> Mapping[str, str | None]:
+        """The other models that `targets` scores with, by name: a hub id or folder, or None for the starting model."""
+        return {}
+
+    @property
+    def demonstrator(self) -> Policy | None:
+        """Who plays the episodes, if not the model being trained."""
+        return None
+
+    def episodes(
+        self, samples: Sequence[Sample], *, progress: float, rng: random.Random
+    ) -> list[EpisodeSpec]:
+        """Say which episodes to play on a batch of questions. Keep those of one question together."""
+        return [EpisodeSpec(sample, self.mode, progress=progress) for sample in samples]
+
+    def intervene(self, episode: Episode, move: Move) -> Call | None:
+        """Return a call to run in place of the policy's move, if any."""
+        return None
+
+    @abstractmethod
+    def targets(self, trajectories: Sequence[Trajectory], score: Score) -> list[Target]:
+        """Turn a batch of trajectories into things to train on, in the same order."""
+
+    @abstractmethod
+    def loss(self, tokens: Tokens) -> Loss:
+        """Return a micro-batch's share of the batch's loss."""

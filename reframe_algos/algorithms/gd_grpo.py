@@ -1,0 +1,44 @@
+"""GD-GRPO: GRPO that pays for grounded calls, and sometimes takes the originals away after one.
+
+On one modality's data it trains that modality's specialist. With `mode: mix` on both, it is Mix-RL.
+"""
+
+import random
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+
+from pydantic import Field
+
+from reframe_agents import Trajectory
+from reframe_algos.algorithms.grpo import Grpo
+from reframe_env import EpisodeSpec, Sample
+
+
+class GdGrpo(Grpo, frozen=True):
+    """GRPO with grounded rewards and dropout, each of which can be switched off.
+
+    Attributes:
+        shaping: Reward all four terms. Otherwise only the answer.
+        drop_probability: The chance that a rollout loses its originals after its first successful call.
+        subgroups: Compare a rollout only with those that share its dropout. Otherwise with all of its question's.
+    """
+
+    shaping: bool = True
+    drop_probability: float = Field(0.5, ge=0, le=1)
+    subgroups: bool = True
+
+    def episodes(
+        self, samples: Sequence[Sample], *, progress: float, rng: random.Random
+    ) -> list[EpisodeSpec]:
+        specs = super().episodes(samples, progress=progress, rng=rng)
+        return [replace(spec, drop_original=rng.random() < self.drop_probability) for spec in specs]
+
+    def own_reward(self, trajectory: Trajectory) -> float:
+        return trajectory.outcome.total if self.shaping else trajectory.outcome.answer
+
+    def _group(self, trajectory: Trajectory) -> Hashable:
+        return (
+            super()._group(trajectory)
+            if self.subgroups
+            else (trajectory.episode.sample, trajectory.episode.mode)
+        )

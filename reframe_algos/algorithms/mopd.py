@@ -1,0 +1,80 @@
+"""Multi-teacher on-policy distillation: the student plays, and the specialist for each turn scores its tokens."""
+
+from collections.abc import Mapping, Sequence
+
+import torch
+from pydantic import BaseModel, Field, PositiveInt
+from torch import Tensor
+
+from reframe_agents import Mark, Trajectory, Turn
+from reframe_algos.algorithms.base import Algorithm, Loss, Score, Target, Tokens
+from reframe_algos.algorithms.objectives import clipped_policy_loss
+from reframe_env.rules.gate import routes
+from reframe_env.rules.state import Mode
+
+
+class Teachers(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True):
+    """Both are always needed, since a student's call can send any turn to either. They may be one model."""
+
+    image: str
+    video: str
+
+
+class Mopd(Algorithm, frozen=True):
+    """Pushes each sampled token towards its teacher's log-probability.
+
+    Attributes:
+        advantage_clip: The bound on a token's advantage: the teacher's log-probability less the student's.
+    """
+
+    teachers: Teachers
+    mode: Mode | None = "mix"
+    updates_per_batch: PositiveInt = 4
+    advantage_clip: float = Field(5.0, gt=0)
+    clip: float = Field(0.2, gt=0)
+
+    @property
+    def frozen_models(self) -> Mapping[str, str | None]:
+        return self.teachers.model_dump()
+
+    def targets(self, trajectories: Sequence[Trajectory], score: Score) -> list[Target]:
+        turns = [turn for trajectory in trajectories for turn in trajectory.turns]
+        routed = [route for trajectory in trajectories for route in routes(trajectory.episode)]
+        scores = {
+            name: iter(
+                score(
+                    name, [turn for turn, route in zip(turns, routed, strict=True) if route == name]
+                )
+            )
+            for name in self.frozen_models
+        }
+        weights = mean_weights(trajectories, Mark.SAMPLED, len(trajectories))
+        return [
+            Target(turn, {"teacher": next(scores[route]), "sampled_weight": weight})
+            for turn, route, weight in zip(turns, routed, weights, strict=True)
+        ]
+
+    def loss(self, tokens: Tokens) -> Loss:
+        weights = tokens.values["sampled_weight"]
+        gap = tokens.values["teacher"] - tokens.old_logprobs
+        advantages = gap.clamp(-self.advantage_clip, self.advantage_clip)
+        surrogate = clipped_policy_loss(
+            tokens.logprobs, tokens.old_logprobs, advantages, clip=self.clip
+        )
+        return Loss({"teacher": weights @ surrogate}, {"kl": -gap[weights > 0]})
+
+
+def mean_weights(trajectories: Sequence[Trajectory], mark: Mark, divisor: int) -> list[Tensor]:
+    """Return, for each turn, weights that take each trajectory's mean over its tokens with `mark`, over `divisor`."""
+
+    def weights(turn: Turn, count: int) -> Tensor:
+        return torch.tensor([1 / (count * divisor) if own == mark else 0.0 for own in turn.marks])
+
+    counts = [
+        sum(turn.marks.count(mark) for turn in trajectory.turns) for trajectory in trajectories
+    ]
+    return [
+        weights(turn, count)
+        for t, count in zip(trajectories, counts, strict=True)
+        for turn in t.turns
+    ]

@@ -1,0 +1,46 @@
+"""OG-MOPD: distillation in which a bad call is replaced by the canonical one, which the student then imitates.
+
+The teachers so score the student's answer after it has seen the evidence, not after it has missed it.
+"""
+
+from collections.abc import Sequence
+
+from pydantic import Field
+
+from reframe_agents import Mark, Trajectory
+from reframe_algos.algorithms.base import Loss, Score, Target, Tokens
+from reframe_algos.algorithms.mopd import Mopd, mean_weights
+from reframe_env import Call, Episode, Move
+from reframe_env.rules.gate import review
+
+
+class OgMopd(Mopd, frozen=True):
+    """MOPD with the gate on.
+
+    Attributes:
+        nll_weight: On the negative log-likelihood of the injected calls.
+    """
+
+    nll_weight: float = Field(1.0, ge=0)
+
+    def intervene(self, episode: Episode, move: Move) -> Call | None:
+        return review(episode, move).replacement
+
+    def targets(self, trajectories: Sequence[Trajectory], score: Score) -> list[Target]:
+        repaired = sum(
+            any(turn.injected for turn in trajectory.turns) for trajectory in trajectories
+        )
+        weighted = zip(
+            super().targets(trajectories, score),
+            mean_weights(trajectories, Mark.INJECTED, repaired),
+            strict=True,
+        )
+        return [
+            Target(target.turn, {**target.values, "injected_weight": weight})
+            for target, weight in weighted
+        ]
+
+    def loss(self, tokens: Tokens) -> Loss:
+        distilled = super().loss(tokens)
+        nll = -(tokens.values["injected_weight"] @ tokens.logprobs)
+        return Loss({**distilled.terms, "nll": self.nll_weight * nll}, distilled.metrics)

@@ -1,0 +1,58 @@
+"""AdamW and its schedule."""
+
+import math
+from collections.abc import Iterable
+from typing import Annotated, Literal
+
+import torch
+from pydantic import BaseModel, Field
+
+Beta = Annotated[float, Field(ge=0, lt=1)]
+
+
+class Optimizer(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
+    """A recipe's `optimizer` keys.
+
+    Attributes:
+        warmup: The share of the steps over which the learning rate rises.
+        schedule: How it then falls, towards zero.
+    """
+
+    lr: float = Field(1e-6, ge=0)
+    betas: tuple[Beta, Beta] = (0.9, 0.95)
+    eps: float = Field(1e-8, gt=0)
+    weight_decay: float = Field(0.1, ge=0)
+    max_grad_norm: float = Field(1.0, gt=0)
+    warmup: float = Field(0.1, ge=0, le=1)
+    schedule: Literal["cosine", "linear", "constant"] = "cosine"
+
+    def build(self, parameters: Iterable[torch.nn.Parameter]) -> torch.optim.Optimizer:
+        """Norms and biases are not decayed."""
+        weights = list(parameters)
+        groups = [
+            {
+                "params": [weight for weight in weights if weight.ndim > 1],
+                "weight_decay": self.weight_decay,
+            },
+            {"params": [weight for weight in weights if weight.ndim <= 1], "weight_decay": 0.0},
+        ]
+        return torch.optim.AdamW(
+            [group for group in groups if group["params"]],
+            self.lr,
+            self.betas,
+            self.eps,
+            fused=True,
+        )
+
+    def lr_at(self, done: int, steps: int) -> float:
+        """Return the learning rate of the step that follows `done` others. No step gets a rate of zero."""
+        rising = math.ceil(self.warmup * steps)
+        if done < rising:
+            return self.lr * (done + 1) / rising
+        share = (done - rising) / (steps - rising)
+        return (
+            self.lr
+            * {"cosine": (1 + math.cos(math.pi * share)) / 2, "linear": 1 - share, "constant": 1}[
+                self.schedule
+            ]
+        )

@@ -1,0 +1,153 @@
+"""Checkpoints. Each holds a usable model, the optimiser's state and the run's progress, and no pickle.
+
+The schedule, the data's order and all random state derive from the seed and the step, so the step restores them.
+"""
+
+import json
+import warnings
+import zlib
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count
+from pathlib import Path
+
+import torch
+from pydantic import BaseModel, NonNegativeInt
+from safetensors import SafetensorError, safe_open
+
+from reframe_agents.models.model import Model
+from reframe_agents.runtime.progress import stderr
+from reframe_env.files.versions import check_version
+from reframe_algos.runs.durable import as_os_errors
+from reframe_algos.runs.durable import remove
+from reframe_algos.runs.durable import whole_or_absent
+from reframe_algos.team import Team
+from reframe_env import InputError
+from reframe_env.errors import error_context
+
+VERSION = 2  # version 1 has the step alone, no checksums, and the optimiser's state in one file
+_STATE = "state.json"
+_BLOCK = 2**24
+
+
+class Progress(BaseModel):
+    """How far a run has come.
+
+    Attributes:
+        rows: The size of its dataset, on which the order of the rows depends.
+        bad_steps: How many of the latest steps, in a row, were skipped for not being finite.
+    """
+
+    step: NonNegativeInt
+    rows: NonNegativeInt | None = None
+    rows_seen: NonNegativeInt = 0
+    rows_skipped: NonNegativeInt = 0
+    bad_steps: NonNegativeInt = 0
+
+
+def list_checkpoints(folder: Path) -> list[Path]:
+    """Return the checkpoints in a folder, oldest first."""
+    return sorted(folder.glob("step-" + "[0-9]" * 7))
+
+
+def save_model(folder: Path, model: Model, team: Team) -> None:
+    weights = team.layout.full_weights(model)
+    team.lead(as_os_errors()(lambda: model.save(folder, weights)))
+
+
+def save_checkpoint(
+    folder: Path, progress: Progress, model: Model, optimizer: torch.optim.Optimizer, keep: int | None, team: Team
+) -> None:
+    state = {
+        f"{name}/{key}": value
+        for name, weight in model.trained_parameters().items()
+        for key, value in optimizer.state.get(weight, {}).items()
+    }
+
+    def write_notes() -> None:
+        notes = {"version": VERSION, **progress.model_dump(), "crc32": _checksums(scratch)}
+        (scratch / _STATE).write_text(json.dumps(notes, indent=1) + "\n", encoding="utf-8")
+
+    with whole_or_absent(folder / f"step-{progress.step:07d}", team) as scratch:
+        save_model(scratch / "model", model, team)
+        with as_os_errors():
+            team.layout.save_state(state, scratch)
+        team.lead(write_notes)
+    for old in list_checkpoints(folder)[:-keep] if keep and team.leads else ():
+        try:
+            remove(old)
+        except OSError as error:  # such as on NFS, while someone reads it
+            stderr.print(f"Warning: {old} could not be removed ({error.strerror}).")
+
+
+def newest_whole(folder: Path) -> tuple[Path, Progress] | None:
+    """Return the newest checkpoint that is not damaged, if there is any checkpoint. Newer ones are set aside."""
+    damaged: dict[Path, str] = {}
+    for checkpoint in reversed(list_checkpoints(folder)):
+        try:
+            progress = _verified(checkpoint)
+        except InputError:
+            raise
+        except (FileNotFoundError, ValueError, TypeError, KeyError, AttributeError, SafetensorError) as error:
+            damaged[checkpoint] = str(error).partition("\n")[0]
+            continue
+        for path, reason in damaged.items():
+            names = (path.with_name(f"{path.name}.damaged{number or ''}") for number in count())
+            aside = path.rename(next(name for name in names if not name.exists()))
+            stderr.print(f"Warning: {path} is damaged ({reason}). It is now {aside.name}, and is passed over.")
+        return checkpoint, progress
+    for path, reason in damaged.items():
+        raise InputError(
+            f"{path} is damaged ({reason}), and there is no whole checkpoint before it. "
+            f"Restore it, or remove {folder} to train from the start."
+        )
+    return None
+
+
+def restore_optimizer(checkpoint: Path, model: Model, optimizer: torch.optim.Optimizer) -> None:
+    """Load the optimiser's state for a model that came from `checkpoint`, however many workers saved it."""
+    import torch.distributed.checkpoint as sharded
+
+    reader = sharded.HuggingFaceStorageReader(str(checkpoint))
+    weights = model.trained_parameters()
+    state = {}
+    for key in reader.read_metadata().state_dict_metadata:
+        name, _, kind = key.rpartition("/")
+        weight = weights[name]
+        empty = torch.zeros((), device=weight.device) if kind == "step" else torch.zeros_like(weight)
+        state[key] = optimizer.state[weight][kind] = empty
+    with warnings.catch_warnings(action="ignore"):  # that this is a single process
+        sharded.load(state, storage_reader=reader, no_dist=True)
+
+
+def _verified(checkpoint: Path) -> Progress:
+    notes = json.loads((checkpoint / _STATE).read_text(encoding="utf-8"))
+    if notes["version"] == 1:
+        for path in (checkpoint / "optimizer.safetensors", *checkpoint.glob("model/*.safetensors")):
+            with safe_open(path, "pt"):  # which checks the file's length
+                pass
+    else:
+        with error_context(str(checkpoint)):
+            check_version(notes["version"], VERSION)
+        found = _checksums(checkpoint)
+        for name, checksum in notes["crc32"].items():
+            if found.get(name) != checksum:
+                raise ValueError(f"{name} {'has changed' if name in found else 'is missing'}")
+    progress = Progress.model_validate(notes)
+    if f"step-{progress.step:07d}" != checkpoint.name:
+        raise ValueError(f"it says that it is of step {progress.step}")
+    return progress
+
+
+def _checksums(folder: Path) -> dict[str, int]:
+    def checksum(path: Path) -> int:
+        value = 0
+        with path.open("rb") as file:
+            while block := file.read(_BLOCK):
+                value = zlib.crc32(block, value)
+        return value
+
+    paths = sorted(path for path in folder.rglob("*") if path.is_file() and path.name != _STATE)
+    with ThreadPoolExecutor() as pool:
+        return dict(
+            zip((path.relative_to(folder).as_posix() for path in paths), pool.map(checksum, paths), strict=True)
+        )

@@ -1,0 +1,75 @@
+"""The questions of each batch, in an order that depends on the seed alone, with their pictures decoded ahead."""
+
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reframe_agents.runtime.seeds import derive_seed
+from reframe_env import InputError, Sample
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The usable questions of a batch, the tokens of each, and why each other one was skipped."""
+
+    samples: list[Sample]
+    tokens: list[int]
+    skipped: list[str]
+
+
+class Batches:
+    """Cuts an endless series of shuffled epochs into batches.
+
+    Args:
+        prepare: Gets a sample ready to be played and returns its tokens, or raises `InputError` if it cannot be.
+        part: Which of how many ranks this is. Each loads its own part of every batch.
+    """
+
+    def __init__(
+        self,
+        samples: Sequence[Sample],
+        size: int,
+        seed: int,
+        prepare: Callable[[Sample], int],
+        part: tuple[int, int] = (0, 1),
+    ) -> None:
+        self.samples = samples
+        self.size = size
+        self.seed = seed
+        self.prepare = prepare
+        rank, ranks = part
+        self._places = range(rank * size // ranks, (rank + 1) * size // ranks)
+
+    def load(self, number: int) -> Batch:
+        """Return a batch, from 0. Each epoch is shuffled afresh, and a batch may span two."""
+        batch = Batch([], [], [])
+        for position in (number * self.size + place for place in self._places):
+            epoch, place = divmod(position, len(self.samples))
+            try:
+                sample = self.samples[
+                    int(_shuffled(len(self.samples), derive_seed(self.seed, "order", epoch))[place])
+                ]
+                batch.tokens.append(self.prepare(sample))
+                batch.samples.append(sample)
+            except InputError as error:
+                batch.skipped.append(str(error))
+        return batch
+
+    def stream(self, numbers: range) -> Generator[Batch, None, None]:
+        """Yield batches, loading each while the one before is being trained on."""
+        with ThreadPoolExecutor(1, "reframe-batches") as pool:
+            pending = [pool.submit(self.load, number) for number in numbers[:1]]
+            for number in numbers:
+                batch = pending.pop().result()
+                if number + 1 in numbers:
+                    pending.append(pool.submit(self.load, number + 1))
+                yield batch
+
+
+@lru_cache(maxsize=2)
+def _shuffled(count: int, seed: int) -> NDArray[np.int64]:
+    return np.random.default_rng(seed).permutation(count)

@@ -1,0 +1,132 @@
+"""What can be told of a run before any weight is loaded: whether it can work, and the memory that it will need."""
+
+import math
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import torch
+
+from reframe_agents import OraclePolicy, Rollouts
+from reframe_agents.engines.engine import check_engine
+from reframe_agents.engines.vllm_prompts import check_family
+from reframe_agents.evaluation.predictions import require_answer
+from reframe_agents.models.chat import Chat
+from reframe_agents.models.loading import base_model, check_same_tokens, load_skeleton
+from reframe_agents.models.segments import num_tokens
+from reframe_agents.runtime.cluster import require_ray
+from reframe_algos.recipes.memory import Load, Shape, estimate, peak
+from reframe_algos.recipes.schema import Recipe
+from reframe_algos.runs.folder import RunFolder
+from reframe_env import InputError, Sample, load_dataset
+
+_ROWS_TRIED = 16
+CARD_GB = 80.0
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A run that could start. `memory` is `estimate`'s, for a GPU of `card_gb`, or for a CPU if that is None."""
+
+    rows: int
+    steps: int
+    load: Load
+    memory: dict[str, dict[str, int]]
+    card_gb: float | None
+
+    @property
+    def peak_gb(self) -> float:
+        return peak(self.memory) / 1e9
+
+
+def check(recipe: Recipe) -> tuple[int, Shape, list[Shape], Load]:
+    """Raise the `InputError` that the run would, as far as the models' small files and a few rows can tell.
+
+    Returns the number of rows, and the sizes of the model, of the frozen ones beside it, and of an episode.
+    """
+    RunFolder(recipe).check()
+    check_engine(recipe.engine, recipe.sampling, recipe.engine_options)
+    if recipe.on_ray:
+        require_ray()
+    if recipe.eval:
+        load_dataset(recipe.eval.data, recipe.env, media_root=recipe.media_root)
+    samples = load_dataset(recipe.data, recipe.env, media_root=recipe.media_root)
+    student = load_skeleton(recipe.model, recipe.env, adapter=recipe.adapter)
+    if recipe.engine == "vllm":
+        check_family(student)
+    others = []
+    for name in dict.fromkeys(recipe.frozen_models.values()):
+        if not recipe.lora or base_model(name) != base_model(recipe.model):
+            check_same_tokens(
+                frozen := load_skeleton(name, recipe.env, adapter=recipe.adapter), student
+            )
+            others.append(Shape.of(frozen.adapter))
+    return (
+        len(samples),
+        Shape.of(student.adapter),
+        others,
+        _measure_load(recipe, samples, student.chat),
+    )
+
+
+def plan(recipe: Recipe, card_gb: float | None = None) -> Plan:
+    """Check a recipe, and that it could fit GPUs of `card_gb`: by default this machine's, or 80 if it has none."""
+    (rows, shape, others, load) = check(recipe)
+    on_gpu = recipe.device != "cpu"
+    card = card_gb or (torch.cuda.mem_get_info()[1] / 1e9 if torch.cuda.is_available() else CARD_GB)
+    memory = estimate(recipe, shape, others, load, on_gpu=on_gpu, card_bytes=card * 1e9 * on_gpu)
+    if on_gpu:
+        _require_fit(recipe, shape, memory, card)
+    return Plan(rows, recipe.steps_for(rows), load, memory, card if on_gpu else None)
+
+
+def _require_fit(
+    recipe: Recipe, shape: Shape, memory: dict[str, dict[str, int]], card_gb: float
+) -> None:
+    """Refuse on the sizes that are exact. Activations are only estimated."""
+    fixed_gb = (sum(memory["held"].values()) + memory["update"]["gradients"]) / 1e9
+    if fixed_gb > card_gb:
+        raise InputError(
+            f"The weights, gradients and optimiser state alone take {fixed_gb:.0f} GB on each GPU, which has "
+            f"{card_gb:.0f}. Raise workers from {recipe.workers}{'' if recipe.lora else ', or add lora.rank=16'}."
+        )
+    if (loading_gb := sum(memory["start"].values()) / 1e9) > card_gb:
+        raise InputError(
+            f"Each worker loads the whole model before it keeps its shard, which takes {loading_gb:.0f} GB, and its "
+            f"GPU has {card_gb:.0f}. {'Use' if recipe.lora else 'Add lora.rank=16, or use'} a smaller model."
+        )
+    weights_gb = 2 * (shape.language + shape.tower) / 1e9
+    if (share_gb := memory["rollout"].get("vLLM", math.inf) / 1e9) < weights_gb:
+        raise InputError(
+            f"vLLM is given {share_gb:.0f} GB, and its weights alone take {weights_gb:.0f}. "
+            "Raise engine_options.gpu_memory_utilization."
+        )
+
+
+def _measure_load(recipe: Recipe, samples: Sequence[Sample], chat: Chat) -> Load:
+    """Take the longest of some rows as the oracle plays them, and let every turn run to its limit."""
+    env = recipe.env
+    algorithm = recipe.algorithm
+    rollouts = Rollouts(OraclePolicy(), env, chat=chat)
+    loads = []
+    errors = []
+    for index in range(0, len(samples), -(-len(samples) // _ROWS_TRIED)):
+        try:
+            require_answer(sample := samples[index])
+            specs = algorithm.episodes([sample], progress=0, rng=random.Random(0))
+            for trajectory in rollouts.play(
+                [replace(spec, drop_original=False) for spec in specs[:1]]
+            ):
+                first = trajectory.turns[0]
+                last = trajectory.turns[-1]
+                limit = rollouts.turn_limit(sample)
+                reply = min(len(trajectory.turns) * limit, env.episode_tokens or env.context_tokens)
+                returned = num_tokens(last.context) - num_tokens(first.context)
+                loads.append(Load(num_tokens(first.context), reply, max(0, returned), len(specs)))
+        except InputError as error:
+            errors.append(error)
+    if errors and not loads:
+        raise errors[0]
+    return max(
+        loads, key=lambda load: load.prompt + load.reply + load.returned, default=Load(1, 1, 0, 1)
+    )

@@ -1,0 +1,143 @@
+"""The gradient of a batch's loss, accumulated over micro-batches of a bounded number of tokens."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from reframe_agents import Mark, Turn
+from reframe_agents.models.model import Model
+from reframe_agents.scoring.scorer import Scorer
+from reframe_algos.algorithms.base import Algorithm, Target, Tokens
+from reframe_algos.team import ALONE, Team
+
+
+@torch.no_grad()
+def score_turns(
+    scorer: Scorer, model: Model, turns: Sequence[Turn], max_tokens: int
+) -> list[Tensor]:
+    """Return a frozen model's log-probabilities for each turn, on the CPU."""
+    parts = [scorer(model, turns[run]).cpu() for run in scorer.split(turns, max_tokens)]
+    pieces = torch.cat(parts).split([len(turn.ids) for turn in turns]) if turns else ()
+    return [
+        piece.clone() for piece in pieces
+    ]  # a view would take all the others along to another rank
+
+
+class Update:
+    """This rank's targets, ready for one or more optimiser steps.
+
+    The first step's own log-probabilities serve as the old ones, so no pass is spent on them.
+
+    Args:
+        questions: The id of each target's question.
+    """
+
+    def __init__(
+        self,
+        targets: Sequence[Target],
+        scorer: Scorer,
+        max_tokens: int,
+        team: Team = ALONE,
+        questions: Sequence[str] = (),
+    ) -> None:
+        self._questions = dict(zip(map(id, targets), questions, strict=False))
+        targets = [target for target in targets if target.turn.ids]
+        self.scorer = scorer
+        self.team = team
+        self.micro_batches = [
+            targets[run] for run in scorer.split([target.turn for target in targets], max_tokens)
+        ]
+        self._old: dict[int, Tensor] = {}
+        self._suspects: list[Target] = []
+
+    def backward(self, model: Model, algorithm: Algorithm) -> dict[str, float]:
+        """Add the gradient to the model's, and return each loss term's total and each metric's mean, over all ranks."""
+        sums: dict[str, float] = defaultdict(float)
+        counts: dict[str, float] = defaultdict(float)
+        self._suspects = []
+        for number, targets in enumerate(self.micro_batches):
+            logprobs = self.scorer(model, [target.turn for target in targets])
+            if not targets:  # this rank only keeps in step with those that have more to do
+                logprobs.sum().backward()
+                continue
+            tokens, reported = _tokens(
+                targets, logprobs, self._old.setdefault(number, logprobs.detach())
+            )
+            loss = algorithm.loss(tokens)
+            logprobs.retain_grad()
+            torch.stack(list(loss.terms.values())).sum().backward()
+            self._suspects += [targets[turn] for turn in _not_finite(tokens)]
+            for name, term in loss.terms.items():
+                sums[f"loss/{name}"] += term.item()
+            gap = (tokens.old_logprobs - tokens.sampler_logprobs)[reported].abs()
+            for name, values in {**loss.metrics, "sampler_gap": gap}.items():
+                sums[name] += values.detach().double().sum().item()
+                counts[name] += values.numel()
+        sums, counts = map(_added, zip(*self.team.gather((sums, counts)), strict=True))
+        terms = {name: total for name, total in sums.items() if name not in counts}
+        return {
+            "loss": sum(terms.values()),
+            **terms,
+            **{name: sums[name] / n for name, n in counts.items() if n},
+        }
+
+    def suspects(self) -> list[str]:
+        """Return the questions whose numbers were not finite in the last pass, or all if it cannot be told which."""
+        for targets in (self._suspects, [target for run in self.micro_batches for target in run]):
+            found = self.team.gather({self._questions[id(target)] for target in targets})
+            if questions := sorted(set().union(*found)):
+                break
+        return questions
+
+
+def _tokens(targets: Sequence[Target], logprobs: Tensor, old: Tensor) -> tuple[Tokens, Tensor]:
+    """Return the loss's input, and which of its tokens have a log-probability from the sampler."""
+    turns = [target.turn for target in targets]
+    reported = _column([_reported(turn) for turn in turns], turns, old.device)
+    tokens = Tokens(
+        logprobs=logprobs,
+        old_logprobs=old,
+        sampler_logprobs=torch.where(reported.isnan(), old, reported),
+        turns=_column(range(len(turns)), turns, old.device).long(),
+        values={
+            key: _column([t.values[key] for t in targets], turns, old.device)
+            for key in targets[0].values
+        },
+    )
+    return tokens, ~reported.isnan()
+
+
+def _not_finite(tokens: Tokens) -> list[int]:
+    columns = [tokens.logprobs.detach(), *tokens.values.values(), tokens.logprobs.grad]
+    finite = torch.stack([column for column in columns if column is not None]).isfinite().all(0)
+    return tokens.turns[~finite].unique().tolist()
+
+
+def _added(parts: Iterable[Mapping[str, float]]) -> dict[str, float]:
+    total: dict[str, float] = defaultdict(float)
+    for part in parts:
+        for name, value in part.items():
+            total[name] += value
+    return total
+
+
+def _reported(turn: Turn) -> list[float]:
+    """Return the sampler's log-probability of each id, and NaN where it gave none."""
+    known = (turn.reply.logprobs or ())[: turn.marks.count(Mark.SAMPLED)]
+    return [*known, *[np.nan] * (len(turn.ids) - len(known))]
+
+
+def _column(
+    values: Sequence[Tensor | list[float] | float], turns: Sequence[Turn], device: torch.device
+) -> Tensor:
+    column = np.empty(sum(len(turn.ids) for turn in turns), np.float32)
+    start = 0
+    for value, turn in zip(values, turns, strict=True):
+        column[start : start + len(turn.ids)] = (
+            value.numpy(force=True) if isinstance(value, Tensor) else value
+        )
+        start += len(turn.ids)
+    return torch.from_numpy(column).to(device)

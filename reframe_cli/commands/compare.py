@@ -1,0 +1,31 @@
+"""Say whether one model scores higher than another, question by question, with an interval for each difference."""
+
+import argparse
+from pathlib import Path
+
+from reframe_agents.evaluation.results import compare
+from reframe_cli.commands.score_tables import comparison_page
+from reframe_cli.output import markdown, print_json, print_page
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "first", type=Path, metavar="FIRST", help="a folder that `reframe eval --out` wrote"
+    )
+    parser.add_argument(
+        "second", type=Path, metavar="SECOND", help="another, whose scores are subtracted"
+    )
+    parser.add_argument(
+        "--root", metavar="DIR", help="where the benchmarks are, if they have moved"
+    )
+    parser.add_argument("--markdown", action="store_true", help="print Markdown")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    results = compare(arguments.first.expanduser(), arguments.second.expanduser(), arguments.root)
+    if arguments.json:
+        print_json(results)
+    elif arguments.markdown:
+        print(markdown(comparison_page(results)), end="")
+    else:
+        print_page(comparison_page(results))

@@ -1,0 +1,179 @@
+"""What `reframe eval` adds to a benchmark's own scoring: the judge's part, failures, suites and the paper's figures."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+from statistics import fmean
+
+import pytest
+
+from reframe_agents import OraclePolicy
+from reframe_agents.engines.registry import BASELINES
+from reframe_cli.main import main
+from reframe_env.benchmarks import SUITES
+from tests.endpoints import said, serving
+from tests.env.benchmarks.downloads import write
+from tests.transcripts import Saying
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    monkeypatch.setattr("reframe_cli.commands.evaluate.report_on", lambda folder: None)
+
+    def run(*words, code=0):
+        assert main([*map(str, words), "--json"]) == code
+        out, err = capsys.readouterr()
+        return err if code else json.loads(out)
+
+    return run
+
+
+@pytest.fixture
+def careless(run, monkeypatch):
+    """Downloads a benchmark, and gives the command that puts it to its careless model, with that model's score."""
+
+    def careless(name):
+        replies, score = write(name, Path("data"))
+        monkeypatch.setitem(
+            BASELINES, "careless", lambda: Saying(lambda c: replies[c.episode.sample.id])
+        )
+        return command("careless", name), score
+
+    return careless
+
+
+def command(model, names):
+    return (
+        "eval",
+        "--model",
+        model,
+        "--benchmark",
+        names,
+        "--root",
+        "data",
+        "env.video_frames=4",
+        "env.image_tokens=64",
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "verdict", "requests", "change"),
+    [
+        ("vstar", 1, 1, 100 / 3),
+        ("vsi-bench", 1, 0, 0),
+        ("video-mme-v2", 1, 0, 0),
+        (
+            "v-star",
+            2,
+            2,
+            50 / 3,
+        ),  # "what" is a third of the score, and one of its two answers matched
+        ("v-star", 1, 2, -50 / 3),
+    ],
+)
+def test_the_judge_has_each_benchmarks_own_part(run, careless, name, verdict, requests, change):
+    words, strict = careless(name)
+    with serving() as judge:
+        judge.answers = [said(json.dumps({"verdict": verdict}))]
+        scores = run(*words, "--judge", judge.url, "--out", "out")["benchmarks"][name]
+    assert (scores["accuracy"], scores["judged_accuracy"]) == pytest.approx(
+        (strict, strict + change)
+    )
+    assert len(judge.requests) == requests
+    assert re.search(r"Strict \| 95% interval \| Judged", Path("out/results.md").read_text())
+
+
+def test_a_benchmarks_overlap_with_two_boxes_is_their_mean(run):
+    write("vstar", Path("data"))
+    assert run(*command("oracle", "vstar"))["iou"] == pytest.approx(100)
+
+
+def test_a_repeated_flag_adds_its_benchmarks(run):
+    write("zoombench", Path("data")), write("hr-bench-4k", Path("data"))
+    assert (
+        run(*command("oracle", "zoombench"), "--benchmark", "hr-bench-4k")["benchmark"]
+        == "zoombench,hr-bench-4k"
+    )
+
+
+def test_a_failed_question_takes_its_group_out_of_the_score(run, monkeypatch):
+    first = next(iter(write("video-mme-v2", Path("data"))[0]))
+
+    def act(self, contexts, *, seeds, whole=OraclePolicy.act):
+        if any(context.episode.sample.id == first for context in contexts):
+            raise MemoryError
+        return whole(self, contexts, seeds=seeds)
+
+    monkeypatch.setattr(OraclePolicy, "act", act)
+    scores = run(*command("oracle", "video-mme-v2"), "--out", "out")["benchmarks"]["video-mme-v2"]
+    assert [scores[key] for key in ("n", "failed", "scored", "accuracy")] == [15, 1, 12, 100]
+    assert (
+        "| Video-MME-v2 | 12 | 100.00 | 100.0 to 100.0 | 1 | 14.12 | 15.61 |"
+        in Path("out/results.md").read_text()
+    )
+
+
+def test_a_damaged_picture_fails_alone_and_a_missing_one_stops_the_run_before_it_starts(
+    run, careless
+):
+    words, strict = careless("vstar")
+    picture = Path("data/vstar/direct_attributes/sa_7.jpg")
+    content = picture.read_bytes()
+    picture.unlink()
+    assert "hf download craigwu/vstar_bench" in run(*words, "--out", "out", code=2)
+    picture.write_bytes(b"not a picture")
+    results = run(*words, "--out", "out")
+    assert (results["n"], results["accuracy"]) == (2, 100)
+    assert "sa_7.jpg" in results["failures"][0]["cause"]
+    picture.write_bytes(content)
+    assert run(*words, "--out", "out")["accuracy"] == pytest.approx(strict)
+
+
+def test_a_suite_grows_from_one_benchmark_and_is_set_beside_the_papers_figures_and_another_model(
+    run,
+):
+    for name in SUITES["image"]:
+        write(name, Path("data"))
+    study = ("--tool-gain", "--dependence")
+    alone = run(*command("random", "vstar"), *study, "--out", "random")
+    results = run(*command("random", "image"), *study, "--out", "random")
+    suite = results["suites"]["image"]
+    entries = results["benchmarks"].values()
+    assert (alone["suites"], alone["benchmarks"]["vstar"]) == ({}, results["benchmarks"]["vstar"])
+    for key in ("accuracy", "tool_gain"):
+        low, high = suite["intervals"][key]
+        assert (
+            low < suite[key] == pytest.approx(fmean(entry[key] for entry in entries))
+            and suite[key] < high
+        )
+        assert high - low < 0.7 * fmean(
+            entry["intervals"][key][1] - entry["intervals"][key][0] for entry in entries
+        )
+    page = Path("random/results.md").read_text()
+    for pattern in (
+        r"Image mean .* 63.46 \| 69.48",
+        r"Image mean .* 5.23",
+        r"dependence on images \(n=3\) .* 75.53",
+    ):
+        assert re.search(pattern, page)
+    assert "as reported in the paper" in page and "these files hold 3 questions" in page
+    assert "other questions" in run(*command("random", "vstar"), *study, "--out", "random", code=2)
+
+    run(*command("oracle", "image"), "--out", "oracle")
+    shutil.move("data", "moved")
+    assert run("eval", "--rescore", "random", "--root", "moved") == results
+    gap = run("compare", "oracle", "random", "--root", "moved")["suites"]["image"]["scores"][
+        "accuracy"
+    ]
+    assert gap["difference"] == pytest.approx(100 - suite["accuracy"])
+    assert gap["interval"] == pytest.approx(
+        [100 - end for end in suite["intervals"]["accuracy"][::-1]], abs=1.5
+    )
+    table = Path("moved/vstar/test_questions.jsonl")
+    table.write_text(table.read_text().replace('"A"', '"C"'))
+    assert "not those that random answers" in run(
+        "eval", "--rescore", "random", "--root", "moved", code=2
+    )

@@ -1,0 +1,55 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from reframe_env import (
+    Answer,
+    CropImage,
+    Episode,
+    EpisodeSpec,
+    SelectFrames,
+    Settings,
+    load_dataset,
+)
+from reframe_env.dialects.qwen import QwenDialect
+from reframe_env.drawing.storyboard import SIZE, side_by_side, storyboard
+from reframe_env.media.renderer import PillowRenderer
+from reframe_env.rules.episode import step
+
+SETTINGS = Settings(max_calls=4)
+IMAGE, VIDEO = (load_dataset(f"drawn:{task},size=tiny", SETTINGS)[0] for task in ("image", "video"))
+RED = (0xC6, 0x28, 0x28)
+
+
+def played(sample, *actions):
+    episode = Episode(EpisodeSpec(sample), SETTINGS)
+    for action in actions:
+        episode = step(episode, QwenDialect(SETTINGS).read(action))
+    return episode
+
+
+def test_a_row_has_a_card_for_each_episode_and_only_a_wrong_answer_is_red():
+    episodes = [
+        played(VIDEO, SelectFrames([1, 2]), turn) for turn in (VIDEO.answers[0], Answer("Z"))
+    ]
+    row = np.asarray(side_by_side(episodes, PillowRenderer(SETTINGS)).convert("RGB"))
+    assert [(card[640:] == RED).all(-1).any() for card in np.split(row, 2, axis=1)] == [False, True]
+
+
+@pytest.mark.parametrize(
+    "question", ["", "x" * 5000, "word " * 500 + "\nA. one" * 200, "\u56fe\ud800\x00?\n\n"]
+)
+def test_any_question_and_the_most_calls_fit_the_frame(question):
+    thin = CropImage(1, bboxes_2d=[(0, 0, 1000, 20), (0, 0, 20, 1000), (5, 5, 25, 25)])
+    episode = played(
+        replace(IMAGE, question=question),
+        thin,
+        CropImage(9, (0, 0, 1, 1)),
+        thin,
+        thin,
+        Answer(question),
+    )
+    picture = storyboard(episode, PillowRenderer(SETTINGS))
+    assert picture.size == SIZE
+    assert (np.asarray(picture)[100:540, 490:] == RED).all(-1).any()  # why the second call failed
