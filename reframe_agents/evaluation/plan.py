@@ -18,7 +18,7 @@ from reframe_env import Settings, load_dataset
 from reframe_env.benchmarks import load_benchmarks
 from reframe_env.datasets.tables import split_encoding
 from reframe_env.dialects.registry import load_dialect
-from reframe_env.rules.settings import LOCAL_SETTINGS
+from reframe_env.rules.settings import Scope, keys_of
 
 # These decide how fast a reply comes, or whether a file is opened at all, and never what the reply is.
 _FREE_OPTIONS = {
@@ -31,7 +31,7 @@ _FREE_OPTIONS = {
         "enforce_eager",
     ),
 }
-_FREE_SETTINGS = {"max_image_megapixels", "max_video_side_px", "max_video_hours", *LOCAL_SETTINGS}
+_FREE_SETTINGS = keys_of(Scope.LIMIT, Scope.MACHINE)
 _BLOCK_BYTES = 2**16
 _BLOCKS = 2**10
 

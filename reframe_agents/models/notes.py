@@ -11,30 +11,16 @@ from reframe_env.dialects.registry import load_dialect
 from reframe_env.errors import error_context
 from reframe_env.files.text import MAX_YAML_BYTES, read_text
 from reframe_env.files.versions import check_version
-from reframe_env.rules.settings import from_storage
+from reframe_env.rules.settings import Scope, from_storage, keys_of
 
 VERSION = 1
 _NOTES = "reframe.json"
 _PROMPTS = "prompts.yaml"
-# The settings that shape what a model sees and may do. Rewards, limits and the like belong to one run.
-_KEPT = {
-    *(
-        "pixels_per_token",
-        "min_tokens",
-        "image_tokens",
-        "frame_tokens",
-        "crop_tokens",
-        "selected_frame_tokens",
-    ),
-    *("min_selected_frame_tokens", "select_tokens", "video_frames", "label_fps", "true_times"),
-    *("dialect", "context_tokens", "turn_tokens", "video_turn_tokens"),
-    *("max_calls", "max_boxes", "max_crop_area", "max_crop_aspect", "max_select_share"),
-    *("beneficial_coverage", "neutral_coverage"),
-}
 
 
 def write_notes(folder: Path, settings: Settings) -> None:
-    notes = {"version": VERSION, "env": settings.model_dump(include=_KEPT, exclude_defaults=True)}
+    env = settings.model_dump(include=keys_of(Scope.MODEL), exclude_defaults=True)
+    notes = {"version": VERSION, "env": env}
     (folder / _NOTES).write_text(json.dumps(notes, indent=2) + "\n", encoding="utf-8")
     (folder / _PROMPTS).write_text(
         yaml.safe_dump(dict(load_dialect(settings).prompts), sort_keys=False), encoding="utf-8"

@@ -12,7 +12,7 @@ from reframe_agents.trajectory import Trajectory, Turn
 from reframe_env import InputError, Sample, Source
 from reframe_env.errors import explain
 from reframe_env.files.versions import check_version
-from reframe_env.rules.settings import LOCAL_SETTINGS
+from reframe_env.rules.settings import Scope, keys_of
 
 VERSION = 1
 _SAMPLE = TypeAdapter(Sample)
@@ -30,7 +30,7 @@ def to_record(trajectory: Trajectory, annotate: Annotate | None = None) -> dict[
         "id": sample.id,
         "sample": stored | {"sources": list(map(astuple, sample.sources))},
         "settings": episode.settings.model_dump(
-            exclude_defaults=True, exclude={"prompts", *LOCAL_SETTINGS}
+            exclude_defaults=True, exclude={"prompts", *keys_of(Scope.MACHINE)}
         ),
         "mode": episode.mode,
         "drop": episode.spec.drop_original,

@@ -19,7 +19,7 @@ from reframe_algos.curation.workers import gpus_each, run_job
 from reframe_env import InputError
 from reframe_env.datasets import Data
 from reframe_env.files.writing import flush, hold_lock
-from reframe_env.rules.settings import LOCAL_SETTINGS
+from reframe_env.rules.settings import Scope, keys_of
 
 _TABLES = ("image", "video", "mix")
 _OUTPUTS = (*(f"{name}.parquet" for name in _TABLES), "dropped.jsonl", "funnel.json")
@@ -103,7 +103,7 @@ def curate(
             )
 
         report = stamp | funnel.report() | {"criteria": criteria.model_dump()}
-        report["env"] = settings.model_dump(exclude_defaults=True, exclude=set(LOCAL_SETTINGS))
+        report["env"] = settings.model_dump(exclude_defaults=True, exclude=keys_of(Scope.MACHINE))
         (scratch / "funnel.json").write_text(json.dumps(report, indent=2) + "\n", encoding="utf-8")
         for name in _OUTPUTS:
             flush(scratch / name)

@@ -11,32 +11,32 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from reframe_agents import Trajectory
-from reframe_agents import Turn
+from reframe_agents import Trajectory, Turn
 from reframe_agents.models.chat import Chat
 from reframe_agents.records.schema import write_records
-from reframe_env.files.writing import flush
-from reframe_env.files.writing import hold_lock
-from reframe_env.files.writing import replacing
-from reframe_env.files.writing import write_whole
 from reframe_algos.algorithms.base import Target
-from reframe_algos.runs.tensorboard import Board
+from reframe_algos.recipes.schema import RESOLVED, Recipe, recipe_text
 from reframe_algos.runs.checkpoint import list_checkpoints
 from reframe_algos.runs.durable import sweep
-from reframe_algos.recipes.schema import RESOLVED
-from reframe_algos.recipes.schema import Recipe
-from reframe_algos.recipes.schema import recipe_text
+from reframe_algos.runs.tensorboard import Board
 from reframe_env import InputError
-from reframe_env.rules.settings import LOCAL_SETTINGS
-from reframe_env.files.text import MAX_YAML_BYTES
-from reframe_env.files.text import read_text
-from reframe_env.files.text import read_yaml
+from reframe_env.files.text import MAX_YAML_BYTES, read_text, read_yaml
+from reframe_env.files.writing import flush, hold_lock, replacing, write_whole
+from reframe_env.rules.settings import Scope, keys_of
 
 VERSION = 1
 _FREE_TO_CHANGE = {
-    *("out", "device", "workers", "rollout_batch", "micro_batch_tokens", "prefix_tree", "activation_checkpointing"),
+    *(
+        "out",
+        "device",
+        "workers",
+        "rollout_batch",
+        "micro_batch_tokens",
+        "prefix_tree",
+        "activation_checkpointing",
+    ),
     *("save_every", "keep_checkpoints", "trajectories_every", "max_skipped_share", "eval"),
-    *(f"env.{name}" for name in LOCAL_SETTINGS),
+    *(f"env.{name}" for name in keys_of(Scope.MACHINE)),
     *("engine", "engine_options", "engine_workers", "ray_address", "restarts"),
 }
 
@@ -47,16 +47,26 @@ class RunFolder:
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe
         self.path = Path(recipe.out).expanduser()
-        self.model, self.checkpoints, self.lock = self.path / "model", self.path / "checkpoints", self.path / ".lock"
+        self.model, self.checkpoints, self.lock = (
+            self.path / "model",
+            self.path / "checkpoints",
+            self.path / ".lock",
+        )
         self._metrics, self._recipe = self.path / "metrics.jsonl", self.path / "recipe.yaml"
         self._trajectories = self.path / "trajectories"
         self._board: Board | None = None
 
     def check(self) -> None:
         if any(path.exists() and not path.is_dir() for path in (self.path, *self.path.parents)):
-            raise InputError(f"out is {self.path}, which is a file or lies under one. Give a folder.")
-        if self._recipe.exists() and not read_text(self._recipe, MAX_YAML_BYTES).startswith(RESOLVED):
-            raise InputError(f"A run would overwrite your own {self._recipe}. Rename it, or give another out=.")
+            raise InputError(
+                f"out is {self.path}, which is a file or lies under one. Give a folder."
+            )
+        if self._recipe.exists() and not read_text(self._recipe, MAX_YAML_BYTES).startswith(
+            RESOLVED
+        ):
+            raise InputError(
+                f"A run would overwrite your own {self._recipe}. Rename it, or give another out=."
+            )
         has_metrics = self._metrics.exists() and self._metrics.stat().st_size
         if has_metrics or self.model.exists() or list_checkpoints(self.checkpoints):
             self._require_same_recipe()
@@ -66,7 +76,9 @@ class RunFolder:
         """Keep other runs out."""
         self.check()
         made = [path for path in (self.path, *self.path.parents) if not path.exists()]
-        lock = hold_lock(self.lock, f"Another run is writing to {self.path}. Let it end, or give another out=.")
+        lock = hold_lock(
+            self.lock, f"Another run is writing to {self.path}. Let it end, or give another out=."
+        )
         try:
             with lock:
                 self.check()  # again, now that nothing can change
@@ -86,7 +98,9 @@ class RunFolder:
         write_whole(self._recipe, recipe_text(self.recipe))
         with self._metrics.open("a+b") as file:
             file.seek(0)
-            file.truncate(sum(map(len, takewhile(lambda line: _step_of(line) <= done, file))) if done else 0)
+            file.truncate(
+                sum(map(len, takewhile(lambda line: _step_of(line) <= done, file))) if done else 0
+            )
         for path in self._trajectories.glob("step-*.jsonl"):
             if path.name > _trajectory_file(done):
                 path.unlink()
@@ -116,7 +130,11 @@ class RunFolder:
         def annotate(turn: Turn) -> dict[str, Any]:
             if id(turn) not in values:
                 return {}
-            shown = {name: _rounded(value) for name, value in values[id(turn)].items() if not name.endswith("weight")}
+            shown = {
+                name: _rounded(value)
+                for name, value in values[id(turn)].items()
+                if not name.endswith("weight")
+            }
             return {"pieces": [chat.text.decode([token]) for token in turn.ids], "values": shown}
 
         with replacing(self._trajectories / _trajectory_file(step)) as scratch:
@@ -124,14 +142,21 @@ class RunFolder:
 
     def _require_same_recipe(self) -> None:
         if not self._recipe.is_file():
-            raise InputError(f"{self.path} already holds files that a run would overwrite. Give another out=.")
+            raise InputError(
+                f"{self.path} already holds files that a run would overwrite. Give another out=."
+            )
         before = _flatten(read_yaml(self._recipe))
         now = _flatten(self.recipe.model_dump(mode="json"))
         chosen = self.recipe.model_dump(mode="json", exclude_defaults=True)
         chosen["algorithm"] = self.recipe.algorithm.model_dump(mode="json", exclude_defaults=True)
         # A key that a later release added has no old value, and must keep its default.
-        for key, value in (before | {key: "its default" for key in _flatten(chosen) if key not in before}).items():
-            if now.get(key, "unset") != value and not {key, key.partition(".")[0]} & _FREE_TO_CHANGE:
+        for key, value in (
+            before | {key: "its default" for key in _flatten(chosen) if key not in before}
+        ).items():
+            if (
+                now.get(key, "unset") != value
+                and not {key, key.partition(".")[0]} & _FREE_TO_CHANGE
+            ):
                 raise InputError(
                     f"{self.path} holds a run with {key}={value}, not {now.get(key, 'this')}. "
                     "Give another out=, or remove that folder to start again."
@@ -157,5 +182,7 @@ def _rounded(value: Tensor | float) -> Any:
 def _flatten(keys: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in keys.items():
-        flat |= _flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+        flat |= (
+            _flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+        )
     return flat

@@ -1,8 +1,9 @@
 """Every budget and constant of the task, with the paper's training values as defaults."""
 
 from collections.abc import Mapping
+from enum import Enum, auto
 from pathlib import PurePath
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -18,75 +19,89 @@ from reframe_env.errors import InputError, explain, suggest
 Share = Annotated[float, Field(ge=0, le=1)]
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 SHIPPED_DIALECTS = ("qwen", "pixel-reasoner", "deepeyes", "thyme", "deepeyes-v2")
-# These belong to one machine and change no result, so models and trajectories do not carry them.
-LOCAL_SETTINGS = frozenset({"cache_mb", "disk_cache_mb", "cache_dir"})
 _UNCONFIRMED = "unconfirmed "
+
+
+class Scope(Enum):
+    """What a setting belongs to. That decides where it is stored, and whether it may change."""
+
+    MODEL = auto()  # shapes what a model sees, may do or is taught, so it is saved with the model
+    RUN = auto()  # changes results, so it is stored with them and holds until a run has ended
+    LIMIT = auto()  # decides whether a file is opened at all, and never what a reply is
+    MACHINE = auto()  # changes no result, so nothing that is shared carries it
+
+
+_T = TypeVar("_T")
+OfModel = Annotated[_T, Scope.MODEL]
+OfRun = Annotated[_T, Scope.RUN]
+Limit = Annotated[_T, Scope.LIMIT]
+OfMachine = Annotated[_T, Scope.MACHINE]
 
 
 class Settings(BaseModel, frozen=True, extra="forbid"):
     """The rules' numbers. `docs/environment.md` describes each one."""
 
     # Visual tokens. One token covers a square of `pixels_per_token` pixels a side.
-    pixels_per_token: PositiveInt = 32
-    min_tokens: PositiveInt = 3
-    image_tokens: PositiveInt = 3920
-    frame_tokens: PositiveInt = 128
-    crop_tokens: PositiveInt = 1960
-    selected_frame_tokens: PositiveInt = 400
-    min_selected_frame_tokens: PositiveInt = 4
-    select_tokens: PositiveInt = 4096
-    video_frames: PositiveInt = 64
-    label_fps: float = Field(2.0, gt=0)
-    true_times: bool = False
-    video_reader: Literal["pyav", "decord"] = "pyav"
+    pixels_per_token: OfModel[PositiveInt] = 32
+    min_tokens: OfModel[PositiveInt] = 3
+    image_tokens: OfModel[PositiveInt] = 3920
+    frame_tokens: OfModel[PositiveInt] = 128
+    crop_tokens: OfModel[PositiveInt] = 1960
+    selected_frame_tokens: OfModel[PositiveInt] = 400
+    min_selected_frame_tokens: OfModel[PositiveInt] = 4
+    select_tokens: OfModel[PositiveInt] = 4096
+    video_frames: OfModel[PositiveInt] = 64
+    label_fps: OfModel[float] = Field(2.0, gt=0)
+    true_times: OfModel[bool] = False
+    video_reader: OfRun[Literal["pyav", "decord"]] = "pyav"
 
     # Text
-    dialect: str = "qwen"
-    prompts: str = "default"
-    context_tokens: PositiveInt = 32768
-    turn_tokens: PositiveInt = 2048
-    video_turn_tokens: PositiveInt | None = None
-    episode_tokens: PositiveInt | None = None
+    dialect: OfModel[str] = "qwen"
+    prompts: OfRun[str] = "default"
+    context_tokens: OfModel[PositiveInt] = 32768
+    turn_tokens: OfModel[PositiveInt] = 2048
+    video_turn_tokens: OfModel[PositiveInt | None] = None
+    episode_tokens: OfRun[PositiveInt | None] = None
 
     # Tools
-    max_calls: int = Field(2, ge=1, le=4)
-    max_boxes: int = Field(3, ge=1, le=4)
-    max_crop_area: Share = 0.5
-    max_crop_aspect: float = Field(150, gt=1)
-    max_select_share: Share = 0.5
+    max_calls: OfModel[int] = Field(2, ge=1, le=4)
+    max_boxes: OfModel[int] = Field(3, ge=1, le=4)
+    max_crop_area: OfModel[Share] = 0.5
+    max_crop_aspect: OfModel[float] = Field(150, gt=1)
+    max_select_share: OfModel[Share] = 0.5
 
     # Reward
-    crop_bonus: Amount = 0.3
-    select_bonus: Amount = 0.45
-    crop_fine: Amount = 1.4
-    select_fine: Amount = 1.2
-    needless_call_charge: Amount = 0.3
-    call_decay: float = Field(5.0, gt=0)
-    observation_weight: Amount = 0.4
-    later_call_weight: Share = 0.85
-    average_instances: bool = False
+    crop_bonus: OfRun[Amount] = 0.3
+    select_bonus: OfRun[Amount] = 0.45
+    crop_fine: OfRun[Amount] = 1.4
+    select_fine: OfRun[Amount] = 1.2
+    needless_call_charge: OfRun[Amount] = 0.3
+    call_decay: OfRun[float] = Field(5.0, gt=0)
+    observation_weight: OfRun[Amount] = 0.4
+    later_call_weight: OfRun[Share] = 0.85
+    average_instances: OfRun[bool] = False
 
     # Gate
-    crop_gate_iou: Share = 0.25
-    select_gate_iou: Share = 0.15
-    cut_early_answer: bool = False
+    crop_gate_iou: OfRun[Share] = 0.25
+    select_gate_iou: OfRun[Share] = 0.15
+    cut_early_answer: OfRun[bool] = False
 
     # Evidence in our own rows
-    box_expansion: float = Field(1.5, ge=1)
-    frame_expansion: int = Field(1, ge=0)
-    beneficial_coverage: Share = 0.25
-    neutral_coverage: Share = 0.5
+    box_expansion: OfModel[float] = Field(1.5, ge=1)
+    frame_expansion: OfModel[int] = Field(1, ge=0)
+    beneficial_coverage: OfModel[Share] = 0.25
+    neutral_coverage: OfModel[Share] = 0.5
 
     # Limits
-    max_image_megapixels: float = Field(256, gt=0)
-    max_video_side_px: PositiveInt = 8192
-    max_video_hours: float = Field(12, gt=0)
-    max_turn_chars: PositiveInt = 2**20
+    max_image_megapixels: Limit[float] = Field(256, gt=0)
+    max_video_side_px: Limit[PositiveInt] = 8192
+    max_video_hours: Limit[float] = Field(12, gt=0)
+    max_turn_chars: OfRun[PositiveInt] = 2**20
 
     # Caches
-    cache_mb: Amount = 2048
-    disk_cache_mb: Amount = 8192
-    cache_dir: str | None = Field(None, min_length=1)
+    cache_mb: OfMachine[Amount] = 2048
+    disk_cache_mb: OfMachine[Amount] = 8192
+    cache_dir: OfMachine[str | None] = Field(None, min_length=1)
 
     @field_validator("cache_dir", mode="before")
     @classmethod
@@ -136,13 +151,23 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
             raise InputError(f"Settings: {explain(error, known=Settings.model_fields)}") from None
 
 
+def keys_of(*scopes: Scope) -> set[str]:
+    """Return the names of the settings that are tagged with any of `scopes`."""
+    return {
+        name
+        for name, field in Settings.model_fields.items()
+        if any(scope in field.metadata for scope in scopes)
+    }
+
+
 def from_storage(changes: Mapping[str, Any]) -> dict[str, Any]:
     """Return settings read from a model or a trajectory, in a form that cannot cause an import.
 
     A dialect that is not shipped is marked, so that `Settings` refuses it unless the user's own choice replaces it.
     Nor does a stored file choose where this machine writes.
     """
-    changes = {key: value for key, value in changes.items() if key not in LOCAL_SETTINGS}
+    local = keys_of(Scope.MACHINE)
+    changes = {key: value for key, value in changes.items() if key not in local}
     name = changes.get("dialect", SHIPPED_DIALECTS[0])
     return (
         {**changes} if name in SHIPPED_DIALECTS else {**changes, "dialect": f"{_UNCONFIRMED}{name}"}
