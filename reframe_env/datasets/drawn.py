@@ -52,6 +52,10 @@ class DrawnTasks(Lazy[Sample]):
     def __len__(self) -> int:
         return self.options.rows
 
+    def describe(self) -> tuple[object, tuple[str, ...]]:
+        """Return what `dataset_fingerprint` needs: a scene is decided by its name."""
+        return self.options, ()
+
     def _get(self, index: int) -> Sample:
         options = self.options
         kind = ("image", "video")[index % 2] if options.task == "mix" else options.task

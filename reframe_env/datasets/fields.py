@@ -5,7 +5,8 @@ import math
 import os
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from reframe_env.errors import InputError
 from reframe_env.media.embedded import store_embedded
 from reframe_env.rules.settings import Settings
 
+MEDIA = ("image", "images", "video")
 # What R, pandas, databases and people put in a cell that has no value. An answer is never read as one of these.
 _NO_VALUE = {"na", "n/a", "#n/a", "<na>", "nan", "none", "null", "-", "[]"}
 # JSON reads the backslash in "pics\new.png" as the start of an escape.
@@ -104,7 +106,30 @@ def paths(
     row: Mapping[str, Any], name: str, root: Path, settings: Settings | None = None
 ) -> list[Path]:
     """Return the files that a field names. Media that it holds itself are first stored in the cache of `settings`."""
-    given = row.get(name)
+    values = _media_items(row.get(name), name, root)
+    found = (_path(value, name, root, settings or Settings()) for value in values)
+    return [path for path in found if path]
+
+
+def named_files(cells: Iterable[object], root: Path) -> Iterator[str]:
+    """Yield the files that media cells name, passing over bad cells and embedded media."""
+    folder = f"{root}{os.sep}"
+    for cell in cells:
+        if cell is None:
+            continue
+        if isinstance(cell, str) and os.path.isfile(folder + cell):  # noqa: PTH113
+            yield folder + cell  # the usual case, at a tenth of the cost of a Path
+            continue
+        with suppress(InputError, OSError):
+            for value in _media_items(cell, "media", root):
+                if isinstance(value, Mapping) and not value.get("bytes"):
+                    value = value.get("path")
+                if isinstance(value, str) and not is_base64(value):
+                    path = _locate(value.strip(), root)
+                    yield from map(str, sorted(path.glob("[!.]*")) if path.is_dir() else [path])
+
+
+def _media_items(given: object, name: str, root: Path) -> list[Any]:
     if isinstance(given, str) and not given.lstrip().startswith("data:"):
         if is_absent(given):
             return []
@@ -114,8 +139,7 @@ def paths(
             )
         elif len(parts := split(given, ",")) > 1 and all(Path(part).suffix for part in parts):
             given = given if _exists(_locate(given.strip(), root)) else parts
-    values = items({name: given}, name)
-    return [path for value in values if (path := _path(value, name, root, settings or Settings()))]
+    return items({name: given}, name)
 
 
 def _keep_backslash(escape: re.Match[str]) -> str:

@@ -1,13 +1,15 @@
 """A table of rows, in either format, as samples."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from reframe_env.datasets import fields, own_rows, reframe_100k
 from reframe_env.datasets.lazy import Lazy
-from reframe_env.datasets.tables import Row, open_table
+from reframe_env.datasets.tables import Row, open_table, split_encoding
 from reframe_env.errors import InputError, error_context
+from reframe_env.files.fingerprint import fingerprint
 from reframe_env.rules.sample import Sample
 from reframe_env.rules.settings import Settings
 
@@ -22,6 +24,20 @@ class RowDataset(Lazy[Sample]):
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    def describe(self) -> tuple[object, Iterable[str]]:
+        """Return what `dataset_fingerprint` needs, without opening any media."""
+        return [fingerprint(row) for row in self._sound_rows()], self._media_files()
+
+    def _sound_rows(self) -> Iterator[Mapping[str, Any]]:
+        for index in range(len(self)):
+            with suppress(InputError):
+                yield self.rows[index][1]
+
+    def _media_files(self) -> Iterator[str]:
+        return fields.named_files(
+            (row.get(name) for row in self._sound_rows() for name in fields.MEDIA), self.root
+        )
 
     def _get(self, index: int) -> Sample:
         place, row = self.rows[index]
@@ -51,6 +67,10 @@ class FileDataset(RowDataset):
         super().__init__(
             open_table(path, keep_bad_rows=keep_bad_rows), settings, media_root or path.parent
         )
+        self.path, self.encoding = split_encoding(path.absolute())
+
+    def describe(self) -> tuple[object, Iterable[str]]:
+        return (self.path, self.encoding), self._media_files()
 
 
 def _is_reframe_100k(row: Mapping[str, Any]) -> bool:

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +54,11 @@ class _Listed(RowDataset):
                 )
         self.items = tuple(items)
         super().__init__(_ListedRows(self.items), settings, root)
+
+    def describe(self) -> tuple[object, Iterable[str]]:
+        rows, files = super().describe()
+        samples = {n: item for n, item in enumerate(self.items) if isinstance(item, Sample)}
+        return (rows, samples), files
 
     def _get(self, index: int) -> Sample:
         item = self.items[index]

@@ -10,6 +10,11 @@ from filelock import FileLock, Timeout
 from reframe_env.errors import InputError
 
 
+def user_cache() -> Path:
+    """Return the folder for what can be made again."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser().absolute() / "reframe"
+
+
 def hold_lock(path: Path, refusal: str) -> AbstractContextManager[object]:
     """Take a lock now, or raise `refusal`. The system frees it when the process ends, however that ends."""
     try:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from reframe_env.files.writing import user_cache
 from reframe_env.rules.settings import Settings
 
 _OURS = re.compile(
@@ -26,7 +27,7 @@ _SLACK = 0.1  # a sweep frees this share, so that the folder is listed rarely
 def cache_root(settings: Settings) -> Path:
     if settings.cache_dir is not None:
         return Path(settings.cache_dir).expanduser().absolute()
-    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser().absolute() / "reframe"
+    return user_cache()
 
 
 def cost_bytes(data: bytes | memoryview) -> int:
