@@ -1,6 +1,6 @@
 """A played episode, with its tokens exactly as they were sampled."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Literal
 
@@ -29,6 +29,7 @@ class Turn:
         injected: The call that replaced the policy's own, if one did.
         context: The tokens from which the turn was sampled.
         ids: The tokens played, each with its mark. Sampled ones come first and line up with `reply.logprobs`.
+        origin: Its episode's place in a training batch, and its own in that episode, from 0.
     """
 
     reply: Reply
@@ -37,6 +38,7 @@ class Turn:
     context: tuple[Segment, ...] = ()
     ids: tuple[int, ...] = ()
     marks: tuple[Mark, ...] = ()
+    origin: tuple[int, int] | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
