@@ -84,7 +84,7 @@ def score(act, episodes):
             x1 < x < x2 and y1 < y < y2
             for x1, y1, x2, y2 in (crop.box for crop in episode.returned)
         )
-        outcome = reward_of(episode)
+        outcome = reward_of(episode, episode.grade)
         rows.append((reward, outcome.answer, bool(episode.returned), on_target, outcome.iou))
     scores = dict(
         zip(("reward", "accuracy", "call_rate", "on_target", "iou"), np.mean(rows, 0), strict=True)

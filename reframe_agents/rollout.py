@@ -24,6 +24,7 @@ from reframe_env import (
 )
 from reframe_env.dialects.messages import join_turns
 from reframe_env.dialects.registry import load_dialect
+from reframe_env.graders.registry import load_grader
 from reframe_env.media.renderer import PillowRenderer
 from reframe_env.rules.rewards import reward_of
 from reframe_env.vector import ReframeVectorEnv
@@ -56,6 +57,7 @@ class Rollouts:
         self.batch_size = batch_size
         self.chat: Chat | None = chat or getattr(policy, "chat", None)
         self.dialect = load_dialect(settings)
+        self.grader = load_grader(settings)
         self.renderer = PillowRenderer(settings)
         self._envs: dict[int, ReframeVectorEnv] = {}
 
@@ -164,7 +166,7 @@ class Rollouts:
                 )
             env.step(moves)
         for episode, turns, reason in zip(env.episodes, histories, reasons, strict=True):
-            yield Trajectory(episode, tuple(turns), reward_of(episode), reason)
+            yield Trajectory(episode, tuple(turns), reward_of(episode, episode.grade), reason)
 
     def _env(self, size: int) -> ReframeVectorEnv:
         if size not in self._envs:

@@ -44,7 +44,8 @@ class ReframeEnv(gym.Env[Observation, Action]):
         return self.task.observe([self._episode])[0], self.task.describe(self._episode)
 
     def step(self, action: Action) -> tuple[Observation, float, bool, bool, Info]:
-        self._episode, reward, terminated, truncated, info = self.task.advance(self.episode, action)
+        [self._episode] = self.task.advance([self.episode], [action])
+        reward, terminated, truncated, info = self.task.feedback(self._episode)
         return self.task.observe([self._episode])[0], reward, terminated, truncated, info
 
     def render(self) -> NDArray[np.uint8] | None:

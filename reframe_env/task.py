@@ -13,6 +13,7 @@ from reframe_env.datasets import Data, load_dataset
 from reframe_env.dialects.registry import load_dialect
 from reframe_env.drawing.storyboard import storyboard
 from reframe_env.errors import InputError, suggest
+from reframe_env.graders.registry import load_grader, with_grades
 from reframe_env.media.registry import make_renderer
 from reframe_env.media.renderer import PillowRenderer
 from reframe_env.rules.actions import Action
@@ -69,6 +70,7 @@ class Task:
             "drawn:mix" if data is None else data, self.settings, media_root=media_root
         )
         self.dialect = load_dialect(self.settings)
+        self.grader = load_grader(self.settings)
         self.mode = mode
         self.drop_probability = drop_probability
         self.device = device and str(device)
@@ -100,20 +102,28 @@ class Task:
         )
         return Episode(spec, self.settings)
 
-    def advance(self, episode: Episode, action: Action) -> tuple[Episode, float, bool, bool, Info]:
-        """Return the next state, then the reward, terminated, truncated and info."""
-        episode = step(episode, self.dialect.read(action, episode))
+    def advance(self, episodes: Sequence[Episode], actions: Sequence[Action]) -> list[Episode]:
+        """Play one turn of each episode. Those that end are graded, in one batch."""
+        after = [
+            step(episode, self.dialect.read(action, episode))
+            for episode, action in zip(episodes, actions, strict=True)
+        ]
+        graded = iter(with_grades([episode for episode in after if episode.done], self.grader))
+        return [next(graded) if episode.done else episode for episode in after]
+
+    def feedback(self, episode: Episode) -> tuple[float, bool, bool, Info]:
+        """Return the reward, terminated, truncated and info of the turn that was just played."""
         info = self.describe(episode)
         if episode.final is None:
-            return episode, 0.0, False, False, info | {"error": episode.attempts[-1].error}
-        outcome = reward_of(episode)
+            return 0.0, False, False, info | {"error": episode.attempts[-1].error}
+        outcome = reward_of(episode, episode.grade)
         cut_off = episode.final.finish == "length"
         info |= {
             "reward": outcome.terms(),
             "prediction": outcome.prediction,
             "faults": outcome.faults,
         }
-        return episode, outcome.total, not cut_off, cut_off, info
+        return outcome.total, not cut_off, cut_off, info
 
     def describe(self, episode: Episode) -> Info:
         return {"id": episode.sample.id, "dropped": episode.dropped}

@@ -103,16 +103,22 @@ class ReframeVectorEnv(VectorEnv[Observation, Sequence[Action | None], NDArray[A
         terminated = np.zeros(self.num_envs, bool)
         truncated = np.zeros(self.num_envs, bool)
         episodes = list(self.episodes)
-        for slot, (episode, action) in enumerate(zip(self.episodes, actions, strict=True)):
+        playing = {
+            slot: action
+            for slot, action in enumerate(actions)
+            if action is not None and not episodes[slot].done
+        }
+        after = self.task.advance([episodes[slot] for slot in playing], list(playing.values()))
+        advanced = dict(zip(playing, after, strict=True))
+        for slot, episode in enumerate(self.episodes):
             if episode.done and self.autoreset_mode is AutoresetMode.DISABLED:
                 continue
-            if episode.done or action is None:
+            if episode.done:
                 episode = self._begin(slot, {})
                 info = self.task.describe(episode)
             else:
-                episode, rewards[slot], terminated[slot], truncated[slot], info = self.task.advance(
-                    episode, action
-                )
+                episode = advanced[slot]
+                rewards[slot], terminated[slot], truncated[slot], info = self.task.feedback(episode)
             if episode.done and self.autoreset_mode is AutoresetMode.SAME_STEP:
                 self._add_info(
                     infos, {"final_obs": self.task.observe([episode])[0], "final_info": info}, slot

@@ -14,7 +14,7 @@ from reframe_env import CropImage, Episode, EpisodeSpec, Message, Sample, Select
 from reframe_env.rules.attempt import Picture
 from reframe_env.rules.episode import step
 from reframe_env.rules.geometry import Box, Size, box_iou
-from reframe_env.rules.rewards import reward_of
+from reframe_env.rules.rewards import prediction_of
 
 CONDITIONS = ("gt", "random", "blank")
 _DRAWS = 100
@@ -141,7 +141,7 @@ def study(
             move = replace(
                 rollouts.dialect.read(reply, context.episode), text=reply.text, call=None
             )
-            result[condition] = reward_of(step(context.episode, move)).prediction, reply.text
+            result[condition] = prediction_of(step(context.episode, move)), reply.text
     return results
 
 

@@ -10,7 +10,7 @@ from reframe_agents.runtime.seeds import derive_seed
 from reframe_env import ContextTooLongError, MediaError, Sample
 from reframe_env.benchmarks import Benchmark
 from reframe_env.benchmarks.metrics import Tally
-from reframe_env.rules.matching import matches
+from reframe_env.graders.paper import matches
 
 DATASET = "eval"
 

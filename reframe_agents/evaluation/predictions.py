@@ -139,7 +139,7 @@ def _describe(prediction: Prediction, trajectory: Trajectory) -> None:
         outcome.valid_calls
     ):  # the reward may add up the overlaps with several boxes, and a percentage must not
         averaging = episode.settings.model_copy(update={"average_instances": True})
-        prediction.iou = reward_of(replace(episode, settings=averaging)).iou
+        prediction.iou = reward_of(replace(episode, settings=averaging), outcome.answer).iou
     prediction.invalid = bool(outcome.faults)
     if contexts := [turn.context for turn in trajectory.turns if turn.context]:
         prediction.visual_tokens = num_tokens(visuals_in(contexts[-1]))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +15,12 @@ from reframe_env.datasets.files import FileDataset
 from reframe_env.dialects.base import Dialect, Repair
 from reframe_env.dialects.registry import load_dialect
 from reframe_env.errors import error_context, explain
+from reframe_env.graders.registry import load_grader
 from reframe_env.rules import gate
 from reframe_env.rules.actions import Finish
 from reframe_env.rules.episode import step
-from reframe_env.rules.rewards import reward_of
-from reframe_env.rules.settings import from_storage
+from reframe_env.rules.rewards import prediction_of, reward_of
+from reframe_env.rules.settings import RELEASED_DEFAULTS, from_storage
 from reframe_env.rules.state import Mode
 
 
@@ -26,6 +28,17 @@ class _Turn(BaseModel):
     text: str
     finish: Finish = "stop"
     injected: Call | None = None
+
+
+class _Reward(BaseModel):
+    answer: float = Field(ge=0, le=1)
+
+
+class _Graded(BaseModel):
+    """A record's answer, and the grade that it was given."""
+
+    prediction: str
+    reward: _Reward
 
 
 class Log(BaseModel):
@@ -55,8 +68,10 @@ def replay(
     """Yield the reward and the calls of each row that has `turns`, or of each stored trajectory.
 
     Turns left over when the episode ends are not used. If they run out first, it is scored as cut off.
+    A stored trajectory keeps its grade, unless `changes` name a grader or alter its answer.
     """
     dialects = {(base := Settings().replace(**changes)): load_dialect(base)}
+    grader_for = cache(load_grader)
     dataset = FileDataset(path, base, media_root)
     if not len(dataset):
         raise InputError(f"{path} has no rows. Give rows with `turns`, or a run's trajectories.")
@@ -64,9 +79,11 @@ def replay(
         with error_context(place):
             stored = sample_of(row) if isinstance(row.get("sample"), dict) else None
             log = read_log(row)
-            settings = (
-                base.replace(**from_storage(log.settings) | dict(changes)) if stored else base
-            )
+            settings = base
+            if stored:
+                settings = base.replace(
+                    **{**RELEASED_DEFAULTS, **from_storage(log.settings), **changes}
+                )
         if settings not in dialects:
             dialects[settings] = load_dialect(settings)
         spec = EpisodeSpec(
@@ -75,7 +92,13 @@ def replay(
             log.drop,
             log.progress,
         )
-        yield _summary(play_log(Episode(spec, settings), log, dialects[settings]))
+        played = play_log(Episode(spec, settings), log, dialects[settings])
+        ended = played[-1].after
+        grade = _stored_grade(row, ended) if stored and "grader" not in changes else None
+        if grade is None:
+            with error_context(place):
+                [grade] = grader_for(settings)([ended])
+        yield _summary(played, grade)
 
 
 def read_log(row: Mapping[str, Any]) -> Log:
@@ -112,7 +135,16 @@ def play_log(episode: Episode, log: Log, dialect: Dialect) -> list[Played]:
     return played
 
 
-def _summary(played: Sequence[Played]) -> dict[str, Any]:
+def _stored_grade(record: Mapping[str, Any], episode: Episode) -> float | None:
+    """Return the record's grade, if it has one and it is for the answer that `episode` gives."""
+    try:
+        graded = _Graded.model_validate(record)
+    except ValidationError:
+        return None
+    return graded.reward.answer if graded.prediction == prediction_of(episode) else None
+
+
+def _summary(played: Sequence[Played], grade: float) -> dict[str, Any]:
     episode = played[-1].after
     calls = [
         {
@@ -129,4 +161,4 @@ def _summary(played: Sequence[Played]) -> dict[str, Any]:
         }
         for attempt, turn in zip(episode.attempts, played, strict=False)
     ]
-    return {"id": episode.sample.id, "reward": reward_of(episode).terms(), "calls": calls}
+    return {"id": episode.sample.id, "reward": reward_of(episode, grade).terms(), "calls": calls}

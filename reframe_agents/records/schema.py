@@ -14,7 +14,8 @@ from reframe_env.errors import explain
 from reframe_env.files.versions import check_version
 from reframe_env.rules.settings import Scope, keys_of
 
-VERSION = 1
+# Version 1 left out default settings, and had no `sample.extra`.
+VERSION = 2
 _SAMPLE = TypeAdapter(Sample)
 
 Annotate = Callable[[Turn], Mapping[str, Any]]
@@ -24,14 +25,15 @@ Annotate = Callable[[Turn], Mapping[str, Any]]
 def to_record(trajectory: Trajectory, annotate: Annotate | None = None) -> dict[str, Any]:
     episode = trajectory.episode
     sample = trajectory.episode.sample
-    stored = _SAMPLE.dump_python(sample, exclude_defaults=True, exclude={"sources"})
+    apart = {"sources", "extra", "benchmark_rule"}
+    stored = _SAMPLE.dump_python(sample, exclude_defaults=True, exclude=apart)
+    if sample.extra:
+        stored["extra"] = {name: value for name, value in sample.extra.items() if _is_json(value)}
     return {
         "version": VERSION,
         "id": sample.id,
         "sample": stored | {"sources": list(map(astuple, sample.sources))},
-        "settings": episode.settings.model_dump(
-            exclude_defaults=True, exclude={"prompts", *keys_of(Scope.MACHINE)}
-        ),
+        "settings": episode.settings.model_dump(exclude={"prompts", *keys_of(Scope.MACHINE)}),
         "mode": episode.mode,
         "drop": episode.spec.drop_original,
         "progress": episode.spec.progress,
@@ -68,6 +70,15 @@ def write_records(
         file.writelines(
             json.dumps(to_record(trajectory, annotate)) + "\n" for trajectory in trajectories
         )
+
+
+def _is_json(value: object) -> bool:
+    """Return whether a record can hold a value. A table's column may hold bytes, dates or NaN."""
+    try:
+        json.dumps(value, allow_nan=False)
+    except (TypeError, ValueError):
+        return False
+    return True
 
 
 def _turn_record(turn: Turn) -> dict[str, Any]:

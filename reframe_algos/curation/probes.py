@@ -11,6 +11,7 @@ from reframe_algos.curation.criteria import Audit, Criteria, Finding, Probe, Tal
 from reframe_algos.curation.questions import chosen, plain, rotate
 from reframe_env import Episode, EpisodeSpec, Sample, Settings, View
 from reframe_env.dialects.messages import Part
+from reframe_env.graders.registry import load_grader
 from reframe_env.rules.answers import boxed, extract_answer
 from reframe_env.rules.episode import step
 from reframe_env.rules.geometry import Box, to_pixels
@@ -31,6 +32,7 @@ _OPINIONS = {
         "wrong_evidence"
     ),
 }
+_BY_OWN_RULE = load_grader(Settings(grader="auto"))
 
 Result = tuple[str, bool, Finding | None]
 
@@ -65,7 +67,7 @@ class Examiner:
         specs = [EpisodeSpec(sample) for sample in samples for _ in range(count)]
         for trajectory in self.rollouts.play(specs, seed=derive_seed(self.criteria.seed, probe)):
             prediction = trajectory.outcome.prediction
-            right = bool(trajectory.outcome.answer)
+            right = trajectory.outcome.right
             answer = plain(chosen(trajectory.episode.sample, prediction) or prediction)
             finding = Finding("wrong_answer", answer) if prediction and not right else None
             if right and _looked_elsewhere(trajectory.episode):
@@ -81,16 +83,20 @@ class Examiner:
                 derive_seed(self.criteria.seed, probe, sample.id, number)
                 for sample, number in batch
             ]
-            for context, reply in zip(contexts, rollouts.act(contexts, seeds), strict=True):
-                outcome = reward_of(
-                    step(context.episode, rollouts.dialect.read(reply, context.episode))
-                )
+            ended = [
+                step(context.episode, rollouts.dialect.read(reply, context.episode))
+                for context, reply in zip(contexts, rollouts.act(contexts, seeds), strict=True)
+            ]
+            # A review asks our own question about the row, which a user's grader cannot know.
+            grader = _BY_OWN_RULE if probe in ("diagnosis", "review") else rollouts.grader
+            for context, episode, grade in zip(contexts, ended, grader(ended), strict=True):
+                outcome = reward_of(episode, grade)
                 opinion = (
                     chosen(context.episode.sample, outcome.prediction)
                     if probe in ("diagnosis", "review")
                     else ""
                 )
-                yield outcome.prediction, bool(outcome.answer), _OPINIONS.get(opinion)
+                yield outcome.prediction, outcome.right, _OPINIONS.get(opinion)
 
     def _context(self, probe: Probe, sample: Sample, number: int) -> Context:
         """Return a turn with no tools, in the dialect's own wording, with other pictures where the probe needs them."""

@@ -4,8 +4,8 @@ import unicodedata
 from dataclasses import replace
 
 from reframe_env import Sample
+from reframe_env.graders.paper import matches
 from reframe_env.rules.answers import boxed, extract_answer
-from reframe_env.rules.matching import matches
 from reframe_env.rules.options import join_options, split_options
 
 

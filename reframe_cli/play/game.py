@@ -20,6 +20,7 @@ from reframe_env import (
     SelectFrames,
     Settings,
 )
+from reframe_env.graders.registry import with_grades
 from reframe_env.rules.actions import Action
 from reframe_env.rules.episode import step
 from reframe_env.rules.gate import Verdict, review
@@ -123,6 +124,8 @@ class Game:
             )
             turns.append(Played(episode, proposed, verdict, made))
             episode = step(episode, made)
+        if episode.done:
+            [episode] = with_grades([episode], self.rollouts.grader)
         return episode, turns
 
     def watch(self, setup: Setup) -> Trajectory:

@@ -89,7 +89,7 @@ def describe(game: Game, gallery: Gallery, episode: Episode, turns: Sequence[Pla
 
 
 def describe_swap(gallery: Gallery, swap: Swap) -> Json:
-    answer = {"prediction": swap.outcome.prediction, "right": bool(swap.outcome.answer)}
+    answer = {"prediction": swap.outcome.prediction, "right": swap.outcome.right}
     return {
         "condition": swap.condition,
         "pictures": gallery.hang(swap.views),
@@ -139,7 +139,7 @@ def _mark(picture: Picture) -> Json:
 
 
 def _result(episode: Episode) -> Json:
-    outcome = reward_of(episode)
+    outcome = reward_of(episode, episode.grade)
     evidence = episode.sample.evidence
     boxes = zip(evidence.boxes, evidence.box_images or [1] * len(evidence.boxes), strict=True)
     return {

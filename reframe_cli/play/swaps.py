@@ -43,9 +43,9 @@ def swap_pictures(rollouts: Rollouts, trajectory: Trajectory, seed: int) -> list
         views = [view for message in context.messages for view in message.views][
             len(context.episode.originals) :
         ]
-        swaps.append(
-            Swap(condition, tuple(views), reply.text, reward_of(step(context.episode, move)))
-        )
+        ended = step(context.episode, move)
+        [grade] = rollouts.grader([ended])
+        swaps.append(Swap(condition, tuple(views), reply.text, reward_of(ended, grade)))
     return swaps
 
 

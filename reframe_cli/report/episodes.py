@@ -17,7 +17,7 @@ from reframe_env.dialects.registry import load_dialect
 from reframe_env.rules import gate
 from reframe_env.rules.attempt import Attempt
 from reframe_env.rules.rewards import reward_of
-from reframe_env.rules.settings import SHIPPED_DIALECTS
+from reframe_env.rules.settings import RELEASED_DEFAULTS, SHIPPED_DIALECTS
 from reframe_env.rules.tools import execute
 
 MAX_TEXT_CHARS = 16_000
@@ -58,7 +58,7 @@ def describe_group(records: Sequence[Mapping[str, Any]], album: Album) -> dict[s
     sample = sample_of(records[0])
     if not sample.sources:
         raise InputError("Its sample has no pictures.")
-    settings, dialect = _rules(json.dumps(records[0].get("settings", {})))
+    settings, dialect = _rules(json.dumps({**RELEASED_DEFAULTS, **records[0].get("settings", {})}))
     evidence = sample.evidence
     is_video = sample.modality == "video"
     side_px = _STRIP_PX if is_video else _LARGE_PX if len(sample.sources) <= 4 else _MEDIUM_PX
@@ -122,7 +122,7 @@ def _episode(
         "turns": turns,
     }
     if played:
-        outcome = reward_of(played[-1].after)
+        outcome = reward_of(played[-1].after, record.reward.answer)
         shown |= {
             "faults": outcome.faults,
             "iou": round(outcome.iou, 3) if outcome.valid_calls else None,

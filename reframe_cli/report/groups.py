@@ -13,6 +13,7 @@ from reframe_agents.records.schema import VERSION
 from reframe_cli.report.runs import Run
 from reframe_env.errors import error_context
 from reframe_env.files.versions import check_version
+from reframe_env.rules.rewards import RIGHT_FROM
 
 T = TypeVar("T")
 MAX_LOGS = 16
@@ -87,12 +88,12 @@ def _records(run: Run, path: Path) -> Iterator[tuple[object, int, bytes, tuple[b
             try:
                 record = json.loads(line)
                 version = record["version"]
-                if version == VERSION:
+                if version in range(1, VERSION + 1):
                     sample = record["sample"]
                     reward = record["reward"]
                     repaired = any("injected" in turn for turn in record["turns"])
                     traits = (
-                        not reward["answer"],
+                        reward["answer"] < RIGHT_FROM,
                         reward["penalty"] < 0,
                         repaired,
                         sample.get("modality") == "video",

@@ -51,7 +51,13 @@ class Benchmark(Lazy[Sample]):
                 raise MediaError(f"{name} is not in {download.folder}. {self._how_to_mend()}")
             sources, evidence = question.visuals.open(download)
         return Sample(
-            question.id, question.text, (question.answer,), sources, self.modality, evidence
+            question.id,
+            question.text,
+            (question.answer,),
+            sources,
+            self.modality,
+            evidence,
+            benchmark_rule=question.score,
         )
 
     def first(self, limit: int | None) -> "Benchmark":

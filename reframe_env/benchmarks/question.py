@@ -8,8 +8,8 @@ from typing import Literal
 
 from reframe_env.benchmarks.visuals import Visuals
 from reframe_env.errors import InputError
+from reframe_env.graders.paper import matches
 from reframe_env.rules.answers import boxed
-from reframe_env.rules.matching import matches
 from reframe_env.rules.options import join_options
 
 _NO_ANSWER = re.compile(

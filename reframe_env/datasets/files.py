@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,9 @@ from reframe_env.errors import InputError, error_context
 from reframe_env.files.fingerprint import fingerprint
 from reframe_env.rules.sample import Sample
 from reframe_env.rules.settings import Settings
+
+# The columns that a sample holds in its own fields. All others go into `Sample.extra`.
+_READ = {"id", "qid", "question", "answer", "image", "images", *own_rows.MARKS, *reframe_100k.MARKS}
 
 
 class RowDataset(Lazy[Sample]):
@@ -52,7 +56,9 @@ class RowDataset(Lazy[Sample]):
                     f"question is over {self.settings.max_turn_chars} characters (max_turn_chars)."
                 )
             layout = reframe_100k if _is_reframe_100k(row) else own_rows
-            return layout.read_row(row, str(index + 1), self.root, self.settings)
+            sample = layout.read_row(row, str(index + 1), self.root, self.settings)
+        extra = {name: value for name, value in row.items() if name not in _READ}
+        return replace(sample, extra=extra)
 
 
 class FileDataset(RowDataset):

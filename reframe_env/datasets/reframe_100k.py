@@ -37,6 +37,7 @@ def read_row(row: Mapping[str, Any], default_id: str, root: Path, settings: Sett
         sources=sources,
         modality="video" if fields.flag(row, "is_video") else "image",
         evidence=read_evidence(metadata, settings),
+        grader="paper",
     )
 
 

@@ -160,7 +160,7 @@ class _Board:
                 self._outline(placed, colour)
 
     def _draw_answer(self, top: int, options: Sequence[str]) -> None:
-        outcome = reward_of(self.episode)
+        outcome = reward_of(self.episode, self.episode.grade)
         known = bool(self.episode.sample.answers)
         answer = next(
             (line for line in options if line.startswith(f"{outcome.prediction}. ")),
@@ -171,7 +171,7 @@ class _Board:
             ("", _INK)
             if not known
             else (" (right)", _EVIDENCE)
-            if outcome.answer
+            if outcome.right
             else (" (wrong)", _WRONG)
         )
         self._text(_MARGIN, top, f"Answer: {answer}{verdict}", colour, 17, bold=True)

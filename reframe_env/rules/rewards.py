@@ -9,9 +9,10 @@ from reframe_env.rules.actions import Move
 from reframe_env.rules.answers import extract_answer, format_faults
 from reframe_env.rules.attempt import Call
 from reframe_env.rules.geometry import box_iou, frame_iou
-from reframe_env.rules.matching import matches
 from reframe_env.rules.sample import Evidence
 from reframe_env.rules.state import Episode
+
+RIGHT_FROM = 0.5  # where a yes or a no is needed, this grade or more is right
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +20,7 @@ class Outcome:
     """An episode's reward, term by term, and what it was worked out from.
 
     Attributes:
+        answer: The grade, from 0 to 1.
         prediction: The extracted answer.
         faults: Why the final turn is invalid, if it is.
         valid_calls: Successful, new calls of an expected tool on a graded row, whatever their overlap.
@@ -35,6 +37,10 @@ class Outcome:
     iou: float
 
     @property
+    def right(self) -> bool:
+        return self.answer >= RIGHT_FROM
+
+    @property
     def total(self) -> float:
         return self.answer + self.call + self.observation + self.penalty
 
@@ -45,13 +51,19 @@ class Outcome:
         }
 
 
-def reward_of(episode: Episode) -> Outcome:
-    """Score an episode. One that has not ended is scored as if it had been cut off."""
-    sample = episode.sample
+def prediction_of(episode: Episode) -> str:
+    """Return the answer in an episode's last turn, or nothing if it gave none."""
+    final = episode.final
+    if final is None:
+        return ""
+    return extract_answer(final.text) if final.answer is None else final.answer
+
+
+def reward_of(episode: Episode, grade: float) -> Outcome:
+    """Score an episode whose answer has this grade. One that has not ended counts as cut off."""
     settings = episode.settings
     evidence = episode.sample.evidence
     final = episode.final or Move("", finish="length")
-    prediction = extract_answer(final.text) if final.answer is None else final.answer
     faults = format_faults(final.text, final.finish) if final.faults is None else final.faults
     valid = _valid_attempts(episode)
     if evidence.graded:
@@ -71,12 +83,12 @@ def reward_of(episode: Episode) -> Outcome:
     ]
     iou = sum(scores) / len(scores) if scores else 0.0
     return Outcome(
-        answer=float(any(matches(prediction, gold, sample.question) for gold in sample.answers)),
+        answer=grade,
         call=call * decay(episode.spec.progress, settings.call_decay),
         observation=settings.observation_weight * iou,
         penalty=0.0
         - (settings.select_fine if selects else settings.crop_fine) * (mistakes + bool(faults)),
-        prediction=prediction,
+        prediction=prediction_of(episode),
         faults=faults,
         valid_calls=len(valid),
         iou=iou,

@@ -1,8 +1,8 @@
 """A question, its pictures and where the answer can be seen."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 from reframe_env.rules import geometry
 from reframe_env.rules.actions import CropImage, SelectFrames
@@ -80,6 +80,10 @@ class Sample:
         question: The text, options included.
         answers: The gold answer, then any others that are accepted. Empty if it is not known.
         sources: The images, or the video's candidate frames in order.
+        extra: The row's other columns, for graders, tools and scores by column.
+        grader: The shipped grader that `env.grader=auto` means for this row.
+        benchmark_rule: What `auto` means instead for a benchmark's question. It scores the
+            extracted answer and the whole last turn.
     """
 
     id: str
@@ -88,6 +92,12 @@ class Sample:
     sources: tuple[Source, ...]
     modality: Literal["image", "video"] = "image"
     evidence: Evidence = Evidence()
+    # Samples are dictionary keys and caches use their repr. These three are in neither.
+    extra: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    grader: str = field(default="paper", compare=False, repr=False)
+    benchmark_rule: Callable[[str, str], float] | None = field(
+        default=None, compare=False, repr=False
+    )
 
 
 def box_evidence(

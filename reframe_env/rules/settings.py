@@ -19,7 +19,14 @@ from reframe_env.errors import InputError, explain, suggest
 Share = Annotated[float, Field(ge=0, le=1)]
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 SHIPPED_DIALECTS = ("qwen", "pixel-reasoner", "deepeyes", "thyme", "deepeyes-v2")
-_UNCONFIRMED = "unconfirmed "
+SHIPPED_GRADERS = ("auto", "paper", "standard", "numeric", "anls", "judge")
+# Marks a name that came from a stored file, and so must not be imported.
+UNCONFIRMED = "unconfirmed "
+# What a key means when a stored record, recipe or evaluation lacks it. The first release left out
+# every default, so each default that has since changed, or is new and alters results, belongs here.
+RELEASED_DEFAULTS: Mapping[str, Any] = {
+    "grader": "paper",
+}
 
 
 class Scope(Enum):
@@ -71,6 +78,7 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     max_select_share: OfModel[Share] = 0.5
 
     # Reward
+    grader: OfRun[str] = "auto"
     crop_bonus: OfRun[Amount] = 0.3
     select_bonus: OfRun[Amount] = 0.45
     crop_fine: OfRun[Amount] = 1.4
@@ -111,14 +119,24 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     @field_validator("dialect")
     @classmethod
     def _dialect_can_load(cls, name: str) -> str:
-        if name.startswith(_UNCONFIRMED):
+        if name.startswith(UNCONFIRMED):
             raise ValueError(
-                f"a stored file asks for {name.removeprefix(_UNCONFIRMED)!r:.100}, which is not a shipped dialect, and "
+                f"a stored file asks for {name.removeprefix(UNCONFIRMED)!r:.100}, which is not a shipped dialect, and "
                 "importing it would run its code. If you trust it, name it yourself with env.dialect=NAME"
             )
         if name not in SHIPPED_DIALECTS and ":" not in name:
             raise ValueError(
                 f"there is no {name!r}. {suggest(name, SHIPPED_DIALECTS)} Name your own as module:Class"
+            )
+        return name
+
+    @field_validator("grader")
+    @classmethod
+    def _grader_can_load(cls, name: str) -> str:
+        if name not in SHIPPED_GRADERS and ":" not in name:
+            raise ValueError(
+                f"there is no {name!r}. {suggest(name, SHIPPED_GRADERS)} "
+                "Name your own as module:function"
             )
         return name
 
@@ -164,11 +182,12 @@ def from_storage(changes: Mapping[str, Any]) -> dict[str, Any]:
     """Return settings read from a model or a trajectory, in a form that cannot cause an import.
 
     A dialect that is not shipped is marked, so that `Settings` refuses it unless the user's own choice replaces it.
+    So is a grader, which `load_grader` then refuses: stored grades can be read without it.
     Nor does a stored file choose where this machine writes.
     """
     local = keys_of(Scope.MACHINE)
     changes = {key: value for key, value in changes.items() if key not in local}
-    name = changes.get("dialect", SHIPPED_DIALECTS[0])
-    return (
-        {**changes} if name in SHIPPED_DIALECTS else {**changes, "dialect": f"{_UNCONFIRMED}{name}"}
-    )
+    for key, shipped in (("dialect", SHIPPED_DIALECTS), ("grader", SHIPPED_GRADERS)):
+        if key in changes and changes[key] not in shipped:
+            changes[key] = f"{UNCONFIRMED}{changes[key]}"
+    return changes

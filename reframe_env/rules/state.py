@@ -1,6 +1,6 @@
 """The state of an episode: what was asked, and every attempt so far. All else is derived."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from reframe_env.errors import InputError, suggest
@@ -46,12 +46,19 @@ class EpisodeSpec:
 
 @dataclass(frozen=True, slots=True)
 class Episode:
-    """An episode so far. `final` is its last turn, once it has ended."""
+    """An episode so far.
+
+    Attributes:
+        final: The last turn, once the episode has ended.
+        grade: How right the answer is, from 0 to 1. The rules leave it at 0, and the environment
+            fills it in when the episode ends.
+    """
 
     spec: EpisodeSpec
     settings: Settings
     attempts: tuple[Attempt, ...] = ()
     final: Move | None = None
+    grade: float = field(default=0.0, compare=False)
 
     @property
     def sample(self) -> Sample:

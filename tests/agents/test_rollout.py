@@ -194,6 +194,6 @@ def test_stored_trajectories_are_small_and_replay_exactly(qwen35, tmp_path):
         trajectories[0].episode.returned[0].view.size
     )
 
-    path.write_text(json.dumps(to_record(replace(trajectories[0])) | {"version": 2}))
-    with pytest.raises(InputError, match="line 1: it has format version 2"):
+    path.write_text(json.dumps(to_record(replace(trajectories[0])) | {"version": 99}))
+    with pytest.raises(InputError, match="line 1: it has format version 99"):
         list(replay(path, {}))

@@ -1,7 +1,7 @@
 // One question: its rollouts side by side, and one of them turn by turn.
 
-const isWrong = (group, episode) => group.answers.length > 0 && !episode.reward.answer;
-const verdictOf = (group, episode) => (group.answers.length ? (episode.reward.answer ? "right" : "wrong") : "unscored");
+const isWrong = (group, episode) => group.answers.length > 0 && episode.reward.answer < 0.5;
+const verdictOf = (group, episode) => (group.answers.length ? (episode.reward.answer >= 0.5 ? "right" : "wrong") : "unscored");
 const advantageOf = (episode) => episode.turns.find((turn) => turn.advantage != null)?.advantage;
 const unboxed = (answer) => answer.replace(/^\\boxed\{([^]*)\}$/, "$1");
 const SIGNS = { right: "\u2713", wrong: "\u2717", unscored: "" };

@@ -103,8 +103,8 @@ def test_a_mistake_is_a_message_and_changes_nothing(folder, monkeypatch, capsys,
     "name", ["metrics.jsonl", "results.json", "trajectories/step-0000001.jsonl"]
 )
 def test_a_later_format_is_refused(folder, name):
-    write_lines(folder / name, [{"version": 2, "step": 1}])
-    with pytest.raises(InputError, match=f"{name}: it has format version 2"):
+    write_lines(folder / name, [{"version": 99, "step": 1}])
+    with pytest.raises(InputError, match=f"{name}: it has format version 99"):
         write_report([folder])
 
 

@@ -182,7 +182,7 @@ def test_no_text_makes_a_step_raise_and_three_turns_end_any_episode(spec, texts)
         episode = episode if episode.done else step(episode, DIALECT.read(text))
         assert len(DIALECT.feedback(episode)) < 2000
     assert episode.done
-    assert np.isfinite(reward_of(episode).total)
+    assert np.isfinite(reward_of(episode, 1.0).total)
 
 
 @given(strategies.episode_specs(), strategies.crops() | strategies.selections())
@@ -196,7 +196,10 @@ def test_a_typed_action_and_its_text_are_the_same_move(spec, action):
 
 @given(strategies.episode_specs(), st.text("ab{}\\ ", max_size=6))
 def test_a_typed_answer_is_always_well_formed(spec, text):
-    assert reward_of(step(Episode(spec, DIALECT.settings), DIALECT.read(Answer(text)))).faults == ()
+    assert (
+        reward_of(step(Episode(spec, DIALECT.settings), DIALECT.read(Answer(text))), 0.0).faults
+        == ()
+    )
 
 
 @given(st.integers(1, 20000), st.integers(1, 20000), st.integers(1, 500), st.integers(1, 4))

@@ -6,11 +6,11 @@ import pytest
 from reframe_env import Call, Episode, EpisodeSpec, Move, Reply, Sample, Settings, Source
 from reframe_env.datasets.reframe_100k import read_answers, read_evidence
 from reframe_env.dialects.qwen import QwenDialect
+from reframe_env.graders.paper import grade, matches
 from reframe_env.rules import gate
 from reframe_env.rules.answers import extract_answer, format_faults
 from reframe_env.rules.episode import step
-from reframe_env.rules.matching import matches
-from reframe_env.rules.rewards import reward_of
+from reframe_env.rules.rewards import prediction_of, reward_of
 from reframe_env.rules.view import count_tokens
 
 DIALECT = QwenDialect(Settings())
@@ -87,7 +87,7 @@ def test_rewards(case, expected):
     turns = iter(case["turns"])
     while not episode.done:
         episode = step(episode, DIALECT.read(Reply(**next(turns))))
-    outcome = reward_of(episode)
+    outcome = reward_of(episode, grade(prediction_of(episode), episode.sample))
     assert (len(episode.attempts) + 1, episode.dropped) == (
         expected["turns_used"],
         expected["dropped"],

@@ -5,6 +5,7 @@ from decimal import Decimal
 from itertools import product
 
 from reframe_env.rules.answers import extract_answer
+from reframe_env.rules.sample import Sample
 
 _NUMBER_WORDS = (
     *(
@@ -62,6 +63,11 @@ _DRESSED_NUMBER = re.compile(
     r"(?:(?:thousand|million|billion|trillion)s?|(%|percent|°|\^\\circ|\^\{\\circ\}|degrees?))?",
     re.IGNORECASE,
 )
+
+
+def grade(prediction: str, sample: Sample) -> float:
+    """Return 1 if the prediction matches any accepted answer, else 0."""
+    return float(any(matches(prediction, gold, sample.question) for gold in sample.answers))
 
 
 def matches(prediction: str, gold: str, question: str = "") -> bool:
