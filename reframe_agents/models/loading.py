@@ -18,6 +18,7 @@ from reframe_agents.models.chat import Chat
 from reframe_agents.models.hooks import install_hooks
 from reframe_agents.models.model import OWN_LORA, Model, kept_trainable
 from reframe_agents.models.names import resolve_model
+from reframe_agents.models.precision import uses_bfloat16
 from reframe_agents.models.qwen import Qwen25Adapter, QwenAdapter
 from reframe_agents.models.smolvlm import SmolVLMAdapter
 from reframe_agents.models.vision import Vision
@@ -59,7 +60,9 @@ def load_model(
     Weights that are trained are float32, since a learning rate of 1e-6 vanishes in bfloat16.
     """
     where = find_device(device)
-    dtype = torch.float32 if where.type != "cuda" or (train and lora is None) else torch.bfloat16
+    trains_every_weight = train and lora is None
+    half = uses_bfloat16(where, settings) and not trains_every_weight
+    dtype = torch.bfloat16 if half else torch.float32
     name = resolve_model(name)
     chosen = _find_adapter(adapter) if isinstance(adapter, str) else adapter
     with _explained(name):

@@ -14,6 +14,7 @@ from torch import Tensor
 from reframe_agents.models.adapter import Adapter
 from reframe_agents.models.chat import Chat
 from reframe_agents.models.notes import write_notes
+from reframe_agents.models.precision import uses_bfloat16
 from reframe_agents.models.segments import Segment, visuals_in
 from reframe_agents.models.vision import Vision
 from reframe_env import Settings
@@ -82,11 +83,10 @@ class Model:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """Switch the network to this model, in bfloat16 on a GPU."""
+        """Switch the network to this model, in bfloat16 where the device is fast at that."""
+        half = uses_bfloat16(self.device, self.settings)
         with ExitStack() as stack:
-            stack.enter_context(
-                torch.autocast(self.device.type, torch.bfloat16, enabled=self.device.type == "cuda")
-            )
+            stack.enter_context(torch.autocast(self.device.type, torch.bfloat16, enabled=half))
             if (
                 self.peft is not None and self.lora != OWN_LORA
             ):  # PEFT unfreezes whichever adapter it switches to

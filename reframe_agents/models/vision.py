@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from reframe_agents.models.adapter import Adapter
+from reframe_agents.models.feature_store import FeatureStore
 from reframe_agents.models.segments import Visual
 from reframe_env.media.cache import ByteCache
 from reframe_env.media.renderer import Renderer
@@ -23,6 +24,8 @@ class Vision:
         self.renderer = renderer
         self.trained = trained
         self.cache: ByteCache[Visual, Tensor] = ByteCache(renderer.settings.cache_mb * 2**20)
+        store = FeatureStore(adapter, renderer.settings)
+        self.store = store if store.usable and not trained else None
 
     def features(self, visuals: Sequence[Visual]) -> list[Tensor]:
         """Return [tokens, levels, hidden] for each visual. Pixels are rendered only for those not in the cache."""
@@ -31,12 +34,28 @@ class Vision:
             pixels = iter(self.renderer.render([view for visual in batch for view in visual.views]))
             pictures = [_stack([next(pixels) for _ in visual.views]) for visual in batch]
             with torch.set_grad_enabled(self.trained and torch.is_grad_enabled()):
-                found.update(zip(batch, self.adapter.encode(pictures), strict=True))
+                found.update(zip(batch, self._encode(pictures), strict=True))
             for visual in () if self.trained else batch:
                 # A copy, since a slice would pin its whole batch, and on the host, to spare a GPU's memory.
                 self.cache.put(visual, found[visual].to("cpu", copy=True), found[visual].nbytes)
         device = self.adapter.network.device
         return [found[visual].to(device) for visual in visuals]
+
+    def _encode(self, pictures: Sequence[Tensor]) -> list[Tensor]:
+        """Return the tower's features, from the disk where they are stored there."""
+        store = self.store
+        if store is None:
+            return self.adapter.encode(pictures)
+        features = []
+        for pixels in pictures:
+            key = store.key(pixels)
+            stored = store.get(key)
+            if stored is None:
+                # Alone, so that what is stored does not depend on the pictures beside it.
+                (stored,) = self.adapter.encode([pixels])
+                store.put(key, stored)
+            features.append(stored)
+        return features
 
 
 def _stack(frames: list[Any]) -> Tensor:

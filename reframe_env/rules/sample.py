@@ -10,11 +10,13 @@ from reframe_env.rules.attempt import Call
 from reframe_env.rules.geometry import Box
 from reframe_env.rules.settings import Settings
 from reframe_env.rules.view import Source
+from reframe_env.rules.windows import central_window
 
 Tool = Literal["crop", "select"]
 Applicability = Literal[
     "beneficial", "neutral", "non_beneficial", "conflicting", "unlabelled", "unannotated"
 ]
+PlacedBox = tuple[Sequence[float], int]  # a box in pixels, and the image that it is on
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,14 +108,17 @@ def box_evidence(
     sources: Sequence[Source],
     settings: Settings,
 ) -> Evidence:
-    """Expand tight pixel boxes once, and label the row by how much they then cover."""
+    """Expand tight pixel boxes once, into windows, and label the row by how much those cover."""
 
-    def on_grid(box_px: Sequence[float], image: int, factor: float) -> Box:
+    def window(box_px: Sequence[float], image: int) -> Box:
         size = sources[image - 1].size
-        return geometry.to_grid(geometry.expand_box(box_px, size, factor), size)
+        expanded = geometry.expand_box(box_px, size, settings.box_expansion)
+        return central_window(geometry.to_grid(expanded, size), settings.min_box, settings.box_step)
 
     placed = list(zip(boxes_px, images, strict=True))
-    boxes = tuple(on_grid(box, image, settings.box_expansion) for box, image in placed)
+    if any(settings.min_box) or settings.box_step > 1:
+        placed = _merge_neighbours(placed, window)
+    boxes = tuple(window(box, image) for box, image in placed)
     on_one_image = len(set(images)) == 1
     return Evidence(
         tool="crop",
@@ -122,11 +127,30 @@ def box_evidence(
         original_boxes=tuple(
             geometry.to_grid(box, sources[image - 1].size) for box, image in placed
         ),
-        box_images=tuple(images),
-        focus_box=on_grid(geometry.enclose(boxes_px), images[0], settings.box_expansion)
-        if on_one_image
-        else None,
+        box_images=tuple(image for _, image in placed),
+        focus_box=window(geometry.enclose(boxes_px), images[0]) if on_one_image else None,
     )
+
+
+def _merge_neighbours(
+    placed: Sequence[PlacedBox], window: Callable[[Sequence[float], int], Box]
+) -> list[PlacedBox]:
+    """Join boxes whose windows overlap, so that an answer on two lines is one crop and not two."""
+    merged: list[PlacedBox] = []
+    for box, image in placed:
+        while True:
+            neighbours = [
+                other
+                for other, other_image in merged
+                if other_image == image
+                and geometry.box_iou(window(other, image), window(box, image)) > 0
+            ]
+            if not neighbours:
+                break
+            merged = [item for item in merged if item[1] != image or item[0] not in neighbours]
+            box = geometry.enclose([box, *neighbours])
+        merged.append((box, image))
+    return merged
 
 
 def frame_evidence(frames: Iterable[int], count: int, settings: Settings) -> Evidence:

@@ -1,5 +1,6 @@
 """Every budget and constant of the task, with the paper's training values as defaults."""
 
+import math
 from collections.abc import Mapping
 from enum import Enum, auto
 from pathlib import PurePath
@@ -15,8 +16,10 @@ from pydantic import (
 )
 
 from reframe_env.errors import InputError, explain, suggest
+from reframe_env.rules.geometry import GRID
 
 Share = Annotated[float, Field(ge=0, le=1)]
+Side = Annotated[int, Field(ge=0, le=GRID)]
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 SHIPPED_DIALECTS = ("qwen", "pixel-reasoner", "deepeyes", "thyme", "deepeyes-v2")
 SHIPPED_GRADERS = ("auto", "paper", "standard", "numeric", "anls", "judge")
@@ -96,9 +99,14 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
 
     # Evidence in our own rows
     box_expansion: OfModel[float] = Field(1.5, ge=1)
+    min_box: tuple[Side, Side] = (0, 0)
+    box_step: PositiveInt = 1
     frame_expansion: OfModel[int] = Field(1, ge=0)
     beneficial_coverage: OfModel[Share] = 0.25
     neutral_coverage: OfModel[Share] = 0.5
+
+    # Precision
+    cpu_bfloat16: bool = False
 
     # Limits
     max_image_megapixels: Limit[float] = Field(256, gt=0)
@@ -139,6 +147,23 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
                 "Name your own as module:function"
             )
         return name
+
+    @field_validator("box_step")
+    @classmethod
+    def _step_fits_the_grid(cls, step: int) -> int:
+        if GRID % step:
+            raise ValueError(f"{step} does not divide {GRID}. Give one that does, such as 10 or 50")
+        return step
+
+    @model_validator(mode="after")
+    def _least_box_can_be_cropped(self) -> Self:
+        width, height = (math.ceil(side / self.box_step) * self.box_step for side in self.min_box)
+        if width * height > self.max_crop_area * GRID**2:
+            raise ValueError(
+                f"min_box covers {width * height / GRID**2:.0%} of a picture, which is more than a "
+                "crop may. Make it smaller, or raise max_crop_area"
+            )
+        return self
 
     @model_validator(mode="after")
     def _coverage_is_ordered(self) -> Self:
