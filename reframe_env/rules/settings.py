@@ -99,14 +99,14 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
 
     # Evidence in our own rows
     box_expansion: OfModel[float] = Field(1.5, ge=1)
-    min_box: tuple[Side, Side] = (0, 0)
-    box_step: PositiveInt = 1
+    min_box: OfModel[tuple[Side, Side]] = (0, 0)
+    box_step: OfModel[PositiveInt] = 1
     frame_expansion: OfModel[int] = Field(1, ge=0)
     beneficial_coverage: OfModel[Share] = 0.25
     neutral_coverage: OfModel[Share] = 0.5
 
     # Precision
-    cpu_bfloat16: bool = False
+    cpu_bfloat16: OfModel[bool] = False
 
     # Limits
     max_image_megapixels: Limit[float] = Field(256, gt=0)
