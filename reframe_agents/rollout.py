@@ -214,7 +214,8 @@ class Rollouts:
             runs = {Mark.SAMPLED: kept_ids, Mark.GLUE: glue, Mark.INJECTED: injected}
         ids = tuple(token for run in runs.values() for token in run)
         marks = tuple(mark for mark, run in runs.items() for _ in run)
-        return move, Turn(reply, move.text, call, context.segments, ids, marks)
+        pieces = tuple(chat.text.decode([token]) for token in ids) if reply.ids is None else ()
+        return move, Turn(reply, move.text, call, context.segments, ids, marks, pieces)
 
     def _limit_hit(self, context: Context, turns: Sequence[Turn]) -> StopReason:
         if num_tokens(context.segments) + context.max_tokens >= self.settings.context_tokens:

@@ -29,6 +29,7 @@ class Turn:
         injected: The call that replaced the policy's own, if one did.
         context: The tokens from which the turn was sampled.
         ids: The tokens played, each with its mark. Sampled ones come first and line up with `reply.logprobs`.
+        pieces: Each token's text, if the whole turn is a demonstration.
         origin: Its episode's place in a training batch, and its own in that episode, from 0.
     """
 
@@ -38,6 +39,7 @@ class Turn:
     context: tuple[Segment, ...] = ()
     ids: tuple[int, ...] = ()
     marks: tuple[Mark, ...] = ()
+    pieces: tuple[str, ...] = ()
     origin: tuple[int, int] | None = field(default=None, compare=False)
 
 
