@@ -39,7 +39,7 @@ class Chat:
         self._encode = lru_cache(maxsize=1024)(self._encode_messages)
         question: Shape = (("user", (True,)),)
         probe = json.dumps({"type": "function", "function": {"name": "probe"}})
-        self._explains_tools = "<function=" in "".join(self._frame(question, (probe,), False))
+        self._own_guide = "".join(self._frame(question, (probe,), False))
         first = self.text.split_control(self._frame(question, (), True)[0].lstrip())[0]
         if not isinstance(first, int):
             raise InputError(
@@ -94,8 +94,12 @@ class Chat:
     def _encode_messages(
         self, messages: tuple[Message, ...], schemas: tuple[str, ...], after_reply: bool
     ) -> tuple[Segment, ...]:
-        guided = any(isinstance(part, ToolGuide) for message in messages for part in message.parts)
-        native = guided and self._explains_tools
+        # The template explains the tools only if it teaches the layout that the dialect reads.
+        native = any(
+            isinstance(part, ToolGuide) and part.mark in self._own_guide
+            for message in messages
+            for part in message.parts
+        )
         contents = [
             [p for p in message.parts if not (native and isinstance(p, ToolGuide))]
             for message in messages

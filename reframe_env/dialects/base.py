@@ -7,15 +7,15 @@ from string import Template
 from typing import Self
 
 from reframe_env.dialects.messages import Message
+from reframe_env.dialects.syntax import CallSyntax
 from reframe_env.errors import InputError
 from reframe_env.rules.actions import Action, Answer, Move, Reply
 from reframe_env.rules.attempt import Call
 from reframe_env.rules.settings import Settings
 from reframe_env.rules.state import TOOLS, Episode
 
-UNREADABLE = (
-    "unreadable"  # the error of a call whose meaning cannot be made out; evaluations count these
-)
+# The error of a call whose meaning cannot be made out. Evaluations count these.
+UNREADABLE = "unreadable"
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,10 +41,14 @@ class Dialect(ABC):
             can run, and `answer_now` follows the dependence study's scripted call; either may be absent.
         schemas: For each mode, the tools' JSON schemas, for a chat template that explains tools itself.
         selects: Whether frames can be selected. If not, a video's frames are cropped like images.
+        rival: Whether it is another agent's, with tools and rules of its own in place of ours.
+        syntax: How it lays out a call to any tool, if it has such a layout.
     """
 
     stop: tuple[str, ...] = ()
     selects = True
+    rival = False
+    syntax: CallSyntax | None = None
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -78,6 +82,10 @@ class Dialect(ABC):
             f"The {self.settings.dialect} dialect cannot put a call into a model's turn, as OG-MOPD's gate does. "
             "Set env.dialect=qwen, or play without the gate."
         )
+
+    def repair(self, text: str, call: Call, episode: Episode) -> Repair:
+        """Return what `inject` gives, for a dialect whose spelling depends on the episode."""
+        return self.inject(text, call)
 
     def say(self, key: str, **fields: object) -> str:
         """Return an entry of `prompts` with its `$name` fields filled in."""

@@ -13,9 +13,23 @@ class Markup(str):
 
 
 class ToolGuide(Markup):
-    """Describes the tools and how to call them. A model whose chat template does that itself leaves it out."""
+    """Describes the tools, and how to call them in XML.
+
+    It is left out for a model whose chat template does that itself, in the same layout.
+
+    Attributes:
+        mark: What shows that a text explains this layout.
+    """
 
     __slots__ = ()
+    mark = "<function="
+
+
+class JsonToolGuide(ToolGuide):
+    """Describes the tools, and how to call them in JSON."""
+
+    __slots__ = ()
+    mark = '<tool_call>\n{"name"'
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,65 +2,107 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
-from reframe_env.dialects import qwen_calls
+from reframe_env.dialects import forgiving, pixel_boxes, qwen_calls
 from reframe_env.dialects.base import Dialect, Repair, as_reply
-from reframe_env.dialects.messages import Clip, Markup, Message, Part, ToolGuide
+from reframe_env.dialects.messages import Clip, Markup, Message, Part
+from reframe_env.dialects.syntax import JSON, XML, CallSyntax
 from reframe_env.dialects.wording import load_prompts
-from reframe_env.rules.actions import Action, Answer, CropImage, Move, SelectFrames
-from reframe_env.rules.answers import BOX_OPENING, boxed
+from reframe_env.errors import InputError
+from reframe_env.rules.actions import Action, Answer, CropImage, Finish, Move, SelectFrames
+from reframe_env.rules.answers import BOX_OPENING, boxed, extract_answer, format_faults
 from reframe_env.rules.attempt import Attempt, Call, Picture
 from reframe_env.rules.settings import Settings
 from reframe_env.rules.state import TOOLS, Episode
 
+_THOUGHT_START = "<think>"
+_THOUGHT_END = "</think>"
+
 
 class QwenDialect(Dialect):
-    """Its calls are on the rules' own grid, so reading and writing them needs no episode."""
+    """Offers any tool by its schema, and reads calls in Qwen3.5's XML.
 
-    stop = (qwen_calls.CLOSE,)
+    Reading and writing need the episode only where boxes are in pixels.
+
+    Attributes:
+        variants: The files in `prompts/variants` that change the default wording.
+    """
+
+    stop: tuple[str, ...] = (qwen_calls.CLOSE,)
+    syntax: CallSyntax = XML
+    variants: tuple[str, ...] = ()
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        self.prompts = load_prompts(settings.prompts)
+        self._in_pixels = settings.box_units == "pixels"
+        variants = (*self.variants, "pixels") if self._in_pixels else self.variants
+        self.prompts = load_prompts(settings.prompts, variants=variants)
+        self._check_guide()
+        if settings.thinking:
+            self.stop = ()  # a call that is only drafted in a thought must not end the turn
         self.schemas = {
             mode: tuple(json.dumps(self._schema(tool)) for tool in TOOLS[mode]) for mode in TOOLS
+        }
+        self._parameters = {
+            function["name"]: function["parameters"].get("properties", {})
+            for schemas in self.schemas.values()
+            for function in (json.loads(schema)["function"] for schema in schemas)
         }
         self._system = {mode: self._system_parts(mode) for mode in TOOLS}
 
     def read(self, action: Action, episode: Episode | None = None) -> Move:
-        """Return any action as the rules take it. Text after the first call, or past the size limit, is discarded."""
+        """Return any action as the rules take it.
+
+        Text after the first call, or past the size limit, is discarded.
+        """
         match action:
             case Move():
                 return action
             case CropImage() | SelectFrames():
-                return self.read(qwen_calls.write_block(action.as_call()))
+                call = action.as_call()
+                # Through text and back, so that it is judged exactly as a model's call is.
+                block = self.syntax.write(call)
+                return Move(self.write(call, episode), self.syntax.parse(block, self._parameters))
             case Answer():
                 return Move(self.write(action))
         reply = as_reply(action, self.settings)
-        if block := qwen_calls.find_block(reply.text):
-            return Move(
-                reply.text[: block[1]],
-                qwen_calls.parse_block(reply.text[slice(*block)]),
-                reply.finish,
-            )
-        return Move(reply.text, None, reply.finish)
+        thought, said = self._split_thought(reply.text, reply.finish)
+        span, found = self._find_call(said, reply.finish)
+        if span:
+            said = said[: span[1]]
+        if found and episode and self._in_pixels:
+            found = pixel_boxes.from_pixels(found, episode)
+        move = Move(thought + said, found, reply.finish)
+        if not thought:
+            return move
+        return replace(move, answer=extract_answer(said), faults=format_faults(said, reply.finish))
 
     def write(self, action: Call | Answer, episode: Episode | None = None) -> str:
-        return (
-            boxed(str(action.text))
-            if isinstance(action, Answer)
-            else qwen_calls.write_block(action)
-        )
+        # The prompt has opened a thought, which a scripted turn leaves empty.
+        start = f"\n{_THOUGHT_END}\n\n" if self.settings.thinking else ""
+        if isinstance(action, Answer):
+            return start + boxed(str(action.text))
+        return start + self.syntax.write(self._in_own_units(action, episode))
 
     def inject(self, text: str, call: Call) -> Repair:
         """Swap a turn's call block for `call`, or append the call if there is no block."""
-        block = qwen_calls.find_block(text)
-        kept = text[: block[0]] if block else text.rstrip()
-        if self.settings.cut_early_answer and (box := BOX_OPENING.search(kept)):
+        thought, said = self._split_thought(text, "stop")
+        span, _ = self._find_call(said, "stop")
+        kept = said[: span[0]] if span else said.rstrip()
+        box = BOX_OPENING.search(kept)
+        if box and self.settings.cut_early_answer:
             kept = kept[: box.start()].rstrip()
-            block = None
-        return Repair(kept, "\n" if kept and not block else "", self.write(call), call)
+            span = None
+        kept = thought + kept
+        separator = "\n" if kept and not span else ""
+        if self.settings.thinking and _THOUGHT_END not in kept:
+            separator = f"\n{_THOUGHT_END}\n\n"
+        return Repair(kept, separator, self.syntax.write(call), call)
+
+    def repair(self, text: str, call: Call, episode: Episode) -> Repair:
+        return replace(self.inject(text, self._in_own_units(call, episode)), call=call)
 
     def conversation(self, episode: Episode, turns: Sequence[Message]) -> tuple[Message, ...]:
         """Return what the model sees next, given its own `turns` so far. Dropped originals leave no trace."""
@@ -102,6 +144,52 @@ class QwenDialect(Dialect):
         )
         return Message("user", parts).text
 
+    def _check_guide(self) -> None:
+        """Refuse prompts that teach a layout of calls which this dialect would not read."""
+        guide = self.prompts["tool_guide"]
+        shown = [syntax for syntax in (XML, JSON) if syntax.guide.mark in guide]
+        if shown and self.syntax not in shown and not self.settings.forgiving_calls:
+            raise InputError(
+                f"{self.settings.prompts}: tool_guide shows calls in a layout that the "
+                f"{self.settings.dialect} dialect does not read. Change env.dialect, or set "
+                "env.prompts=default."
+            )
+
+    def _split_thought(self, text: str, finish: Finish) -> tuple[str, str]:
+        """Return a turn's thought, in which neither a call nor an answer counts, and the rest."""
+        if not self.settings.thinking:
+            return "", text
+        thought, end, said = text.partition(_THOUGHT_END)
+        if end:
+            return thought + end, said
+        # With no end it is unfinished, unless a server has taken the thought out of the reply.
+        if finish == "length" or text.lstrip().startswith(_THOUGHT_START):
+            return text, ""
+        return "", text
+
+    def _find_call(self, text: str, finish: Finish) -> tuple[tuple[int, int] | None, Call | None]:
+        """Return the span of a turn's first call block, and its call if that can be read."""
+        if self.settings.forgiving_calls:
+            found = forgiving.find_call(text, finish, self._parameters)
+            if found:
+                return found
+        span = self.syntax.find(text)
+        if span is None:
+            return None, None
+        return span, self.syntax.parse(text[slice(*span)], self._parameters)
+
+    def _in_own_units(self, call: Call, episode: Episode | None) -> Call:
+        if episode and self._in_pixels:
+            return pixel_boxes.to_pixels(call, episode)
+        return call
+
+    def _reason(self, attempt: Attempt) -> str:
+        """Return why a call failed, in the prompt file's words if it has any for this error."""
+        key = f"{attempt.error}_error"
+        if key not in self.prompts:
+            return attempt.reason
+        return self.say(key, reason=attempt.reason, max_boxes=self.settings.max_boxes)
+
     def _system_parts(self, mode: str) -> tuple[Part, ...]:
         settings = self.settings
         tools = TOOLS[mode]
@@ -118,7 +206,9 @@ class QwenDialect(Dialect):
         ]
         instructions = "\n".join(filter(None, (self.say(key, **fields).strip() for key in keys)))
         guide = self.say("tool_guide", schemas="\n".join(self.schemas[mode])) if tools else ""
-        return tuple(filter(None, (guide and ToolGuide(guide + "\n\n"), Markup(instructions))))
+        return tuple(
+            filter(None, (guide and self.syntax.guide(guide + "\n\n"), Markup(instructions)))
+        )
 
     def _schema(self, tool: str) -> dict[str, Any]:
         integers = {"type": "array", "items": {"type": "integer"}}
@@ -142,7 +232,7 @@ class QwenDialect(Dialect):
     def _report(self, episode: Episode, attempt: Attempt) -> list[Part]:
         pictures = attempt.pictures
         if attempt.error:
-            return [self.say("error_result", reason=attempt.reason)]
+            return [self.say("error_result", reason=self._reason(attempt))]
         parts: list[Part]
         if attempt.call.name == "select":
             frames = [picture.root for picture in pictures]

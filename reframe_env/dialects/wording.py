@@ -1,6 +1,7 @@
 """Prompt files. A file gives only the entries that it changes from its dialect's own file."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
 from string import Template
@@ -10,30 +11,86 @@ from reframe_env.files.text import read_yaml
 
 SHIPPED = Path(__file__).parent / "prompts"
 _shipped = cache(read_yaml)
+# In double quotes YAML reads the \b of \boxed as a backspace, and the \f of \frac as a form feed.
+# Tabs and line breaks can be meant, so they count only where they complete a TeX command.
+_EATEN_BACKSLASH = re.compile(
+    r"[\x00-\x08\x0b\x0c\x0e-\x1f]|\t(?:ext\w*\{|imes\b|heta\b)|\r(?!\n)|\n(?:ewline\b)"
+)
+_ESCAPES = {
+    "\a": "a",
+    "\b": "b",
+    "\t": "t",
+    "\n": "n",
+    "\v": "v",
+    "\f": "f",
+    "\r": "r",
+    "\x1b": "e",
+}
 
 
-def load_prompts(name: str, default: Path = SHIPPED / "default.yaml") -> Mapping[str, str]:
-    """Return every entry of a dialect's `default` file, under those of a shipped file's name or a YAML file's path."""
+def load_prompts(
+    name: str, default: Path = SHIPPED / "default.yaml", variants: Iterable[str] = ()
+) -> Mapping[str, str]:
+    """Return every entry of a dialect's `default` file, with those of `name` in their place.
+
+    Args:
+        name: A shipped file's name, or a YAML file's path.
+        variants: Files in `prompts/variants` that change `default` first.
+    """
     shipped = {path.stem: path for path in SHIPPED.glob("*.yaml")} | {"default": default}
     path = shipped.get(name, Path(name).expanduser())
     if not path.is_file():
         raise InputError(
             f"prompts: {name!r} is neither a file nor a shipped name. {suggest(name, shipped)}"
         )
-    defaults = _shipped(shipped["default"])
-    changes = (_shipped if name in shipped else read_yaml)(path)
+    defaults = _shipped(default)
+    prompts = dict(defaults)
+    for variant in variants:
+        prompts |= _shipped(SHIPPED / "variants" / f"{variant}.yaml")
+    if name == "default":
+        return prompts
+    changes = _shipped(path) if name in shipped else read_yaml(path)
     for key, text in changes.items():
-        if key not in defaults:
+        allowed = _fields_of(str(key), defaults)
+        if allowed is None:
             fix = suggest(str(key), defaults)
             if key in _shipped(SHIPPED / "default.yaml"):
-                fix = f"It is the qwen dialect's. Set env.prompts=default, or give a file with the keys of {default}."
+                fix = (
+                    "It is the qwen dialect's. Set env.prompts=default, or give a file with the "
+                    f"keys of {default}."
+                )
             raise InputError(f"{path}: unknown key {key!r}. {fix}")
-        if not isinstance(text, str):
-            raise InputError(f'{path}: {key} is not text. Put it in quotes; "" leaves it out.')
-        allowed = Template(defaults[key]).get_identifiers()
-        if unknown := [name for name in Template(text).get_identifiers() if name not in allowed]:
+        _check_entry(f"{path}: {key}", text, allowed)
+        # A trained model keeps the very text that it was trained on.
+        if not path.with_name("reframe.json").exists():
+            _check_backslashes(f"{path}: {key}", text)
+    return prompts | changes
+
+
+def _fields_of(key: str, defaults: Mapping[str, str]) -> list[str] | None:
+    """Return the fields that an entry may use, or None if there is no such entry."""
+    if key in defaults:
+        return Template(defaults[key]).get_identifiers()
+    if key.endswith("_error") and "tool_guide" in defaults:
+        return ["reason", "max_boxes"]
+    return None
+
+
+def _check_entry(place: str, text: object, allowed: list[str]) -> None:
+    if not isinstance(text, str):
+        raise InputError(f"{place} is not text. Put it in single quotes; '' leaves it out.")
+    for field in Template(text).get_identifiers():
+        if field not in allowed:
             fields = ", ".join(f"${name}" for name in allowed) or "no fields"
-            raise InputError(
-                f"{path}: {key} has {fields}, not ${unknown[0]}. Write $$ for a dollar sign."
-            )
-    return defaults | changes
+            raise InputError(f"{place} has {fields}, not ${field}. Write $$ for a dollar sign.")
+
+
+def _check_backslashes(place: str, text: str) -> None:
+    eaten = _EATEN_BACKSLASH.search(text)
+    if eaten:
+        character = eaten[0][0]
+        escape = _ESCAPES.get(character, f"x{ord(character):02x}")
+        raise InputError(
+            f"{place} holds a control character, which is how YAML reads \\{escape} between "
+            "double quotes. Put the text in single quotes, or double the backslash."
+        )

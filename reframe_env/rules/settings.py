@@ -21,7 +21,7 @@ from reframe_env.rules.geometry import GRID
 Share = Annotated[float, Field(ge=0, le=1)]
 Side = Annotated[int, Field(ge=0, le=GRID)]
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
-SHIPPED_DIALECTS = ("qwen", "pixel-reasoner", "deepeyes", "thyme", "deepeyes-v2")
+SHIPPED_DIALECTS = ("qwen", "hermes", "pixel-reasoner", "deepeyes", "thyme", "deepeyes-v2")
 SHIPPED_GRADERS = ("auto", "paper", "standard", "numeric", "anls", "judge")
 # Marks a name that came from a stored file, and so must not be imported.
 UNCONFIRMED = "unconfirmed "
@@ -29,6 +29,10 @@ UNCONFIRMED = "unconfirmed "
 # every default, so each default that has since changed, or is new and alters results, belongs here.
 RELEASED_DEFAULTS: Mapping[str, Any] = {
     "grader": "paper",
+    # A model's family now chooses the first two, and a benchmark the third.
+    "dialect": "qwen",
+    "box_units": "thousandths",
+    "frame_sizing": "fit",
 }
 
 
@@ -56,6 +60,7 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     min_tokens: OfModel[PositiveInt] = 3
     image_tokens: OfModel[PositiveInt] = 3920
     frame_tokens: OfModel[PositiveInt] = 128
+    frame_sizing: OfModel[Literal["fit", "paper"]] = "fit"
     crop_tokens: OfModel[PositiveInt] = 1960
     selected_frame_tokens: OfModel[PositiveInt] = 400
     min_selected_frame_tokens: OfModel[PositiveInt] = 4
@@ -68,6 +73,9 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     # Text
     dialect: OfModel[str] = "qwen"
     prompts: OfRun[str] = "default"
+    box_units: OfModel[Literal["thousandths", "pixels"]] = "thousandths"
+    forgiving_calls: OfModel[bool] = False
+    thinking: OfModel[bool] = False
     context_tokens: OfModel[PositiveInt] = 32768
     turn_tokens: OfModel[PositiveInt] = 2048
     video_turn_tokens: OfModel[PositiveInt | None] = None

@@ -42,6 +42,7 @@ class Rival(Dialect):
     sees_resized = False
     in_study = False
     selects = False
+    rival = True
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
