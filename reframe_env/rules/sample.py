@@ -33,6 +33,7 @@ class Evidence:
         frames: Expanded candidate indices; `original_frames` are the same before expansion.
         plan: Calls that override the derived canonical action. An empty plan turns the gate off.
         composable: The plan selects and then crops, so its selection must be followed exactly.
+        box_step: The edges of `boxes` are multiples of this.
     """
 
     tool: Tool | None = None
@@ -45,6 +46,7 @@ class Evidence:
     original_frames: tuple[int, ...] = ()
     plan: tuple[Call, ...] | None = None
     composable: bool = False
+    box_step: int = 1
 
     @property
     def graded(self) -> bool:
@@ -129,6 +131,7 @@ def box_evidence(
         ),
         box_images=tuple(image for _, image in placed),
         focus_box=window(geometry.enclose(boxes_px), images[0]) if on_one_image else None,
+        box_step=settings.box_step,
     )
 
 
