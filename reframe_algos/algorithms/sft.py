@@ -1,22 +1,54 @@
-"""Supervised training on canonical trajectories: a warm-up for models that cannot call tools yet."""
+"""Supervised training on canonical trajectories: a warm-up for models that cannot call tools."""
 
 import random
+import re
 from collections.abc import Sequence
+from dataclasses import replace
+from enum import IntEnum
+from itertools import groupby
+from os.path import commonprefix
 
-from reframe_agents import OraclePolicy, Policy, Trajectory
+import torch
+from pydantic import Field, NonNegativeInt
+from torch import Tensor
+
+from reframe_agents import OraclePolicy, Policy, Trajectory, Turn
 from reframe_algos.algorithms.base import Algorithm, Loss, Score, Target, Tokens
 from reframe_env import EpisodeSpec, Sample
 from reframe_env.rules.state import Mode
+from reframe_env.rules.windows import windows
+
+_NUMBER = re.compile(r"\b\d+\b")  # but not the digit in a name such as bbox_2d
+
+
+class Role(IntEnum):
+    """What a token is for."""
+
+    FORMAT = 0
+    AIM = 1  # a number in a call
+    ANSWER = 2
 
 
 class Sft(Algorithm, frozen=True):
     """Imitates the oracle's turns.
 
     Attributes:
-        other_modes: Modes to draw from beside `mode`, so that the model meets every prompt that it will be given.
+        other_modes: Modes to draw from beside `mode`, so that the model meets every prompt.
+        direct_share: The share of questions that are also answered with no tool. Without these,
+            the model forgets how.
+        jitter: How many crops to draw for a question, from all those of the canonical size that
+            hold its evidence. They share its weight, and the answer follows the first. With 0, the
+            crop is the canonical one.
+        aim_weight: The weight of a number in a call. Any other token has 1.
+        answer_after_calls: If false, an episode with calls teaches those alone. What they return
+            is then never encoded, which makes a step much cheaper.
     """
 
     other_modes: tuple[Mode, ...] = ()
+    direct_share: float = Field(0.0, ge=0, le=1)
+    jitter: NonNegativeInt = 0
+    aim_weight: float = Field(1.0, gt=0, allow_inf_nan=False)
+    answer_after_calls: bool = True
 
     @property
     def demonstrator(self) -> Policy:
@@ -25,15 +57,106 @@ class Sft(Algorithm, frozen=True):
     def episodes(
         self, samples: Sequence[Sample], *, progress: float, rng: random.Random
     ) -> list[EpisodeSpec]:
-        return [
-            EpisodeSpec(sample, rng.choice([self.mode, *self.other_modes]), progress=progress)
-            for sample in samples
-        ]
+        specs = []
+        for sample in samples:
+            mode = rng.choice([self.mode, *self.other_modes])
+            for moved in _jittered(sample, self.jitter, rng):
+                specs.append(EpisodeSpec(moved, mode, progress=progress))
+            if self.direct_share and mode != "direct" and rng.random() < self.direct_share:
+                specs.append(EpisodeSpec(sample, "direct", progress=progress))
+        return specs
 
     def targets(self, trajectories: Sequence[Trajectory], score: Score) -> list[Target]:
-        turns = [turn for trajectory in trajectories for turn in trajectory.turns]
-        weight = 1 / sum(len(turn.ids) for turn in turns)
-        return [Target(turn, {"weight": weight}) for turn in turns]
+        parts = []
+        for variants in self._by_question(trajectories):
+            parts += self._parts(variants)
+        weights = [
+            shares * torch.where(roles == Role.AIM, self.aim_weight, 1.0)
+            for _, roles, shares in parts
+        ]
+        total = sum(weight.double().sum() for weight in weights)
+        return [
+            Target(turn, {"weight": weight.double() / total, "role": roles})
+            for (turn, roles, _), weight in zip(parts, weights, strict=True)
+        ]
 
     def loss(self, tokens: Tokens) -> Loss:
-        return Loss({"nll": -(tokens.values["weight"] @ tokens.logprobs)})
+        nll = -tokens.logprobs
+        by_role = {f"nll/{role.name.lower()}": nll[tokens.values["role"] == role] for role in Role}
+        return Loss({"nll": tokens.values["weight"] @ nll}, by_role)
+
+    def _by_question(self, trajectories: Sequence[Trajectory]) -> list[list[Trajectory]]:
+        """Group the trajectories that differ only in where their crop lies."""
+        if not self.jitter:
+            return [[trajectory] for trajectory in trajectories]
+        groups = groupby(trajectories, lambda one: (one.episode.sample.id, one.episode.mode))
+        return [list(group) for _, group in groups]
+
+    def _parts(self, variants: Sequence[Trajectory]) -> list[tuple[Turn, Tensor, Tensor]]:
+        """Return one question's turns to train on, with each token's role and its share of 1."""
+        first, *others = variants
+        num_calls = len(first.episode.attempts)
+        parts = []
+        for place, turn in enumerate(first.turns):
+            if place < num_calls:
+                parts.append((turn, _call_roles(turn), torch.ones(len(turn.ids))))
+            elif self.answer_after_calls or not num_calls:
+                roles = torch.full((len(turn.ids),), Role.ANSWER)
+                parts.append((turn, roles, torch.ones(len(turn.ids))))
+        if not others or not num_calls:
+            return parts
+
+        # Only the stretch in which the calls differ is scored more than once.
+        start = len(commonprefix([variant.turns[0].ids for variant in variants]))  # noqa: RUF071
+        share = 1 / len(variants)
+        _, roles, shares = parts[0]
+        shares[start : _end_of_aim(roles)] = share
+        for other in others:
+            turn = other.turns[0]
+            roles = _call_roles(turn)
+            stretch = slice(start, _end_of_aim(roles))
+            cut = _cut(turn, stretch)
+            parts.append((cut, roles[stretch], torch.full((len(cut.ids),), share)))
+        return parts
+
+
+def _jittered(sample: Sample, count: int, rng: random.Random) -> list[Sample]:
+    """Return up to `count` copies of a sample whose box is moved, but still holds the evidence.
+
+    A row with several boxes keeps them where they are, since two might land on one place.
+    """
+    evidence = sample.evidence
+    has_one_box = len(evidence.boxes) == len(evidence.original_boxes) == 1
+    if not count or not has_one_box or evidence.applicability != "beneficial":
+        return [sample]
+    x1, y1, x2, y2 = evidence.boxes[0]
+    choices = windows(evidence.original_boxes[0], (x2 - x1, y2 - y1), evidence.box_step)
+    return [
+        replace(sample, evidence=replace(evidence, boxes=(box,)))
+        for box in rng.sample(choices, min(count, len(choices)))
+    ]
+
+
+def _call_roles(turn: Turn) -> Tensor:
+    roles = torch.full((len(turn.ids),), Role.FORMAT)
+    owners = [place for place, piece in enumerate(turn.pieces) for _ in piece]  # of each character
+    for number in _NUMBER.finditer("".join(turn.pieces)):
+        roles[owners[number.start() : number.end()]] = Role.AIM
+    return roles
+
+
+def _end_of_aim(roles: Tensor) -> int:
+    return max(
+        (place + 1 for place, role in enumerate(roles.tolist()) if role == Role.AIM), default=0
+    )
+
+
+def _cut(turn: Turn, stretch: slice) -> Turn:
+    """Return a stretch of a turn as a turn of its own, whose context holds what came before."""
+    return replace(
+        turn,
+        context=(*turn.context, turn.ids[: stretch.start]),
+        ids=turn.ids[stretch],
+        marks=turn.marks[stretch],
+        pieces=turn.pieces[stretch],
+    )
