@@ -21,7 +21,6 @@ FRAMES = 64
 def take_step(recipe: str, keys: dict[str, Any], save_to: Path | None = None) -> dict[str, float]:
     """Random weights never call, so the turns are scripted. All that follows them is the trainer's own."""
     trainer = Trainer(load_recipe(recipe, **keys))
-    metrics = {}
     trainer.rollouts.policy = ScriptedTurns(
         trainer.model.chat, min(TURN_TOKENS, trainer.recipe.env.turn_tokens)
     )
@@ -33,7 +32,8 @@ def take_step(recipe: str, keys: dict[str, Any], save_to: Path | None = None) ->
     # The engine's own memory counts too: a full rollout batch, prefilled and decoded for a few tokens.
     sampler = Rollouts(trainer.engine, trainer.recipe.env.replace(turn_tokens=4))
     list(sampler.play(trainer.algorithm.episodes(batch.samples, progress=0, rng=random.Random(0))))
-    metrics |= trainer.step(trainer.collect(batch, metrics)[1])
+    graded = trainer.grade(trainer.roll_out(batch))
+    metrics = graded.metrics | trainer.update(trainer.make_targets(graded))
     results = {
         "seconds": harness.clock() - began,
         "grad_norm": metrics["grad_norm"],

@@ -74,9 +74,11 @@ class Turnabout(transformers.TrainerCallback):
         metrics = {}
         with timed(metrics, "data"):
             batch = self.ours.batches.load(self.ours.done)
-        lesson, update = self.ours.collect(batch, metrics)
-        trajectories = lesson.trajectories
-        metrics |= self.ours.step(update)
+        rollout = self.ours.roll_out(batch)
+        graded = self.ours.grade(rollout)
+        targets = self.ours.make_targets(graded)
+        metrics |= rollout.metrics | graded.metrics | targets.metrics | self.ours.update(targets)
+        trajectories = graded.batch.trajectories
         metrics |= {"trl_s": middle - self.began, "ours_s": harness.clock() - middle}
         metrics["prompt_tokens"] = num_tokens(trajectories[0].turns[0].context)
         for key, value in metrics.items():
@@ -87,7 +89,7 @@ class Turnabout(transformers.TrainerCallback):
 def trl_trainer(ours: Trainer, arguments: argparse.Namespace, scratch: str) -> Any:
     """Return TRL's trainer on our model, questions and sampling, with its fastest settings on the device."""
     rows = []
-    for sample in ours.batches.samples:
+    for sample in ours.batches.rows.samples:
         system = ours.rollouts.dialect.conversation(
             Episode(EpisodeSpec(sample), ours.recipe.env), ()
         )[0].parts[-1]

@@ -1,5 +1,6 @@
-"""Running a recipe, in this process or on Ray."""
+"""Running a recipe, or each of its stages, in this process or on Ray."""
 
+import gc
 import os
 from collections.abc import Mapping
 from contextlib import closing
@@ -9,6 +10,8 @@ from typing import Any
 from reframe_agents.runtime.progress import stderr
 from reframe_algos.recipes.schema import Recipe, load_recipe
 from reframe_algos.runs.folder import RunFolder
+from reframe_algos.runs.stages import StagesFolder
+from reframe_algos.training.preflight import check_data
 from reframe_algos.training.stopping import deferred_signals
 from reframe_algos.training.trainer import Trainer
 
@@ -16,11 +19,33 @@ from reframe_algos.training.trainer import Trainer
 def train(recipe: Recipe | str | os.PathLike[str] | Mapping[str, Any], **keys: Any) -> Path:
     """Run a recipe, with `keys` on top, and return the folder of the trained model.
 
-    A run that was stopped resumes from its last checkpoint, and one that has finished is left as it is. On Ctrl-C or
-    SIGTERM it saves, and then raises `KeyboardInterrupt` or `SystemExit`.
+    A run that was stopped resumes from its last checkpoint, and one that has finished is left as
+    it is. On Ctrl-C or SIGTERM it saves, and then raises `KeyboardInterrupt` or `SystemExit`.
     """
-    if keys or not isinstance(recipe, Recipe):
-        recipe = load_recipe(dict(recipe) if isinstance(recipe, Recipe) else recipe, **keys)
+    if isinstance(recipe, Recipe) and keys:
+        recipe = dict(recipe)
+    if not isinstance(recipe, Recipe):
+        recipe = load_recipe(recipe, **keys)
+    if recipe.stages:
+        return _train_stages(recipe)
+    return _train_one(recipe)
+
+
+def _train_stages(recipe: Recipe) -> Path:
+    folder = StagesFolder(recipe)
+    with folder.locked():
+        for stage in recipe.planned_stages().values():
+            check_data(stage)  # now, so that a wrong path does not wait for the stages before it
+        model = recipe.model
+        for number, name in enumerate(recipe.stage_names, 1):
+            stderr.print(f"Stage {number} of {len(recipe.stages)}: {name}")
+            model = str(_train_one(recipe.stage(name, model)))
+            gc.collect()  # a trainer is full of cycles, and its weights must go before the next
+        folder.publish(Path(model))
+    return folder.model
+
+
+def _train_one(recipe: Recipe) -> Path:
     folder = RunFolder(recipe)
     with folder.locked():
         if folder.model.exists():

@@ -28,7 +28,7 @@ class Layout:
     def scorer(self, scorer: Scorer) -> Scorer:
         return scorer
 
-    def number(self, scalar: Tensor) -> float:
+    def to_float(self, scalar: Tensor) -> float:
         return scalar.item()
 
     def full_weights(self, model: Model) -> dict[str, Tensor] | None:
@@ -46,11 +46,11 @@ class Team:
     size = 1
     layout = Layout()
 
-    def gather(self, value: T) -> list[T]:
+    def all_gather(self, value: T) -> list[T]:
         """Return every rank's value."""
         return [value]
 
-    def collect(self, value: T) -> list[T]:
+    def gather(self, value: T) -> list[T]:
         """Return every rank's value to the leader, and nothing to the others."""
         return [value]
 
@@ -71,9 +71,9 @@ class Team:
         try:
             result = work()
         except (InputError, OSError) as error:
-            self.gather(error)
+            self.all_gather(error)
             raise
-        failures: list[Exception | None] = self.gather(None)
+        failures: list[Exception | None] = self.all_gather(None)
         for failure in filter(None, failures):
             raise failure
         return result

@@ -1,9 +1,7 @@
 """Outcome GRPO: several rollouts of a question, each pushed towards the group's better ones, by the answer alone."""
 
-import math
 import random
 from collections.abc import Hashable, Mapping, Sequence
-from numbers import Real
 
 from pydantic import Field, PositiveInt, field_validator
 
@@ -11,7 +9,8 @@ from reframe_agents import Trajectory
 from reframe_algos.algorithms.advantages import group_advantages
 from reframe_algos.algorithms.base import Algorithm, Loss, Score, Target, Tokens
 from reframe_algos.algorithms.objectives import clipped_policy_loss, kl_estimate, sampler_weights
-from reframe_env import EpisodeSpec, InputError, Sample
+from reframe_algos.algorithms.rewards import checked_reward
+from reframe_env import EpisodeSpec, Sample
 from reframe_env.plugins import load_object
 
 
@@ -64,16 +63,8 @@ class Grpo(Algorithm, frozen=True):
         return trajectory.episode.sample, trajectory.episode.mode, trajectory.episode.spec.drops
 
     def targets(self, trajectories: Sequence[Trajectory], score: Score) -> list[Target]:
-        rewards = list(
-            map(
-                load_object(self.reward, "reward") if self.reward else self.own_reward, trajectories
-            )
-        )
-        for trajectory, reward in zip(trajectories, rewards, strict=True):
-            if not isinstance(reward, Real) or not math.isfinite(reward):
-                raise InputError(
-                    f"The reward on {trajectory.episode.sample.id!r} is {reward}. Return a finite number."
-                )
+        function = load_object(self.reward, "reward") if self.reward else self.own_reward
+        rewards = [checked_reward(function, trajectory) for trajectory in trajectories]
         groups = list(map(self._group, trajectories))
         targets = []
         for trajectory, advantage in zip(

@@ -44,7 +44,7 @@ def merge_algorithms(entry: Any, changes: Any) -> Any:
     if isinstance(changes, Algorithm):
         return changes
     if isinstance(entry, Algorithm):
-        entry = {"name": type(entry), **entry.model_dump()}
+        entry = {"name": type(entry), **entry.model_dump(exclude_unset=True)}
     keys = _as_keys(entry)
     changes = _as_keys(changes)
     if "name" in changes:
@@ -54,6 +54,13 @@ def merge_algorithms(entry: Any, changes: Any) -> Any:
         )
         keys = {key: value for key, value in keys.items() if key not in dropped}
     return merge(keys, changes)
+
+
+def keys_for(entry: Any) -> set[str]:
+    """Return the keys that a described algorithm takes."""
+    if isinstance(entry, Algorithm):
+        return set(type(entry).model_fields)
+    return set(_find(_as_keys(entry).get("name", _DEFAULT)).model_fields)
 
 
 def describe_algorithm(algorithm: Algorithm) -> dict[str, Any]:

@@ -55,12 +55,12 @@ class Ranks(Team):
         self._group: Any = distributed.new_group(backend="gloo", timeout=_TIMEOUT)
         self.layout = Sharded(self, device)
 
-    def gather(self, value: T) -> list[T]:
+    def all_gather(self, value: T) -> list[T]:
         values: list[Any] = [None] * self.size
         distributed.all_gather_object(values, value, self._group)
         return values
 
-    def collect(self, value: T) -> list[T]:
+    def gather(self, value: T) -> list[T]:
         values: list[Any] = [None] * self.size if self.leads else []
         distributed.gather_object(value, values or None, 0, self._group)
         return values

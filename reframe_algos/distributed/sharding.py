@@ -88,7 +88,7 @@ class Sharded(Layout):
         # Row by row, a pass holds one turn, so computing it again in the backward pass would save nothing.
         return _InStep(replace(scorer, checkpointing=scorer.checkpointing and scorer.tree), self)
 
-    def number(self, scalar: Tensor) -> float:
+    def to_float(self, scalar: Tensor) -> float:
         return _full(scalar).item()
 
     def full_weights(self, model: Model) -> dict[str, Tensor]:
@@ -127,7 +127,7 @@ class _InStep(Scorer):
 
     def split(self, turns: Sequence[Turn], max_tokens: int) -> Iterator[slice]:
         runs = list(super().split(turns, max_tokens if self.tree else 0))
-        return iter(runs + [slice(0)] * (max(self.layout.team.gather(len(runs))) - len(runs)))
+        return iter(runs + [slice(0)] * (max(self.layout.team.all_gather(len(runs))) - len(runs)))
 
     def __call__(self, model: Model, turns: Sequence[Turn]) -> Tensor:
         idle = not any(turn.ids for turn in turns)

@@ -31,29 +31,43 @@ from reframe_algos.algorithms.registry import (
     build_algorithm,
     describe_algorithm,
     dotted_keys,
-    merge_algorithms,
 )
 from reframe_algos.recipes.optimizer import Optimizer
+from reframe_algos.recipes.overlay import NOT_IN_A_STAGE, overlay, override
 from reframe_env import InputError, Settings
 from reframe_env.errors import error_context, explain, suggest
-from reframe_env.files.text import merge, read_overrides, read_yaml
+from reframe_env.files.text import read_overrides, read_yaml
 from reframe_env.files.versions import check_version
 
 VERSION = 1
 RESOLVED = "# The resolved recipe of this run.\n"
 SHIPPED = Path(__file__).parent
+_STAGE_NAME = re.compile(r"[^\W_][\w-]{0,99}")
 
 
 class Evaluation(BaseModel, frozen=True, extra="forbid"):
-    """Greedy scores on held-out `data`: before training, `every` so many steps, and at the end."""
+    """When and on which rows the model's greedy play is scored.
 
-    data: str
+    Attributes:
+        data: Held-out rows.
+        holdout: Without `data`, how many of the training rows to set aside instead, by picture.
+        every: Steps between scores. There is also one at the end.
+        limit: The most rows to play.
+    """
+
+    data: str | None = None
+    holdout: NonNegativeInt = 0
     every: PositiveInt = 50
     limit: PositiveInt | None = None
 
+    @field_validator("data", mode="before")
+    @classmethod
+    def _accept_paths(cls, value: Any) -> Any:
+        return os.fspath(value) if isinstance(value, os.PathLike) else value
+
 
 class Recipe(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True):
-    """`docs/training.md` describes each key. The defaults are the paper's, for GD-GRPO, but for top-p."""
+    """A run's keys, which `docs/training.md` describes. The defaults are the paper's, but top-p."""
 
     version: int = VERSION
     model: str = DEFAULT_MODEL
@@ -62,7 +76,9 @@ class Recipe(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True)
     media_root: str | None = None
     out: str = "runs/train"
     steps: PositiveInt | None = None
+    epochs: float | None = Field(None, gt=0, allow_inf_nan=False)
     questions: PositiveInt = 128
+    group_by_media: bool = False
     seed: int = 42
     algorithm: InstanceOf[Algorithm] = GdGrpo()
     env: Settings = Settings()
@@ -71,6 +87,7 @@ class Recipe(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True)
     lora: Lora | None = None
     train_vision: bool = False
     resize: Resize = "auto"
+    stages: tuple[dict[str, Any], ...] = ()
 
     # The rest change how a run is carried out and recorded, not what it learns.
     device: str = "auto"
@@ -98,8 +115,39 @@ class Recipe(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True)
     def frozen_models(self) -> dict[str, str]:
         return {role: name or self.model for role, name in self.algorithm.frozen_models.items()}
 
+    @property
+    def holdout(self) -> int:
+        """How many rows of `data` may be kept from training."""
+        if self.eval is None or self.eval.data:
+            return 0
+        return self.eval.holdout
+
+    @property
+    def stage_names(self) -> list[str]:
+        return [str(stage["name"]) for stage in self.stages]
+
     def steps_for(self, rows: int) -> int:
-        return self.steps or math.ceil(rows / self.questions) * self.algorithm.updates_per_batch
+        """Return the number of optimiser steps, for so many training rows."""
+        if self.steps:
+            return self.steps
+        # Rounded first, since 1.1 * 10 is a little over 11 in binary.
+        batches = math.ceil(round((self.epochs or 1) * rows / self.questions, 9))
+        return max(1, batches) * self.algorithm.updates_per_batch
+
+    def stage(self, name: str, model: str) -> "Recipe":
+        """Return the recipe of one stage, which starts from `model`."""
+        own = dict(self.stages[self.stage_names.index(name)])
+        del own["name"]
+        common = dict(self) | {"model": model, "out": str(Path(self.out, name)), "stages": ()}
+        with error_context(f"stage {name}"):
+            try:
+                return Recipe.model_validate(overlay(common, own))
+            except ValidationError as error:
+                raise InputError(explain(error, known=dotted_keys(Recipe))) from None
+
+    def planned_stages(self) -> dict[str, "Recipe"]:
+        """Return each stage's recipe, with the first model standing in for those not yet trained."""
+        return {name: self.stage(name, self.model) for name in self.stage_names}
 
     @model_validator(mode="before")
     @classmethod
@@ -108,11 +156,29 @@ class Recipe(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True)
         env = keys.get("env") or {}
         if isinstance(env, Settings):
             env = env.model_dump(exclude_unset=True)
-        return (
-            keys | {"env": read_notes(str(keys.get("model", DEFAULT_MODEL))) | env}
-            if isinstance(env, dict)
-            else keys
-        )
+        if not isinstance(env, dict):
+            return keys
+        if keys.get("stages"):  # each stage inherits from the model that it starts from
+            return keys | {"env": env}
+        return keys | {"env": read_notes(str(keys.get("model", DEFAULT_MODEL))) | env}
+
+    @field_validator("stages")
+    @classmethod
+    def _stages_have_names(cls, stages: tuple[dict[str, Any], ...]) -> tuple[dict[str, Any], ...]:
+        taken = {"model"}
+        for number, stage in enumerate(stages, 1):
+            if stage.get("name") is None:
+                raise ValueError(f"stage {number} has no name. Give it one, for its folder")
+            name = str(stage["name"])
+            if not _STAGE_NAME.fullmatch(name):
+                raise ValueError(f"{name!r:.60} cannot name a folder. Use letters, digits, - and _")
+            if name.casefold() in taken:
+                raise ValueError(f"the name {name!r} is taken. Give each stage its own")
+            taken.add(name.casefold())
+            for key in NOT_IN_A_STAGE:
+                if key in stage:
+                    raise ValueError(f"{name} sets {key}. Move that key to the top of the recipe")
+        return stages
 
     @field_validator("model", "data", "media_root", "out", mode="before")
     @classmethod
@@ -131,6 +197,11 @@ class Recipe(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True)
     @model_validator(mode="after")
     def _can_run(self) -> Self:
         check_version(self.version, VERSION)
+        if self.steps and self.epochs:
+            raise ValueError("steps and epochs are both given. Keep one")
+        if self.stages:
+            self.planned_stages()  # which checks each
+            return self
         if self.engine_workers and self.engine != "vllm":
             raise ValueError(
                 "engine_workers is for vLLM alone. Set engine=vllm, or engine_workers=0"
@@ -161,7 +232,7 @@ def load_recipe(
     # So that algorithm=NAME holds beside algorithm.KEY=VALUE.
     pairs = [re.sub(r"^algorithm=(?=\w)", "algorithm.name=", pair) for pair in overrides]
     for changes in (read_overrides(pairs), keys):
-        given = _merge(given, changes)
+        given = override(given, changes)
     try:
         return Recipe.model_validate(given)
     except ValidationError as error:
@@ -173,21 +244,6 @@ def recipe_text(recipe: Recipe) -> str:
     return RESOLVED + yaml.safe_dump(
         recipe.model_dump(mode="json"), sort_keys=False, allow_unicode=True
     )
-
-
-def _merge(keys: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    def opened(key: str, value: Any) -> Any:
-        """Return a value that `changes` reaches into as a mapping."""
-        return (
-            value.model_dump()
-            if isinstance(value, BaseModel) and isinstance(changes.get(key), Mapping)
-            else value
-        )
-
-    merged = merge({key: opened(key, value) for key, value in keys.items()}, changes)
-    if "algorithm" in keys and "algorithm" in changes:
-        merged["algorithm"] = merge_algorithms(keys["algorithm"], changes["algorithm"])
-    return merged
 
 
 def _read(name: str, within: tuple[Path, ...]) -> dict[str, Any]:
@@ -206,4 +262,4 @@ def _read(name: str, within: tuple[Path, ...]) -> dict[str, Any]:
     if "extends" not in keys:
         return keys
     with error_context(str(path)):
-        return _merge(_read(str(keys.pop("extends")), (*within, path.resolve())), keys)
+        return overlay(_read(str(keys.pop("extends")), (*within, path.resolve())), keys)

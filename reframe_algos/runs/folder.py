@@ -2,8 +2,8 @@
 
 import json
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
@@ -25,20 +25,39 @@ from reframe_env.files.writing import flush, hold_lock, replacing, write_whole
 from reframe_env.rules.settings import Scope, keys_of
 
 VERSION = 1
+# These change how a run is carried out and recorded, not what it learns.
 _FREE_TO_CHANGE = {
-    *(
-        "out",
-        "device",
-        "workers",
-        "rollout_batch",
-        "micro_batch_tokens",
-        "prefix_tree",
-        "activation_checkpointing",
-    ),
+    *("out", "device", "workers", "rollout_batch", "micro_batch_tokens"),
+    *("prefix_tree", "activation_checkpointing"),
     *("save_every", "keep_checkpoints", "trajectories_every", "max_skipped_share", "eval"),
     *(f"env.{name}" for name in keys_of(Scope.MACHINE)),
     *("engine", "engine_options", "engine_workers", "ray_address", "restarts"),
 }
+_LOCK = ".lock"
+
+
+def require_folder(path: Path) -> None:
+    if any(part.exists() and not part.is_dir() for part in (path, *path.parents)):
+        raise InputError(f"out is {path}, which is a file or lies under one. Give a folder.")
+
+
+@contextmanager
+def locked_folder(path: Path, check: Callable[[], None]) -> Iterator[None]:
+    """Make a folder and keep other runs out of it, if `check` raises no objection."""
+    check()
+    made = [part for part in (path, *path.parents) if not part.exists()]
+    refusal = f"Another run is writing to {path}. Let it end, or give another out=."
+    lock = hold_lock(path / _LOCK, refusal)
+    try:
+        with lock:
+            check()  # again, now that nothing can change
+            yield
+    finally:
+        if made and list(path.iterdir()) in ([], [path / _LOCK]):  # the run never started
+            with suppress(OSError):
+                (path / _LOCK).unlink(missing_ok=True)
+                for part in made:
+                    part.rmdir()
 
 
 class RunFolder:
@@ -47,20 +66,17 @@ class RunFolder:
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe
         self.path = Path(recipe.out).expanduser()
-        self.model, self.checkpoints, self.lock = (
-            self.path / "model",
-            self.path / "checkpoints",
-            self.path / ".lock",
-        )
-        self._metrics, self._recipe = self.path / "metrics.jsonl", self.path / "recipe.yaml"
+        self.model = self.path / "model"
+        self.checkpoints = self.path / "checkpoints"
+        self.lock = self.path / _LOCK
+        self._metrics = self.path / "metrics.jsonl"
+        self._recipe = self.path / "recipe.yaml"
         self._trajectories = self.path / "trajectories"
+        self._demonstrations = self.path / "demonstrations"
         self._board: Board | None = None
 
     def check(self) -> None:
-        if any(path.exists() and not path.is_dir() for path in (self.path, *self.path.parents)):
-            raise InputError(
-                f"out is {self.path}, which is a file or lies under one. Give a folder."
-            )
+        require_folder(self.path)
         if self._recipe.exists() and not read_text(self._recipe, MAX_YAML_BYTES).startswith(
             RESOLVED
         ):
@@ -71,29 +87,14 @@ class RunFolder:
         if has_metrics or self.model.exists() or list_checkpoints(self.checkpoints):
             self._require_same_recipe()
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self) -> AbstractContextManager[None]:
         """Keep other runs out."""
-        self.check()
-        made = [path for path in (self.path, *self.path.parents) if not path.exists()]
-        lock = hold_lock(
-            self.lock, f"Another run is writing to {self.path}. Let it end, or give another out=."
-        )
-        try:
-            with lock:
-                self.check()  # again, now that nothing can change
-                yield
-        finally:
-            if made and list(self.path.iterdir()) in ([], [self.lock]):  # the run never started
-                with suppress(OSError):
-                    self.lock.unlink(missing_ok=True)
-                    for path in made:
-                        path.rmdir()
+        return locked_folder(self.path, self.check)
 
     def start(self, done: int) -> None:
         """Open the logs, forgetting any steps past `done`, which are about to be taken again."""
         self.path.mkdir(parents=True, exist_ok=True)
-        for folder in (self.checkpoints, self._trajectories):
+        for folder in (self.checkpoints, self._trajectories, self._demonstrations):
             sweep(folder)
         write_whole(self._recipe, recipe_text(self.recipe))
         with self._metrics.open("a+b") as file:
@@ -101,9 +102,10 @@ class RunFolder:
             file.truncate(
                 sum(map(len, takewhile(lambda line: _step_of(line) <= done, file))) if done else 0
             )
-        for path in self._trajectories.glob("step-*.jsonl"):
-            if path.name > _trajectory_file(done):
-                path.unlink()
+        for folder in (self._trajectories, self._demonstrations):
+            for path in folder.glob("step-*.jsonl"):
+                if path.name > _trajectory_file(done):
+                    path.unlink()
         self._board = Board(self.path / "tensorboard", done + 1 if done else 0)
 
     def log(self, step: int, metrics: Mapping[str, float]) -> None:
@@ -121,23 +123,31 @@ class RunFolder:
         """See that the metrics reach the disk before a checkpoint that follows them does."""
         flush(self._metrics)
 
-    def log_trajectories(
+    def log_trajectories(self, step: int, trajectories: Sequence[Trajectory]) -> None:
+        """Store episodes that the model played and was not trained on."""
+        with replacing(self._trajectories / _trajectory_file(step)) as scratch:
+            write_records(scratch, trajectories)
+
+    def log_batch(
         self, step: int, trajectories: Sequence[Trajectory], targets: Sequence[Target], chat: Chat
     ) -> None:
-        """Store episodes, and with each trained turn its tokens' text and its target's values."""
-        values = {id(target.turn): target.values for target in targets}
+        """Store a batch, and with each trained turn its tokens' text and its target's values."""
+        by_origin = {target.turn.origin: target for target in targets}
 
         def annotate(turn: Turn) -> dict[str, Any]:
-            if id(turn) not in values:
+            target = by_origin.get(turn.origin)
+            if target is None or target.turn.ids != turn.ids:
                 return {}
-            shown = {
+            values = {
                 name: _rounded(value)
-                for name, value in values[id(turn)].items()
+                for name, value in target.values.items()
                 if not name.endswith("weight")
             }
-            return {"pieces": [chat.text.decode([token]) for token in turn.ids], "values": shown}
+            return {"pieces": [chat.text.decode([token]) for token in turn.ids], "values": values}
 
-        with replacing(self._trajectories / _trajectory_file(step)) as scratch:
+        # A demonstrator's episodes are kept apart, so that nothing takes them for the model's.
+        folder = self._demonstrations if self.recipe.algorithm.demonstrator else self._trajectories
+        with replacing(folder / _trajectory_file(step)) as scratch:
             write_records(scratch, trajectories, annotate=annotate)
 
     def _require_same_recipe(self) -> None:
@@ -147,6 +157,12 @@ class RunFolder:
             )
         before = _flatten(read_yaml(self._recipe))
         now = _flatten(self.recipe.model_dump(mode="json"))
+        held_out = 0 if before.get("eval.data") else before.get("eval.holdout", 0)
+        if held_out != self.recipe.holdout:
+            raise InputError(
+                f"{self.path} holds a run with eval.holdout={held_out}, not {self.recipe.holdout}, "
+                "which trains on other rows. Give another out=, or remove that folder."
+            )
         chosen = self.recipe.model_dump(mode="json", exclude_defaults=True)
         chosen["algorithm"] = self.recipe.algorithm.model_dump(mode="json", exclude_defaults=True)
         # A key that a later release added has no old value, and must keep its default.

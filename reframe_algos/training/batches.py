@@ -1,14 +1,11 @@
-"""The questions of each batch, in an order that depends on the seed alone, with their pictures decoded ahead."""
+"""The questions of each batch, in an order that the seed decides, with pictures decoded ahead."""
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 
-import numpy as np
-from numpy.typing import NDArray
-
-from reframe_agents.runtime.seeds import derive_seed
+from reframe_algos.training.rows import TrainingRows
 from reframe_env import InputError, Sample
 
 
@@ -25,22 +22,22 @@ class Batches:
     """Cuts an endless series of shuffled epochs into batches.
 
     Args:
-        prepare: Gets a sample ready to be played and returns its tokens, or raises `InputError` if it cannot be.
+        prepare: Gets a sample ready to be played and returns its tokens, or raises `InputError`.
         part: Which of how many ranks this is. Each loads its own part of every batch.
     """
 
     def __init__(
         self,
-        samples: Sequence[Sample],
+        rows: TrainingRows,
         size: int,
         seed: int,
         prepare: Callable[[Sample], int],
         part: tuple[int, int] = (0, 1),
     ) -> None:
-        self.samples = samples
+        self.rows = rows
         self.size = size
-        self.seed = seed
         self.prepare = prepare
+        self._order = lru_cache(maxsize=2)(partial(rows.order, seed))
         rank, ranks = part
         self._places = range(rank * size // ranks, (rank + 1) * size // ranks)
 
@@ -48,11 +45,9 @@ class Batches:
         """Return a batch, from 0. Each epoch is shuffled afresh, and a batch may span two."""
         batch = Batch([], [], [])
         for position in (number * self.size + place for place in self._places):
-            epoch, place = divmod(position, len(self.samples))
+            epoch, place = divmod(position, self.rows.count)
             try:
-                sample = self.samples[
-                    int(_shuffled(len(self.samples), derive_seed(self.seed, "order", epoch))[place])
-                ]
+                sample = self.rows.samples[int(self._order(epoch)[place])]
                 batch.tokens.append(self.prepare(sample))
                 batch.samples.append(sample)
             except InputError as error:
@@ -68,8 +63,3 @@ class Batches:
                 if number + 1 in numbers:
                     pending.append(pool.submit(self.load, number + 1))
                 yield batch
-
-
-@lru_cache(maxsize=2)
-def _shuffled(count: int, seed: int) -> NDArray[np.int64]:
-    return np.random.default_rng(seed).permutation(count)

@@ -2,8 +2,9 @@
 
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import torch
 
@@ -18,7 +19,10 @@ from reframe_agents.runtime.cluster import require_ray
 from reframe_algos.recipes.memory import Load, Shape, estimate, peak
 from reframe_algos.recipes.schema import Recipe
 from reframe_algos.runs.folder import RunFolder
+from reframe_algos.runs.stages import StagesFolder
+from reframe_algos.training.rows import load_rows
 from reframe_env import InputError, Sample, load_dataset
+from reframe_env.errors import error_context
 
 _ROWS_TRIED = 16
 CARD_GB = 80.0
@@ -39,39 +43,72 @@ class Plan:
         return peak(self.memory) / 1e9
 
 
-def check(recipe: Recipe) -> tuple[int, Shape, list[Shape], Load]:
-    """Raise the `InputError` that the run would, as far as the models' small files and a few rows can tell.
+def check_data(recipe: Recipe) -> None:
+    """Raise an `InputError` if a file of rows cannot be opened."""
+    for data in (recipe.data, recipe.eval and recipe.eval.data):
+        if data:
+            load_dataset(data, recipe.env, media_root=recipe.media_root)
 
-    Returns the number of rows, and the sizes of the model, of the frozen ones beside it, and of an episode.
+
+def check(recipe: Recipe, pending: Collection[Path] = ()) -> tuple[int, Shape, list[Shape], Load]:
+    """Raise the `InputError` that the run would, as far as small files and a few rows can tell.
+
+    Args:
+        pending: Models that earlier stages will write. The recipe's own stands in for them.
+
+    Returns:
+        The number of rows, and the sizes of the model, of the frozen ones and of an episode.
     """
-    RunFolder(recipe).check()
     check_engine(recipe.engine, recipe.sampling, recipe.engine_options)
     if recipe.on_ray:
         require_ray()
-    if recipe.eval:
-        load_dataset(recipe.eval.data, recipe.env, media_root=recipe.media_root)
-    samples = load_dataset(recipe.data, recipe.env, media_root=recipe.media_root)
+    rows, _ = load_rows(recipe)
     student = load_skeleton(recipe.model, recipe.env, adapter=recipe.adapter)
     if recipe.engine == "vllm":
         check_family(student)
     others = []
     for name in dict.fromkeys(recipe.frozen_models.values()):
+        if Path(name).expanduser().absolute() in pending:
+            name = recipe.model
         if not recipe.lora or base_model(name) != base_model(recipe.model):
-            check_same_tokens(
-                frozen := load_skeleton(name, recipe.env, adapter=recipe.adapter), student
-            )
+            frozen = load_skeleton(name, recipe.env, adapter=recipe.adapter)
+            check_same_tokens(frozen, student)
             others.append(Shape.of(frozen.adapter))
-    return (
-        len(samples),
-        Shape.of(student.adapter),
-        others,
-        _measure_load(recipe, samples, student.chat),
-    )
+    load = _measure_load(recipe, rows.samples, student.chat)
+    return rows.count, Shape.of(student.adapter), others, load
 
 
 def plan(recipe: Recipe, card_gb: float | None = None) -> Plan:
-    """Check a recipe, and that it could fit GPUs of `card_gb`: by default this machine's, or 80 if it has none."""
-    (rows, shape, others, load) = check(recipe)
+    """Check a recipe, and that it could fit GPUs of `card_gb`: this machine's, or else 80."""
+    RunFolder(recipe).check()
+    return _plan(recipe, card_gb)
+
+
+def plan_stages(recipe: Recipe, card_gb: float | None = None) -> dict[str, tuple[Recipe, Plan]]:
+    """Return each stage's recipe and plan. Stages not yet trained are sized by the first model."""
+    StagesFolder(recipe).check()
+    plans = {}
+    pending: list[Path] = []
+    model = recipe.model
+    for name in recipe.stage_names:
+        stage = recipe.stage(name, model)
+        folder = RunFolder(stage)
+        with error_context(f"stage {name}"):
+            if not pending:
+                folder.check()
+            planned = _plan(stage, card_gb, pending)
+        if pending:
+            stage = stage.model_copy(update={"model": str(pending[-1])})
+        plans[name] = (stage, planned)
+        if folder.model.exists() and not pending:
+            model = str(folder.model)
+        else:
+            pending.append(folder.model.absolute())
+    return plans
+
+
+def _plan(recipe: Recipe, card_gb: float | None, pending: Collection[Path] = ()) -> Plan:
+    rows, shape, others, load = check(recipe, pending)
     on_gpu = recipe.device != "cpu"
     card = card_gb or (torch.cuda.mem_get_info()[1] / 1e9 if torch.cuda.is_available() else CARD_GB)
     memory = estimate(recipe, shape, others, load, on_gpu=on_gpu, card_bytes=card * 1e9 * on_gpu)

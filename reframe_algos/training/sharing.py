@@ -1,129 +1,173 @@
-"""Sharing a batch's work between ranks. A question is never split, so its rollouts still share their prefix."""
+"""Sharing a batch's work between ranks. A question is never split, so its prefix stays shared."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from torch import Tensor
 
 from reframe_agents import Trajectory, Turn
 from reframe_agents.scoring.scorer import Scorer
 from reframe_algos.algorithms.base import Algorithm, Score, Target
+from reframe_algos.algorithms.rewards import describe_error
 from reframe_algos.team import Team
 from reframe_env import InputError
 
 
-def balance(tokens: Mapping[str, int], ranks: Mapping[str, int], size: int) -> dict[str, int]:
-    """Return each question's rank, after moving or swapping questions for as long as that lightens the busiest rank.
+@dataclass(frozen=True)
+class Gathered:
+    """A whole batch, on the leader. On the other ranks it is empty.
 
-    The others stay at `ranks`, where their pictures have been decoded.
+    Attributes:
+        trajectories: In order, with the `origin` of each turn filled in.
+        ranks: The rank that scores and trains on each question, by its id.
+    """
+
+    trajectories: list[Trajectory]
+    ranks: dict[str, int]
+
+    def questions_of(self, turns: Iterable[Turn]) -> list[str]:
+        """Return each turn's question. One that an algorithm made goes with the turn before it."""
+        questions = []
+        place = 0
+        for turn in turns:
+            if turn.origin:
+                place = turn.origin[0]
+            questions.append(self.trajectories[place].episode.sample.id)
+        return questions
+
+
+@dataclass(frozen=True)
+class Share:
+    """One rank's targets, and the id of each one's question."""
+
+    targets: list[Target] = field(default_factory=list)
+    questions: list[str] = field(default_factory=list)
+
+
+class _Trade(NamedTuple):
+    """The busiest rank gives a question to `rank`, and may take one back."""
+
+    peak: int
+    given: str
+    rank: int
+    taken: str | None
+
+
+def gather_batch(team: Team, played: Mapping[int, Trajectory]) -> Gathered:
+    """Join every rank's trajectories, which are given by their places in the batch."""
+    parts = team.gather(played)
+    trajectories: list[Trajectory] = []
+    ranks = {}
+    for place, rank in sorted((place, rank) for rank, part in enumerate(parts) for place in part):
+        trajectory = parts[rank][place]
+        turns = tuple(
+            replace(turn, origin=(len(trajectories), number))
+            for number, turn in enumerate(trajectory.turns)
+        )
+        trajectories.append(replace(trajectory, turns=turns))
+        ranks[trajectory.episode.sample.id] = rank
+    if team.size > 1:  # the rollouts were shared out by their prompts, and now have their lengths
+        ranks = balance(_tokens(trajectories), ranks, team.size)
+    return Gathered(trajectories, ranks)
+
+
+def share_targets(
+    team: Team, algorithm: Algorithm, batch: Gathered, score: Score
+) -> tuple[list[Target], Share]:
+    """Return the batch's targets, on the leader alone, and this rank's share of them.
+
+    The algorithm runs on the leader and sees the whole batch, so its baselines and denominators
+    are those of a single process. Whatever it asks to have scored is shared out.
+    """
+    if team.leads:
+        targets = team.together(lambda: _make_targets(team, algorithm, batch, score))
+    else:
+        targets = team.together(lambda: _score_on_request(team, score))
+    shares = [Share() for _ in range(team.size)]
+    questions = batch.questions_of(target.turn for target in targets)
+    for question, target in zip(questions, targets, strict=True):
+        share = shares[batch.ranks[question]]
+        share.targets.append(target)
+        share.questions.append(question)
+    return targets, team.scatter(shares)
+
+
+def balance(tokens: Mapping[str, int], ranks: Mapping[str, int], size: int) -> dict[str, int]:
+    """Return each question's rank, after every move or swap that lightens the busiest rank.
+
+    The other questions stay at `ranks`, where their pictures have been decoded.
     """
     placed = dict(ranks)
     while size > 1:
         loads = [0] * size
         for question, rank in placed.items():
             loads[rank] += tokens[question]
-        top = max(loads)
-        busiest = loads.index(top)
-        ours = [question for question, rank in placed.items() if rank == busiest]
-        offers: list[tuple[int, str | None, int]] = [(loads.index(min(loads)), None, 0)]
-        offers += [
-            (rank, question, tokens[question])
-            for question, rank in placed.items()
-            if rank != busiest
-        ]
-        trades = [
-            (
-                max(top - tokens[given] + back, loads[rank] + tokens[given] - back),
-                given,
-                rank,
-                taken,
-            )
-            for given in ours
-            for rank, taken, back in offers
-        ]
-        peak, given, rank, taken = min(
-            trades, key=lambda trade: trade[0], default=(top, "", 0, None)
-        )
-        if peak >= top:
+        busiest = loads.index(max(loads))
+        trades = _trades(tokens, placed, loads, busiest)
+        best = min(trades, key=lambda trade: trade.peak, default=None)
+        if best is None or best.peak >= loads[busiest]:
             break
-        placed[given] = rank
-        if taken is not None:
-            placed[taken] = busiest
+        placed[best.given] = best.rank
+        if best.taken is not None:
+            placed[best.taken] = busiest
     return placed
 
 
-@dataclass(frozen=True)
-class Lesson:
-    """What a batch has to teach.
-
-    Attributes:
-        trajectories: All of them on the leader, and none elsewhere. `targets` likewise.
-        own: This rank's targets, each with the id of its question.
-    """
-
-    trajectories: list[Trajectory]
-    targets: list[Target]
-    own: list[tuple[str, Target]]
+def _trades(
+    tokens: Mapping[str, int], placed: Mapping[str, int], loads: Sequence[int], busiest: int
+) -> Iterable[_Trade]:
+    offers: list[tuple[int, str | None]] = [(loads.index(min(loads)), None)]
+    offers += [(rank, question) for question, rank in placed.items() if rank != busiest]
+    for given in [question for question, rank in placed.items() if rank == busiest]:
+        for rank, taken in offers:
+            moved = tokens[given] - (0 if taken is None else tokens[taken])
+            yield _Trade(max(loads[busiest] - moved, loads[rank] + moved), given, rank, taken)
 
 
-def make_lesson(
-    team: Team, algorithm: Algorithm, played: Mapping[int, Trajectory], score: Score
-) -> Lesson:
-    """Turn each rank's trajectories, given by their places in the batch, into targets.
-
-    The algorithm runs on the leader and sees the whole batch, so its baselines and denominators are those of a single
-    process. Whatever it asks to have scored is shared out.
-    """
-    parts = team.collect(played)
-    in_order = sorted((place, rank) for rank, part in enumerate(parts) for place in part)
-    trajectories = [parts[rank][place] for place, rank in in_order]
-    questions = {id(turn): t.episode.sample.id for t in trajectories for turn in t.turns}
-    ranks = {parts[rank][place].episode.sample.id: rank for place, rank in in_order}
-    if team.size > 1:
-        ranks = balance(_tokens(trajectories), ranks, team.size)
-
-    def questions_of(turns: Iterable[Turn]) -> list[str]:
-        """A turn that the algorithm has made itself goes with the one before it."""
-        question = next(iter(ranks), "")
-        return [question := questions.get(id(turn), question) for turn in turns]
+def _make_targets(team: Team, algorithm: Algorithm, batch: Gathered, score: Score) -> list[Target]:
+    is_scoring = False
 
     def score_everywhere(name: str, turns: Sequence[Turn]) -> list[Tensor]:
-        owners = [ranks[question] for question in questions_of(turns)]
-        shares = [
-            [turn for turn, owner in zip(turns, owners, strict=True) if owner == r]
-            for r in range(team.size)
-        ]
-        scores = [
-            iter(part)
-            for part in team.collect(score(*team.scatter([(name, share) for share in shares])))
-        ]
+        nonlocal is_scoring
+        owners = [batch.ranks[question] for question in batch.questions_of(turns)]
+        shares: list[list[Turn]] = [[] for _ in range(team.size)]
+        for turn, owner in zip(turns, owners, strict=True):
+            shares[owner].append(turn)
+        is_scoring = True
+        request = team.scatter([(name, share) for share in shares])
+        scores = [iter(part) for part in team.gather(score(*request))]
+        is_scoring = False
         return [next(scores[owner]) for owner in owners]
 
-    def lead() -> list[Target]:
-        try:
-            targets = algorithm.targets(trajectories, score_everywhere) if trajectories else []
-        except (
-            InputError,
-            OSError,
-        ):  # after any other error, the ranks are out of step and are all started again
-            team.scatter([None] * team.size)
-            raise
+    def dismiss_the_others() -> None:
         team.scatter([None] * team.size)
-        return targets
 
-    def follow() -> list[Target]:
-        request: tuple[str, list[Turn]] | None
-        while request := team.scatter([]):
-            team.collect(score(*request))
-        return []
+    try:
+        targets = []
+        if batch.trajectories:
+            targets = algorithm.targets(batch.trajectories, score_everywhere)
+    except (InputError, OSError):
+        dismiss_the_others()
+        raise
+    except Exception as error:
+        # Within a pass the ranks are out of step, and all are started again. Outside one, the
+        # fault is the algorithm's own, and the others must hear of it to save a checkpoint.
+        if is_scoring or team.size == 1:
+            raise
+        dismiss_the_others()
+        raise InputError(f"The algorithm's targets raised {describe_error(error)}") from error
+    dismiss_the_others()
+    return targets
 
-    targets = team.together(lead if team.leads else follow)
-    named = list(zip(questions_of(target.turn for target in targets), targets, strict=True))
-    own = team.scatter(
-        [[pair for pair in named if ranks[pair[0]] == rank] for rank in range(team.size)]
-    )
-    return Lesson(trajectories, targets, own)
+
+def _score_on_request(team: Team, score: Score) -> list[Target]:
+    while True:
+        request: tuple[str, list[Turn]] | None = team.scatter([])
+        if request is None:
+            return []
+        team.gather(score(*request))
 
 
 def _tokens(trajectories: Iterable[Trajectory]) -> dict[str, int]:

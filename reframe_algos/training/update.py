@@ -1,4 +1,4 @@
-"""The gradient of a batch's loss, accumulated over micro-batches of a bounded number of tokens."""
+"""The gradient of a batch's loss, accumulated over micro-batches of a bounded size."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -21,9 +21,8 @@ def score_turns(
     """Return a frozen model's log-probabilities for each turn, on the CPU."""
     parts = [scorer(model, turns[run]).cpu() for run in scorer.split(turns, max_tokens)]
     pieces = torch.cat(parts).split([len(turn.ids) for turn in turns]) if turns else ()
-    return [
-        piece.clone() for piece in pieces
-    ]  # a view would take all the others along to another rank
+    # A view would take all the others along to another rank.
+    return [piece.clone() for piece in pieces]
 
 
 class Update:
@@ -43,21 +42,22 @@ class Update:
         team: Team = ALONE,
         questions: Sequence[str] = (),
     ) -> None:
-        self._questions = dict(zip(map(id, targets), questions, strict=False))
-        targets = [target for target in targets if target.turn.ids]
+        kept = [place for place, target in enumerate(targets) if target.turn.ids]
+        targets = [targets[place] for place in kept]
+        questions = [questions[place] if questions else "" for place in kept]
         self.scorer = scorer
         self.team = team
-        self.micro_batches = [
-            targets[run] for run in scorer.split([target.turn for target in targets], max_tokens)
-        ]
+        runs = list(scorer.split([target.turn for target in targets], max_tokens))
+        self.micro_batches = [targets[run] for run in runs]
+        self._questions = [questions[run] for run in runs]
         self._old: dict[int, Tensor] = {}
-        self._suspects: list[Target] = []
+        self._suspects: set[str] = set()
 
     def backward(self, model: Model, algorithm: Algorithm) -> dict[str, float]:
-        """Add the gradient to the model's, and return each loss term's total and each metric's mean, over all ranks."""
+        """Add the gradient to the model's, and return the loss's terms and metrics over all ranks."""
         sums: dict[str, float] = defaultdict(float)
         counts: dict[str, float] = defaultdict(float)
-        self._suspects = []
+        self._suspects = set()
         for number, targets in enumerate(self.micro_batches):
             logprobs = self.scorer(model, [target.turn for target in targets])
             if not targets:  # this rank only keeps in step with those that have more to do
@@ -69,14 +69,16 @@ class Update:
             loss = algorithm.loss(tokens)
             logprobs.retain_grad()
             torch.stack(list(loss.terms.values())).sum().backward()
-            self._suspects += [targets[turn] for turn in _not_finite(tokens)]
+            self._suspects |= {self._questions[number][turn] for turn in _not_finite(tokens)}
             for name, term in loss.terms.items():
                 sums[f"loss/{name}"] += term.item()
             gap = (tokens.old_logprobs - tokens.sampler_logprobs)[reported].abs()
             for name, values in {**loss.metrics, "sampler_gap": gap}.items():
                 sums[name] += values.detach().double().sum().item()
                 counts[name] += values.numel()
-        sums, counts = map(_added, zip(*self.team.gather((sums, counts)), strict=True))
+        parts = self.team.all_gather((sums, counts))
+        sums = _added(part_sums for part_sums, _ in parts)
+        counts = _added(part_counts for _, part_counts in parts)
         terms = {name: total for name, total in sums.items() if name not in counts}
         return {
             "loss": sum(terms.values()),
@@ -85,12 +87,10 @@ class Update:
         }
 
     def suspects(self) -> list[str]:
-        """Return the questions whose numbers were not finite in the last pass, or all if it cannot be told which."""
-        for targets in (self._suspects, [target for run in self.micro_batches for target in run]):
-            found = self.team.gather({self._questions[id(target)] for target in targets})
-            if questions := sorted(set().union(*found)):
-                break
-        return questions
+        """Return the questions whose numbers were not finite in the last pass, or else all."""
+        suspects = set().union(*self.team.all_gather(self._suspects))
+        everyone = set().union(*self.team.all_gather(set().union(*self._questions)))
+        return sorted(suspects or everyone)
 
 
 def _tokens(targets: Sequence[Target], logprobs: Tensor, old: Tensor) -> tuple[Tokens, Tensor]:

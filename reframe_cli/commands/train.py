@@ -2,7 +2,7 @@
 
 import argparse
 from dataclasses import asdict
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from reframe_cli import options
 from reframe_cli.output import print_json, print_table, printable
@@ -10,6 +10,7 @@ from reframe_cli.report import report_on
 
 if TYPE_CHECKING:
     from reframe_algos import Recipe
+    from reframe_algos.training.preflight import Plan
 
 _PHASES = {
     "start": "only while loading",
@@ -62,19 +63,33 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _dry_run(recipe: "Recipe", arguments: argparse.Namespace) -> None:
-    from reframe_algos.recipes.schema import recipe_text
-    from reframe_algos.training.preflight import plan
+    from reframe_algos.training.preflight import plan, plan_stages
 
-    planned = plan(recipe, arguments.gpu_gb)
-    if arguments.json:
-        print_json(
-            {
-                "recipe": recipe.model_dump(mode="json"),
-                **asdict(planned),
-                "peak_gb": planned.peak_gb,
-            }
-        )
+    if not recipe.stages:
+        planned = plan(recipe, arguments.gpu_gb)
+        if arguments.json:
+            print_json(_as_json(recipe, planned))
+        else:
+            _print_plan(recipe, planned)
         return
+
+    stages = plan_stages(recipe, arguments.gpu_gb)
+    if arguments.json:
+        described = [{"name": name, **_as_json(*stage)} for name, stage in stages.items()]
+        print_json({"stages": described, "peak_gb": max(item["peak_gb"] for item in described)})
+        return
+    for number, (name, stage) in enumerate(stages.items(), 1):
+        print(f"# Stage {number} of {len(stages)}: {name}")
+        _print_plan(*stage)
+
+
+def _as_json(recipe: "Recipe", planned: "Plan") -> dict[str, Any]:
+    return {"recipe": recipe.model_dump(mode="json"), **asdict(planned), "peak_gb": planned.peak_gb}
+
+
+def _print_plan(recipe: "Recipe", planned: "Plan") -> None:
+    from reframe_algos.recipes.schema import recipe_text
+
     load = planned.load
     where = "GPU" if planned.card_gb else "worker"
     print(printable(recipe_text(recipe)))

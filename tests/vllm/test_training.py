@@ -9,7 +9,7 @@ from reframe_agents.engines.vllm import VllmPolicy
 from reframe_agents.records.schema import sample_of
 from reframe_algos import train
 from reframe_env import InputError
-from tests.algos.training.test_trainer import metrics_of
+from tests.algos.small_runs import metrics_of
 from tests.helpers import SMALL
 from tests.vllm.tiny import OPTIONS, tie_embeddings, write_for_vllm
 

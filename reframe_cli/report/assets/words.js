@@ -32,6 +32,11 @@ const CONDITIONS = {
 // The curves that are shown first, with their titles, meanings, and whether they are shares of 1.
 const METRICS = new Map([
   ["eval/accuracy", ["Held-out accuracy", "Percent, decoded greedily"]],
+  ["eval/failed_call_rate", ["Held-out failed calls", "Percent, decoded greedily"]],
+  ["eval/hold_rate", ["Held-out aim", "Percent of crops that hold the evidence"]],
+  ["train_eval/accuracy", ["Accuracy on training rows", "Percent of a few rows that it was taught, decoded greedily"]],
+  ["train_eval/failed_call_rate", ["Failed calls on training rows", "Percent, decoded greedily"]],
+  ["train_eval/hold_rate", ["Aim on training rows", "Percent of crops that hold the evidence"]],
   ["reward/answer", ["Right answers", "In training, as sampled", true]],
   ["reward/total", ["Reward", "The sum of the four terms"]],
   ["call_rate", ["Looks closer", "Episodes with a call", true]],

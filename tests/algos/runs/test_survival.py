@@ -20,9 +20,7 @@ from reframe_algos import load_recipe
 from reframe_algos import train
 from reframe_algos.runs.folder import RunFolder
 from reframe_env import InputError
-from tests.algos.training.test_trainer import metrics_of, recipe, weights_of  # noqa: F401
-
-# ruff: noqa: F811
+from tests.algos.small_runs import metrics_of, same_weights, weights_of
 
 
 @pytest.fixture(scope="module")
@@ -36,12 +34,6 @@ def processes():
 def chance(_trajectory):
     """A user's reward, which draws from the global generators."""
     return random.random() + torch.rand(()).item()
-
-
-def same_weights(one, other):
-    ours = weights_of(one)
-    theirs = weights_of(other)
-    return ours.keys() == theirs.keys() and all(torch.equal(ours[name], theirs[name]) for name in ours)
 
 
 def steady(log):

@@ -5,39 +5,16 @@ import pytest
 import torch
 import transformers
 from peft import PeftModel
-from safetensors.torch import load_file
 
 from reframe_agents import evaluate, load_policy
 from reframe_algos import Algorithm, Loss, Target, train
 from reframe_algos.recipes.optimizer import Optimizer
 from reframe_algos.training.batches import Batches
+from reframe_algos.training.rows import TrainingRows
 from reframe_env import InputError
+from tests.algos.small_runs import metrics_of, weights_of
 from tests.checkpoints import write_qwen
-from tests.helpers import SMALL, noise
-
-
-@pytest.fixture
-def recipe(checkpoints, tmp_path):
-    return {
-        "model": checkpoints["qwen3_5"],
-        "data": "drawn:mix,size=tiny,rows=6",
-        "out": tmp_path / "run",
-        "steps": 2,
-        "questions": 2,
-        "algorithm": {"name": "sft"},
-        "env": SMALL.model_dump(exclude_defaults=True),
-        "optimizer": {"lr": 1e-2},
-        "device": "cpu",
-    }
-
-
-def metrics_of(model):
-    return [json.loads(line) for line in (model.parent / "metrics.jsonl").read_text().splitlines()]
-
-
-def weights_of(folder):
-    (path,) = folder.glob("*.safetensors")
-    return load_file(path)
+from tests.helpers import noise
 
 
 def test_a_warm_up_teaches_a_random_model_to_call_and_gd_grpo_then_learns_from_its_calls(
@@ -219,7 +196,7 @@ def test_the_schedule_warms_up_and_falls():
 def test_every_epoch_meets_every_row_in_a_new_order():
     order = [
         row
-        for batch in Batches(range(10), 4, 0, lambda row: None).stream(range(5))
+        for batch in Batches(TrainingRows(range(10)), 4, 0, lambda row: None).stream(range(5))
         for row in batch.samples
     ]
     assert sorted(order[:10]) == sorted(order[10:]) == list(range(10))

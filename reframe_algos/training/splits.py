@@ -1,0 +1,55 @@
+"""Grouping rows by their pictures, to keep a group together in a batch or on one side of a split."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from reframe_env import InputError, Sample
+
+Group = list[int]
+"""The indices of rows that share a picture or a video, directly or through other rows."""
+
+_MOST_HELD_OUT = 10  # one row in so many
+
+
+def media_groups(samples: Sequence[Sample]) -> list[Group]:
+    """Return the groups, in the order of their first rows. An unreadable row is a group of one."""
+    parents = list(range(len(samples)))  # a union-find forest over the rows
+
+    def root(row: int) -> int:
+        while parents[row] != row:
+            parents[row] = parents[parents[row]]
+            row = parents[row]
+        return row
+
+    first_rows: dict[str, int] = {}
+    for row in range(len(samples)):
+        for location in _locations(samples, row):
+            parents[root(row)] = root(first_rows.setdefault(location, row))
+    groups = defaultdict(list)
+    for row in range(len(samples)):
+        groups[root(row)].append(row)
+    return list(groups.values())
+
+
+def hold_out(groups: Sequence[Group], count: int) -> tuple[list[Group], list[int]]:
+    """Return the groups to train on, and up to `count` other rows, but never over a tenth of all.
+
+    The choice does not depend on the run's seed, so every stage and seed holds out the same rows.
+    """
+    room = min(count, sum(map(len, groups)) // _MOST_HELD_OUT)
+    chosen = set()
+    held_out: list[int] = []
+    for number in np.random.default_rng(0).permutation(len(groups)).tolist():
+        if len(held_out) + len(groups[number]) <= room:
+            chosen.add(number)
+            held_out += groups[number]
+    return [group for number, group in enumerate(groups) if number not in chosen], held_out
+
+
+def _locations(samples: Sequence[Sample], row: int) -> set[str]:
+    try:
+        return {source.location for source in samples[row].sources}
+    except InputError:  # it is reported and counted when its batch comes
+        return set()

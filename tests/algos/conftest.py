@@ -1,0 +1,1 @@
+from tests.algos.small_runs import recipe  # noqa: F401
