@@ -16,13 +16,11 @@ from safetensors import SafetensorError, safe_open
 
 from reframe_agents.models.model import Model
 from reframe_agents.runtime.progress import stderr
-from reframe_env.files.versions import check_version
-from reframe_algos.runs.durable import as_os_errors
-from reframe_algos.runs.durable import remove
-from reframe_algos.runs.durable import whole_or_absent
+from reframe_algos.runs.durable import as_os_errors, remove, whole_or_absent
 from reframe_algos.team import Team
 from reframe_env import InputError
 from reframe_env.errors import error_context
+from reframe_env.files.versions import check_version
 
 VERSION = 2  # version 1 has the step alone, no checksums, and the optimiser's state in one file
 _STATE = "state.json"
@@ -55,7 +53,12 @@ def save_model(folder: Path, model: Model, team: Team) -> None:
 
 
 def save_checkpoint(
-    folder: Path, progress: Progress, model: Model, optimizer: torch.optim.Optimizer, keep: int | None, team: Team
+    folder: Path,
+    progress: Progress,
+    model: Model,
+    optimizer: torch.optim.Optimizer,
+    keep: int | None,
+    team: Team,
 ) -> None:
     state = {
         f"{name}/{key}": value
@@ -87,13 +90,22 @@ def newest_whole(folder: Path) -> tuple[Path, Progress] | None:
             progress = _verified(checkpoint)
         except InputError:
             raise
-        except (FileNotFoundError, ValueError, TypeError, KeyError, AttributeError, SafetensorError) as error:
+        except (
+            FileNotFoundError,
+            ValueError,
+            TypeError,
+            KeyError,
+            AttributeError,
+            SafetensorError,
+        ) as error:
             damaged[checkpoint] = str(error).partition("\n")[0]
             continue
         for path, reason in damaged.items():
             names = (path.with_name(f"{path.name}.damaged{number or ''}") for number in count())
             aside = path.rename(next(name for name in names if not name.exists()))
-            stderr.print(f"Warning: {path} is damaged ({reason}). It is now {aside.name}, and is passed over.")
+            stderr.print(
+                f"Warning: {path} is damaged ({reason}). It is now {aside.name}, and is passed over."
+            )
         return checkpoint, progress
     for path, reason in damaged.items():
         raise InputError(
@@ -113,7 +125,9 @@ def restore_optimizer(checkpoint: Path, model: Model, optimizer: torch.optim.Opt
     for key in reader.read_metadata().state_dict_metadata:
         name, _, kind = key.rpartition("/")
         weight = weights[name]
-        empty = torch.zeros((), device=weight.device) if kind == "step" else torch.zeros_like(weight)
+        empty = (
+            torch.zeros((), device=weight.device) if kind == "step" else torch.zeros_like(weight)
+        )
         state[key] = optimizer.state[weight][kind] = empty
     with warnings.catch_warnings(action="ignore"):  # that this is a single process
         sharded.load(state, storage_reader=reader, no_dist=True)
@@ -149,5 +163,9 @@ def _checksums(folder: Path) -> dict[str, int]:
     paths = sorted(path for path in folder.rglob("*") if path.is_file() and path.name != _STATE)
     with ThreadPoolExecutor() as pool:
         return dict(
-            zip((path.relative_to(folder).as_posix() for path in paths), pool.map(checksum, paths), strict=True)
+            zip(
+                (path.relative_to(folder).as_posix() for path in paths),
+                pool.map(checksum, paths),
+                strict=True,
+            )
         )

@@ -7,11 +7,9 @@ from pathlib import Path
 
 from safetensors import SafetensorError
 
-from reframe_env.files.writing import flush
-from reframe_env.files.writing import scratch_for
-from reframe_algos.team import ALONE
-from reframe_algos.team import Team
+from reframe_algos.team import ALONE, Team
 from reframe_env import InputError
+from reframe_env.files.writing import flush, scratch_for
 
 
 @contextmanager

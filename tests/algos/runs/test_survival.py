@@ -13,11 +13,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from reframe_algos import GdGrpo
-from reframe_algos import Sft
-from reframe_algos import Target
-from reframe_algos import load_recipe
-from reframe_algos import train
+from reframe_algos import GdGrpo, Sft, Target, load_recipe, train
 from reframe_algos.runs.folder import RunFolder
 from reframe_env import InputError
 from tests.algos.small_runs import metrics_of, same_weights, weights_of
@@ -37,11 +33,15 @@ def chance(_trajectory):
 
 
 def steady(log):
-    return [{key: value for key, value in row.items() if not key.startswith("seconds/")} for row in log]
+    return [
+        {key: value for key, value in row.items() if not key.startswith("seconds/")} for row in log
+    ]
 
 
 def lines_in(run):
-    return (run / "metrics.jsonl").read_bytes().count(b"\n") if (run / "metrics.jsonl").exists() else 0
+    return (
+        (run / "metrics.jsonl").read_bytes().count(b"\n") if (run / "metrics.jsonl").exists() else 0
+    )
 
 
 def start(processes, recipe, **keys):
@@ -58,14 +58,23 @@ def wait_for(condition, process):
 
 def test_a_run_killed_at_twenty_random_moments_ends_as_an_unbroken_one(recipe, processes, tmp_path):
     algorithm = GdGrpo(rollouts=2, reward=f"{__name__}:chance")
-    recipe |= {"algorithm": algorithm, "steps": 30, "save_every": 2, "keep_checkpoints": 2, "trajectories_every": 3}
+    recipe |= {
+        "algorithm": algorithm,
+        "steps": 30,
+        "save_every": 2,
+        "keep_checkpoints": 2,
+        "trajectories_every": 3,
+    }
     recipe["env"]["turn_tokens"] = 4
     unbroken = tmp_path / "unbroken"
     run = recipe["out"]
     rng = random.Random(0)
     mid_save = 0
     start(processes, recipe, out=unbroken).join()
-    step_s = min(sum(v for k, v in row.items() if k.startswith("seconds/")) for row in metrics_of(unbroken / "model"))
+    step_s = min(
+        sum(v for k, v in row.items() if k.startswith("seconds/"))
+        for row in metrics_of(unbroken / "model")
+    )
     for kill in range(20):
         earlier = list(run.glob("checkpoints/.*.partial"))
         process = start(processes, recipe)
@@ -102,11 +111,17 @@ def in_the_foreground():
 
 @pytest.mark.usefixtures("in_the_foreground")
 @pytest.mark.parametrize("stopped_after", [2, 3], ids=["within an epoch", "between epochs"])
-@pytest.mark.parametrize(("number", "error"), [(signal.SIGTERM, SystemExit), (signal.SIGINT, KeyboardInterrupt)])
+@pytest.mark.parametrize(
+    ("number", "error"), [(signal.SIGTERM, SystemExit), (signal.SIGINT, KeyboardInterrupt)]
+)
 def test_a_signal_saves_and_the_run_goes_on_with_the_same_rows_and_samples(
     recipe, tmp_path, monkeypatch, stopped_after, number, error
 ):
-    recipe |= {"algorithm": GdGrpo(rollouts=2, reward=f"{__name__}:chance"), "steps": 6, "trajectories_every": 1}
+    recipe |= {
+        "algorithm": GdGrpo(rollouts=2, reward=f"{__name__}:chance"),
+        "steps": 6,
+        "trajectories_every": 1,
+    }
     recipe["env"]["turn_tokens"] = 4
     unbroken = train(recipe, out=tmp_path / "unbroken")
     handler = signal.getsignal(number)
@@ -120,7 +135,9 @@ def test_a_signal_saves_and_the_run_goes_on_with_the_same_rows_and_samples(
     with monkeypatch.context() as patch, pytest.raises(error):
         patch.setattr(GdGrpo, "episodes", interrupted)
         train(recipe)
-    assert [path.name for path in recipe["out"].glob("checkpoints/*")] == [f"step-{stopped_after:07d}"]
+    assert [path.name for path in recipe["out"].glob("checkpoints/*")] == [
+        f"step-{stopped_after:07d}"
+    ]
     assert signal.getsignal(number) == handler
     assert same_weights(train(recipe), unbroken)
     for path in unbroken.parent.glob("trajectories/*"):
@@ -197,13 +214,18 @@ class Poisoned(Sft, frozen=True):
 
     def targets(self, trajectories, score):
         return [
-            Target(turn, {"weight": float("nan") if trajectory.episode.sample.id[-1] in self.rows else 0.01})
+            Target(
+                turn,
+                {"weight": float("nan") if trajectory.episode.sample.id[-1] in self.rows else 0.01},
+            )
             for trajectory in trajectories
             for turn in trajectory.turns
         ]
 
 
-def test_a_step_that_is_not_finite_is_skipped_with_its_rows_named_until_that_persists(recipe, tmp_path, capsys):
+def test_a_step_that_is_not_finite_is_skipped_with_its_rows_named_until_that_persists(
+    recipe, tmp_path, capsys
+):
     folder = train(recipe, algorithm=Poisoned(rows=("3",)), steps=6)
     assert sum(row.get("skipped_step", 0) for row in metrics_of(folder)) == 2
     assert capsys.readouterr().err.count("not applied. Rows: 'tiny/video/train-0-3'.") == 2
@@ -256,4 +278,6 @@ def test_tensorboard_shows_each_step_of_a_resumed_run_once(recipe, stopped):
     shutil.rmtree(stopped[0] / "step-0000002")
     log = metrics_of(train(recipe))
     shown = EventAccumulator(str(recipe["out"] / "tensorboard")).Reload().Scalars("loss")
-    assert [(event.step, event.value) for event in shown] == [(r["step"], pytest.approx(r["loss"])) for r in log]
+    assert [(event.step, event.value) for event in shown] == [
+        (r["step"], pytest.approx(r["loss"])) for r in log
+    ]
