@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +12,13 @@ from reframe_env.benchmarks.download import Download
 from reframe_env.benchmarks.metrics import Tally
 from reframe_env.benchmarks.question import Question
 from reframe_env.datasets.lazy import Lazy
+from reframe_env.dialects.registry import dialect_class, load_dialect
 from reframe_env.errors import InputError, MediaError, error_context
 from reframe_env.rules.sample import Sample
 from reframe_env.rules.settings import Settings
+
+# PerceptionBench shows up to 8 pictures of 5,120 tokens, and three turns may take 8,192 each.
+CONTEXT_TOKENS = 65536
 
 
 class Benchmark(Lazy[Sample]):
@@ -39,6 +43,9 @@ class Benchmark(Lazy[Sample]):
         self.notices = tuple(notices)
         self._entry = entry
         self._download = download
+        key = "benchmark_ending" if entry.reasoned else "plain_benchmark_ending"
+        dialect = load_dialect(download.settings)
+        self._ending = dialect.say(key).strip() if key in dialect.prompts else ""
 
     def __len__(self) -> int:
         return len(self.questions)
@@ -47,12 +54,13 @@ class Benchmark(Lazy[Sample]):
         question = self.questions[index]
         download = self._download
         with error_context(f"{self.title}, question {question.id}"):
-            if name := question.visuals.missing(download):
+            name = question.visuals.missing(download)
+            if name:
                 raise MediaError(f"{name} is not in {download.folder}. {self._how_to_mend()}")
             sources, evidence = question.visuals.open(download)
         return Sample(
             question.id,
-            question.text,
+            f"{question.text}\n{self._ending}" if self._ending else question.text,
             (question.answer,),
             sources,
             self.modality,
@@ -83,14 +91,12 @@ class Benchmark(Lazy[Sample]):
 
     def missing_media(self) -> list[str]:
         """Return the name of what is absent, for each question whose media are neither unpacked nor in an archive."""
-        return [
-            name
-            for question in self.questions
-            if (name := question.visuals.missing(self._download))
-        ]
+        names = (question.visuals.missing(self._download) for question in self.questions)
+        return [name for name in names if name]
 
     def require_media(self) -> None:
-        if missing := self.missing_media():
+        missing = self.missing_media()
+        if missing:
             raise InputError(self._describe(missing))
 
     def check(self) -> dict[str, Any]:
@@ -118,11 +124,29 @@ class Benchmark(Lazy[Sample]):
         return broken + self._entry.how_to_get(self._download.folder)
 
 
+def benchmark_settings(saved: Mapping[str, Any], changes: Mapping[str, Any]) -> Settings:
+    """Return the settings under which every benchmark is asked whole, and as the paper asks it.
+
+    Args:
+        saved: A model's own settings, which hold wherever it has any.
+        changes: The user's, which override all others.
+    """
+    chosen = {"frame_sizing": "paper", "prompts": "paper", **saved}
+    chosen["context_tokens"] = max(CONTEXT_TOKENS, saved.get("context_tokens", 0))
+    settings = Settings.for_evaluation(**chosen | dict(changes))
+    # paper.yaml has the keys of the dialects that offer tools by their schemas, and of no other.
+    named = "prompts" in saved or "prompts" in changes
+    if not named and dialect_class(settings.dialect).syntax is None:
+        return settings.replace(prompts="default")
+    return settings
+
+
 def load_benchmark(
     name: str, root: str | os.PathLike[str], settings: Settings | None = None
 ) -> Benchmark:
     """Read a benchmark's annotations. `root` is its download, or a folder of downloads such as the Hub's cache."""
-    if len(names := expand_names(name)) > 1:
+    names = expand_names(name)
+    if len(names) > 1:
         raise InputError(f"{name!r} is {len(names)} benchmarks. Name one, or call load_benchmarks.")
     return load_benchmarks(names, root, settings)[0]
 
@@ -143,7 +167,7 @@ def load_benchmarks(
     ]
     if absent:
         raise InputError("\n".join(absent))
-    settings = settings or Settings.for_evaluation()
+    settings = settings or benchmark_settings({}, {})
     return [
         _read(entry, *found, settings)
         for entry, found in zip(entries, located, strict=True)
@@ -155,9 +179,9 @@ def _locate(entry: Entry, root: Path) -> tuple[Path, list[Path]] | None:
     try:
         for folder in _folders(entry, root):
             for pattern in entry.tables:
-                if tables := sorted(
-                    path for path in folder.glob(pattern) if not path.name.startswith(".")
-                ):
+                paths = folder.glob(pattern)
+                tables = sorted(path for path in paths if not path.name.startswith("."))
+                if tables:
                     return folder, tables
     except OSError as error:
         raise InputError(
@@ -168,10 +192,9 @@ def _locate(entry: Entry, root: Path) -> tuple[Path, list[Path]] | None:
 
 def _folders(entry: Entry, root: Path) -> Iterator[Path]:
     """Yield where a download may be: under its name or its repository's, in the Hub's cache, or at the root itself."""
-    repos = (
-        *entry.repos[: len(entry.repos) == 1],
-        *entry.folders,
-    )  # one of several repositories is not the whole
+    repos = entry.folders
+    if len(entry.repos) == 1:  # one of several repositories is not the whole
+        repos = (*entry.repos, *repos)
     names = {
         entry.name,
         *(repo.rpartition("/")[2] for repo in repos),
@@ -214,11 +237,9 @@ def _notices(entry: Entry, questions: Sequence[Question]) -> Iterator[str]:
         yield f"{entry.title}: these files hold {len(questions):,} questions, and the paper scores {entry.rows:,}."
     flawed = defaultdict(list)
     for question in questions:
-        if (
-            flaw := question.flaw
-            if question.answer
-            else "the answer is blank, so nothing matches it"
-        ):
+        flaw = question.flaw if question.answer else "the answer is blank, so nothing matches it"
+        if flaw:
             flawed[flaw].append(question.id)
     for flaw, ids in flawed.items():
-        yield f"{entry.title}: in {len(ids):,} question(s), {flaw} ({', '.join(ids[:6])}{', ...' * (len(ids) > 6)})."
+        examples = ids if len(ids) <= 6 else [*ids[:6], "..."]
+        yield f"{entry.title}: in {len(ids):,} question(s), {flaw} ({', '.join(examples)})."

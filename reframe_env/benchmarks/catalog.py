@@ -28,6 +28,7 @@ class Entry:
         rows: How many questions the paper scores.
         arrange: Checks and orders questions that are scored together.
         folders: Other names that its download goes by.
+        reasoned: Whether the paper ends its questions with a request to reason first.
     """
 
     name: str
@@ -42,6 +43,7 @@ class Entry:
     include: str | None = None
     arrange: Callable[[Sequence[Question]], list[Question]] = list
     folders: tuple[str, ...] = ()
+    reasoned: bool = True
 
     def commands(self, folder: Path) -> list[str]:
         """Return the shell commands that download it into `folder`."""
@@ -84,6 +86,7 @@ def _hr_bench(size: str) -> Entry:
         rows=800,
         read=image_rows.hr_bench,
         include=f"hr_bench_{size}.parquet",
+        arrange=image_rows.in_units_of_four,
     )
 
 
@@ -113,6 +116,7 @@ _ENTRIES = (
         tables=("*VisualProbe_*/val.json", "*VisualProbe_*/snapshots/*/val.json", "val.json"),
         rows=515,
         read=image_rows.visualprobe,
+        reasoned=False,
         folders=("Mini-o3",),
     ),
     Entry(
@@ -124,6 +128,7 @@ _ENTRIES = (
         tables=("data/test.parquet",),
         rows=845,
         read=image_rows.zoombench,
+        reasoned=False,
     ),
     Entry(
         "mme-realworld",
@@ -188,6 +193,7 @@ _ENTRIES = (
         tables=("MLVU/json/[1-7]_*.json", "json/[1-7]_*.json", "mlvu/test-*.parquet"),
         rows=2174,
         read=video_rows.mlvu,
+        reasoned=False,
         metric=metrics.TaskMean(),
         folders=("sy1998/MLVU_dev",),
     ),
@@ -221,6 +227,7 @@ _ENTRIES = (
         tables=("V_STaR_test.json",),
         rows=5 * 2094,
         read=video_rows.v_star,
+        reasoned=False,
         metric=metrics.ChainMean(),
     ),
 )
@@ -249,9 +256,10 @@ def expand_names(names: str | Iterable[str]) -> tuple[str, ...]:
     found: list[str] = []
     for word in ",".join([names] if isinstance(names, str) else names).lower().split(","):
         word = word.strip()
+        name = _SPELLINGS.get(word) or _SPELLINGS.get(squashed(word))
         if word in SUITES:
             found += SUITES[word]
-        elif name := _SPELLINGS.get(word) or _SPELLINGS.get(squashed(word)):
+        elif name:
             found.append(name)
         else:
             raise InputError(

@@ -1,7 +1,8 @@
 """The rows of the image benchmarks, as questions."""
 
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
 
@@ -35,15 +36,33 @@ def vstar(row: Record) -> Iterator[Question]:
 
 
 def hr_bench(row: Record) -> Iterator[Question]:
-    """Each question is there four times, with its options already rearranged. The copies make one unit."""
-    options = [
-        row.text(letter) or "None" for letter in "ABCD"
-    ]  # pandas stores that word as a missing value
+    """Each question is there four times, with its options already rearranged.
+
+    For `in_units_of_four`, the unit is the wording that the copies share, then the arrangement.
+    """
+    # pandas stores the word None as a missing value
+    options = [row.text(letter) or "None" for letter in "ABCD"]
     question = row.text("question")
     text = with_options(question, options)
     gold = as_gold(row.text("answer"))
-    unit = repr((question, sorted(options)))
+    arrangement = row.optional("cycle_category") or options
+    unit = f"{(question, sorted(options))!r}\n{arrangement!r}"
     yield Question(row.text("index"), text, gold, Pictures(row.cell), row.text("category"), unit)
+
+
+def in_units_of_four(questions: Sequence[Question]) -> list[Question]:
+    """Make a unit of each HR-Bench question's four copies.
+
+    The same wording is asked of several pictures. Comparing those would mean reading gigabytes, so
+    the nth time that a wording occurs in an arrangement is taken for its nth picture.
+    """
+    seen: Counter[str] = Counter()
+    united = []
+    for question in questions:
+        seen[question.unit] += 1
+        wording = question.unit.partition("\n")[0]
+        united.append(replace(question, unit=f"{wording} {seen[question.unit]}"))
+    return united
 
 
 def visualprobe(row: Record) -> Iterator[Question]:
@@ -91,7 +110,9 @@ def perceptionbench(row: Record) -> Iterator[Question]:
     pictures = row.fields.get("image")
     several = isinstance(pictures, list) and len(pictures) > 1
     text = _IMAGE_MARKER.sub(r"[Image \1]" if several else "", row.text("problem")).strip()
-    text += f"\n{hint}" if (hint := row.optional("hint")) else ""
+    hint = row.optional("hint")
+    if hint:
+        text += f"\n{hint}"
     nested = row.fields.get("answer")
     gold = as_gold(
         (replace(row, fields=nested) if isinstance(nested, dict) else row).text("answer")

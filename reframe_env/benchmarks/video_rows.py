@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from string import ascii_uppercase
+from typing import Any
 
 from reframe_env.benchmarks import rules
 from reframe_env.benchmarks.annotations import Record
@@ -44,6 +45,7 @@ _MVBENCH_TASKS = {
 _MVBENCH_FOLDERS = {
     task: folder for folder, tasks in _MVBENCH_TASKS.items() for task in tasks.split()
 }
+_EXACT_OCR_TASKS = ("trajectory_recognition", "scrambled_recognition")
 _BOXES_WANTED = (
     "Give your answer as a list, [[second, x1, y1, x2, y2], ...], with whole seconds, and with coordinates from 0 to "
     f"{GRID} across the frame."
@@ -92,7 +94,8 @@ def in_groups_of_four(questions: Sequence[Question]) -> list[Question]:
             raise InputError(
                 f"video {stem} has {len(group)} questions, and is scored on 4. Keep all of them or none."
             )
-        if (kind := group[-1].category) not in GROUP_SCORES:
+        kind = group[-1].category
+        if kind not in GROUP_SCORES:
             raise InputError(
                 f"video {stem} has a group of the kind {kind!r:.60}, which has no published score."
             )
@@ -123,15 +126,17 @@ def mlvu(row: Record) -> Iterator[Question]:
         task = row.text("question_type")
         file = row.file("video")
         path = f"{row.path.stem}/{file}"
-        (text, gold, flaw) = _by_option_text(row)
+        text, gold, flaw = _by_option_text(row)
     else:
         task = row.text("task_type")
         text = row.text("question")
         gold = as_gold(row.text("answer"))
         flaw = ""
         name = f"{task}/{row.optional('question_id') or row.position}"
-        path = (file := row.file("video_name"))
-        if options := row.texts("candidates"):
+        file = row.file("video_name")
+        path = file
+        options = row.texts("candidates")
+        if options:
             text = with_options(re.split(r"\n\s*\(A\)", text)[0].strip(), options)
     task = "needle" if task == "findNeedle" else task
     yield Question(name, text, gold, Video((path,), end_to_end), task, unit=file, flaw=flaw)
@@ -159,7 +164,10 @@ def _by_option_text(row: Record) -> tuple[str, str, str]:
 
 
 def mme_videoocr(row: Record) -> Iterator[Question]:
-    """The paper leaves out the translations, which only a judge can score."""
+    """Answers are scored by the benchmark's own rules, which are stricter than the paper's.
+
+    The translations are left out, as in the paper: they have no rule, only a judge.
+    """
     method = row.text("eval_method")
     text = row.text("question")
     answer = row.text("answer")
@@ -170,12 +178,14 @@ def mme_videoocr(row: Record) -> Iterator[Question]:
     elif method == "containment_match":
         text = f"{text}\nAnswer with the text exactly as it is shown. Put semicolons between items."
         gold = answer
-        rule = partial(rules.contains_parts, answer)
+        exact = row.text("task") in _EXACT_OCR_TASKS
+        rule = partial(rules.same_text if exact else rules.contains_parts, answer)
     else:
         return
     stem = row.file("video_index")
     video = Video(video_names(stem), interior)
-    yield Question(row.text("index"), text, gold, video, row.text("task_type"), stem, rule=rule)
+    category = row.text("task_type")
+    yield Question(row.text("index"), text, gold, video, category, stem, rule=rule, judge=None)
 
 
 def vsi_bench(row: Record) -> Iterator[Question]:
@@ -249,8 +259,9 @@ def _track(row: Record) -> list[list[float]]:
     height = _positive(row, "height")
     sides = {"xmin": width, "ymin": height, "xmax": width, "ymax": height}
     boxes = [
-        replace(row, fields=box if isinstance(box, dict) else {})
-        for box in fields.items(row.fields, "bboxes")
+        replace(row, fields=box)
+        for entry in fields.items(row.fields, "bboxes")
+        for box in _flat_boxes(entry)
     ]
     return [
         [
@@ -261,7 +272,20 @@ def _track(row: Record) -> list[list[float]]:
     ]
 
 
+def _flat_boxes(entry: object) -> list[dict[str, Any]]:
+    """Return the boxes in an entry of `bboxes`, which may hold each under a "second_frame" key."""
+    if not isinstance(entry, dict):
+        return [{}]  # refused later, for the first field that it lacks
+    nested = [
+        {"timestamp": str(key).partition("_")[0], **box}
+        for key, box in entry.items()
+        if isinstance(box, dict)
+    ]
+    return nested or [entry]
+
+
 def _positive(row: Record, name: str) -> float:
-    if (number := row.number(name)) <= 0:
+    number = row.number(name)
+    if number <= 0:
         raise InputError(f"{name} is {number:g}, which is not above 0. Download the file again.")
     return number

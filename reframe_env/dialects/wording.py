@@ -11,6 +11,16 @@ from reframe_env.files.text import read_yaml
 
 SHIPPED = Path(__file__).parent / "prompts"
 _shipped = cache(read_yaml)
+# Entries that a file may add. They have no default, so stored prompts stay as they were.
+_ENDINGS = ("benchmark_ending", "plain_benchmark_ending")
+_LIMITS = ["max_calls", "max_boxes", "max_area", "max_share"]
+_OPTIONAL = {
+    "image_system": _LIMITS,
+    "video_system": _LIMITS,
+    "mix_system": _LIMITS,
+    "direct_system": _LIMITS,
+    "benchmark_video_note": ["count"],
+}
 # In double quotes YAML reads the \b of \boxed as a backspace, and the \f of \frac as a form feed.
 # Tabs and line breaks can be meant, so they count only where they complete a TeX command.
 _EATEN_BACKSLASH = re.compile(
@@ -53,7 +63,7 @@ def load_prompts(
     for key, text in changes.items():
         allowed = _fields_of(str(key), defaults)
         if allowed is None:
-            fix = suggest(str(key), defaults)
+            fix = suggest(str(key), [*defaults, *_ENDINGS, *_OPTIONAL])
             if key in _shipped(SHIPPED / "default.yaml"):
                 fix = (
                     "It is the qwen dialect's. Set env.prompts=default, or give a file with the "
@@ -71,8 +81,16 @@ def _fields_of(key: str, defaults: Mapping[str, str]) -> list[str] | None:
     """Return the fields that an entry may use, or None if there is no such entry."""
     if key in defaults:
         return Template(defaults[key]).get_identifiers()
-    if key.endswith("_error") and "tool_guide" in defaults:
+    if key in _ENDINGS:
+        return []
+    if "tool_guide" not in defaults:  # a rival's prompts
+        return None
+    if key in _OPTIONAL:
+        return _OPTIONAL[key]
+    if key.endswith("_error"):
         return ["reason", "max_boxes"]
+    if key.endswith("_schema"):
+        return []
     return None
 
 

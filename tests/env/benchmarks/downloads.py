@@ -401,7 +401,7 @@ def mme_videoocr(folder):
     ]
     put(folder / "data/train-00000-of-00001.parquet", rows)
     put(folder / "Video.zip", {"Video/1500.mp4": clip()})
-    return by_id(range(4), box("brook-end, ALDER", "Alder", "\u4e0a\u6d77", "D. pink")), 50
+    return by_id(range(4), box("brook end, ALDER", "Alder", "\u4e0a\u6d77", "D. pink")), 50
 
 
 def vsi_bench(folder):

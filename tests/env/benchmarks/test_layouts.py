@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 
 from reframe_env import InputError
-from reframe_env.benchmarks import SUITES, load_benchmark
+from reframe_env.benchmarks import SUITES, benchmark_settings, load_benchmark
 from reframe_env.media.renderer import PillowRenderer
 from reframe_env.rules.answers import extract_answer
 from reframe_env.rules.view import view_of
@@ -68,6 +68,55 @@ def test_hr_bench_keeps_its_arrangements_and_resamples_them_together(load):
     assert benchmark[1].question == "What is on door 0?\nA. 31\nB. 18\nC. None\nD. NA"
     assert [sample.sources[0].size[0] for sample in benchmark] == [96] * 4 + [128] * 4
     assert list(benchmark.tally([1, 0, 0, 0, 1, 1, 1, 0]).rows.values()) == [(1, 4), (3, 4)]
+
+
+@pytest.mark.parametrize("order", ["by question", "by arrangement"])
+def test_hr_bench_resamples_one_wording_apart_on_different_pictures(tmp_path, order):
+    rows = hr_bench_rows()[:4]
+    copies = [(picture_number, row) for picture_number in range(3) for row in rows]
+    if order == "by arrangement":
+        copies.sort(key=lambda copy: copy[1]["cycle_category"])
+    put(tmp_path / "hr_bench_4k.parquet", [row | {"index": n} for n, (_, row) in enumerate(copies)])
+    units = [question.unit for question in load_benchmark("hr-bench-4k", tmp_path).questions]
+    assert len(set(units)) == 3
+    assert len({(number, unit) for (number, _), unit in zip(copies, units, strict=True)}) == 3
+
+
+def test_v_star_reads_the_same_with_each_box_under_its_second_and_frame(load, downloads, tmp_path):
+    items = json.loads((downloads[0] / "v-star/V_STaR_test.json").read_text())
+    for item in items:
+        item["bboxes"] = [{f"{box.pop('timestamp')}_99": box} for box in item["bboxes"]]
+    put(tmp_path / "V_STaR_test.json", items)
+    nested = load_benchmark("v-star", tmp_path).questions
+    assert [(q.text, q.answer) for q in nested] == [
+        (q.text, q.answer) for q in load("v-star").questions
+    ]
+
+
+def test_the_ten_benchmarks_that_the_paper_asks_to_reason_end_with_that_request(load, tmp_path):
+    path = tmp_path / "mine.yaml"
+    path.write_text("benchmark_ending: Think.\nplain_benchmark_ending: Be brief.")
+    asked = {
+        name: load(name, prompts=str(path), video_frames=2)[0].question for name in SUITES["all"]
+    }
+    endings = {name: question.rpartition("\n")[2] for name, question in asked.items()}
+    assert Counter(endings.values()) == {"Think.": 10, "Be brief.": 4}
+    plain = {name for name in endings if endings[name] == "Be brief."}
+    assert plain == {"visualprobe", "zoombench", "mlvu", "v-star"}
+    assert "step by step" in load("vstar", prompts=benchmark_settings({}, {}).prompts)[0].question
+
+
+def test_benchmark_settings_yield_to_a_models_own_but_always_leave_room_for_eight_pictures():
+    default = benchmark_settings({}, {})
+    assert (default.frame_sizing, default.prompts) == ("paper", "paper")
+    trained = benchmark_settings(
+        {"frame_sizing": "fit", "prompts": "short", "context_tokens": 32768}, {}
+    )
+    assert (trained.frame_sizing, trained.prompts) == ("fit", "short")
+    for settings in (default, trained):
+        assert settings.context_tokens > 8 * settings.image_tokens + 2 * settings.turn_tokens
+    assert benchmark_settings({}, {"context_tokens": 100}).context_tokens == 100
+    assert benchmark_settings({}, {"dialect": "thyme"}).prompts == "default"
 
 
 def test_hr_bench_reads_the_same_from_its_tsv(load, tmp_path, settings):
@@ -276,10 +325,11 @@ def test_v_star_tells_each_prompt_only_its_share_of_the_truth(load):
     assert times == [source.time_s for source in what.sources if 3.6 <= source.time_s <= 5.4] != []
 
 
-def test_the_judge_has_the_part_that_it_has_in_the_paper(load):
+def test_no_judge_overrules_a_benchmarks_own_rule(load):
     parts = {name: {question.judge for question in load(name).questions} for name in SUITES["all"]}
     assert parts == dict.fromkeys(parts, {"verdict"}) | {  # noqa: RUF024
         "video-mme-v2": {None},
+        "mme-videoocr": {None},
         "vsi-bench": {None},
         "v-star": {"rating", None},
     }

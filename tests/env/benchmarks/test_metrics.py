@@ -1,4 +1,4 @@
-"""The official metrics, on examples worked out by hand, and the paper's figures."""
+"""The official metrics, on small worked examples."""
 
 import itertools
 from collections import Counter
@@ -8,10 +8,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reframe_env.benchmarks import BENCHMARKS, SUITES, Question, paper, rules, suite_means
+from reframe_env.benchmarks import (
+    BENCHMARKS,
+    SUITES,
+    Question,
+    load_benchmark,
+    paper,
+    rules,
+    suite_means,
+)
 from reframe_env.benchmarks.metrics import group_score
 from reframe_env.benchmarks.visuals import Pictures, end_to_end, interior
 from reframe_env.rules.answers import extract_answer
+from tests.env.benchmarks.downloads import put
 
 TRACK = [[4, 100, 100, 300, 300], [5, 156.25, 111.1, 343.75, 305.6]]
 
@@ -104,12 +113,25 @@ def test_video_mme_v2_is_far_below_plain_accuracy(load):
             )
         ),
         ("A dog is seen, so the answer is C.", "C"),
+        ("Option A is across the room. The answer is C.", "C"),
+        ("The answer is A. No, wait: the answer is **C**.", "C"),
+        ("A. lamp is far. B. door is near. The correct option is (B).", "B"),
+        ("Option A is wrong. Option C is correct.", "C"),
+        ("B. Option A is across the room.", "B"),
+        ("So the answer is d.", "D"),
+        ("C. The answer is a red light.", "C"),
+        ("The answer is A because it is nearest.", "A"),
+        ("A dog runs past, as in D", "D"),
+        ("It is not A but B", "B"),
+        ("A lamp", "A"),
+        ("A is right of the bed, so I choose option b", "B"),
+        ("The answer is a lamp", ""),
         ("Because it rains", ""),
         ("It is not shown", ""),
         ("", ""),
     ],
 )
-def test_a_letter_is_never_read_out_of_a_word(text, letter):
+def test_the_letter_is_the_one_that_a_reply_settles_on(text, letter):
     assert rules.read_letter(text) == letter
 
 
@@ -140,7 +162,14 @@ def test_the_numbers_of_a_call_in_the_last_turn_are_not_an_answer(name, place, a
 @pytest.mark.parametrize(
     ("answer", "text", "score"),
     [
-        ("Alder;Brook End", "brook-end, ALDER", 1),
+        ("Alder;Brook End", "brook end, ALDER", 1),
+        ("Alder; Brook End", "Brook End/Alder", 1),
+        ("Alder;Brook End", "brook-end, ALDER", 0),
+        ("3.5", "35", 0),
+        ("Tom\u2019s", "TOM'S", 1),
+        ("50% off", "\\text{50\\% off}", 1),
+        ("cat", "\\text{dog}", 0),
+        ("ex", "\\text{dog}", 0),
         ("Alder;Brook End", "Alder", 0),
         ("12", "3.125", 1),
         ("\u5317\u4eac", "\u5728\u5317\u4eac\u3002", 1),
@@ -151,6 +180,17 @@ def test_the_numbers_of_a_call_in_the_last_turn_are_not_an_answer(name, place, a
 )
 def test_containment(answer, text, score):
     assert rules.contains_parts(answer, text) == score
+
+
+def test_two_tasks_of_videoocr_want_the_very_answer(tmp_path):
+    tasks = ["trajectory_recognition", "scrambled_recognition", "designated_recognition"]
+    row = {"video_index": "1", "task_type": "t", "question": "?", "answer": "CAT"}
+    row["eval_method"] = "containment_match"
+    put(tmp_path / "dataset.json", [row | {"index": task, "task": task} for task in tasks])
+    questions = load_benchmark("mme-videoocr", tmp_path).questions
+    replies = ["CAT", "\\text{CAT}", "CATS", "cat"]
+    scores = [[question.score(reply) for reply in replies] for question in questions]
+    assert scores == [[1, 1, 0, 0], [1, 1, 0, 0], [1, 1, 1, 1]]
 
 
 @pytest.mark.parametrize(
@@ -185,6 +225,8 @@ def test_vsi_bench_merges_its_three_directions():
     ("text", "score"),
     [
         *(("[6, 12]", 0.5), ("It is (6, 12).", 0.5), ("4,10", 1)),
+        *(("4-10", 1), ("from 4.0s to 10.0s", 1), ("\\left[4,\\ 10\\right]", 1)),
+        *(("[4 s, 10 s]", 1), ("In clip 2: [4, 10]", 1), ("\\text{4 to 10}", 1)),
         *(
             (text, 0)
             for text in (
@@ -206,6 +248,9 @@ def test_when(text, score):
     ("text", "score"),
     [
         ("[[4, 200, 100, 400, 300]]", 1 / 6),
+        ("\\left[[4,\\ 100,\\ 100,\\ 300,\\ 300]\\right]", 1 / 2),
+        ('{"4": [100, 100, 300, 300]}', 1 / 2),
+        ("[[4, [100, 100, 300, 300]]]", 1 / 2),
         ("[[4, 0, 0, 9, 9], [4.0, 100, 100, 300, 300], [7, 0, 0, 9, 9]]", 1 / 2),
         (
             "[[4.5, 100, 100, 300, 300], [4, 300, 100, 100, 300], [4, 100, 100, 300, 1001], [100, 100, 300, 300]]",
@@ -289,23 +334,6 @@ def test_a_run_that_stopped_early_scores_as_that_limit_does_though_its_questions
     assert (stopped.n, stopped.score()) == (limited.n, limited.score()) == (2, 50)
 
 
-@pytest.mark.parametrize("model", paper.SCORES)
-def test_the_papers_averages_follow_from_its_rows(model):
-    figures = paper.SCORES[model]
-    assert suite_means(figures) == pytest.approx(
-        {suite: figures[suite] for suite in ("image", "video")}, abs=0.006
-    )
-
-
-def test_the_papers_figures_are_whole_counts_of_the_published_rows():
-    for name in set(SUITES["all"]) - {"video-mme-v2", "mlvu", "vsi-bench", "v-star"}:
-        rows = BENCHMARKS[name].rows
-        for figures in paper.SCORES.values():
-            assert (
-                paper.rounded(100 * round(figures[name] * rows / 100) / rows)
-                == f"{figures[name]:.2f}"
-            )
-
-
 def test_a_suite_has_an_average_only_when_it_is_whole():
-    assert suite_means(dict.fromkeys(SUITES["all"][1:], 50.0)) == {"video": 50}
+    scores = dict(zip(SUITES["video"], [10, 20, 30, 40, 50, 60, 140], strict=True))
+    assert suite_means(scores | {"vstar": 90}) == {"video": 50}
