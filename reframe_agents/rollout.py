@@ -1,17 +1,14 @@
 """Playing batches of episodes with a policy, turn by turn."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
-
-from gymnasium.vector import AutoresetMode
 
 from reframe_agents.models.segments import num_tokens, visuals_in
 from reframe_agents.policy import Context, Policy
 from reframe_agents.runtime.seeds import derive_seed
 from reframe_agents.trajectory import Mark, StopReason, Trajectory, Turn
 from reframe_env import (
-    Call,
     ContextTooLongError,
     Episode,
     EpisodeSpec,
@@ -24,24 +21,26 @@ from reframe_env import (
 )
 from reframe_env.dialects.messages import join_turns
 from reframe_env.dialects.registry import load_dialect
-from reframe_env.graders.registry import load_grader
+from reframe_env.graders.registry import load_grader, with_grades
 from reframe_env.media.renderer import PillowRenderer
+from reframe_env.rules.episode import begin, step
 from reframe_env.rules.rewards import reward_of
-from reframe_env.vector import ReframeVectorEnv
+from reframe_env.tools.running import ToolRunner
+from reframe_env.turns import Intervention, Played, Runner, play_turn
 
 if TYPE_CHECKING:
     from reframe_agents.models.chat import Chat
 
-Intervention = Callable[[Episode, Move], Call | None]
 _OUT_OF_TOKENS = Move("", finish="length")
 
 
 class Rollouts:
-    """Plays episodes in a vector environment, `batch_size` at a time.
+    """Plays episodes in lockstep, `batch_size` at a time.
 
     Args:
-        chat: The tokenizer's side of a model; by default the policy's own `chat`, if it has one. With it, turns hold
-            their tokens, and those of a policy that gives only text are marked as injected.
+        chat: The tokenizer's side of a model; by default the policy's own `chat`, if it has one.
+            With it, turns hold their tokens, and those of a policy that gives only text are
+            marked as injected.
     """
 
     def __init__(
@@ -59,12 +58,12 @@ class Rollouts:
         self.dialect = load_dialect(settings)
         self.grader = load_grader(settings)
         self.renderer = PillowRenderer(settings)
-        self._envs: dict[int, ReframeVectorEnv] = {}
+        self.runner: Runner = ToolRunner(self.renderer)
 
     def play(
         self, specs: Sequence[EpisodeSpec], *, seed: int = 0, intervene: Intervention | None = None
     ) -> Iterator[Trajectory]:
-        """Yield a trajectory for each spec, in order. `intervene` may give a call to run in place of a turn's own."""
+        """Yield a trajectory for each spec, in order. `intervene` may replace a turn's call."""
         if intervene and not self.dialect.repairs:
             self._refuse_repairs(specs, intervene)
         played: Counter[str] = Counter()
@@ -79,7 +78,7 @@ class Rollouts:
     def context(
         self, episode: Episode, messages: tuple[Message, ...], *, spent: int = 0, last: bool = False
     ) -> Context:
-        """Return a turn's context, `spent` tokens into the episode. In a `last` turn no call can run."""
+        """Return a turn's context, `spent` tokens into the episode. A `last` one allows no call."""
         settings = self.settings
         sample = episode.sample
         answer_start = self.dialect.prompts.get("answer_start", "") if last else ""
@@ -90,15 +89,17 @@ class Rollouts:
         )
         room = settings.context_tokens - num_tokens(segments)
         if room < 1 and not episode.attempts:
-            raise ContextTooLongError(
-                f"Question {sample.id!r} needs {num_tokens(segments) + 1} tokens, {num_tokens(visuals_in(segments))} "
-                f"of them for pictures, but context_tokens is {settings.context_tokens}. Raise it, or lower "
-                f"{'image_tokens' if sample.modality == 'image' else 'frame_tokens or video_frames'}."
+            costly = (
+                "image_tokens" if sample.modality == "image" else "frame_tokens or video_frames"
             )
-        limit = self.turn_limit(sample)
-        max_tokens = min(
-            room, limit, settings.episode_tokens - spent if settings.episode_tokens else limit
-        )
+            raise ContextTooLongError(
+                f"Question {sample.id!r} needs {num_tokens(segments) + 1} tokens, "
+                f"{num_tokens(visuals_in(segments))} of them for pictures, but context_tokens is "
+                f"{settings.context_tokens}. Raise it, or lower {costly}."
+            )
+        max_tokens = min(room, self.turn_limit(sample))
+        if settings.episode_tokens:
+            max_tokens = min(max_tokens, settings.episode_tokens - spent)
         dialect = self.dialect
         render = self.renderer.render
         return Context(
@@ -113,10 +114,10 @@ class Rollouts:
         )
 
     def turn_limit(self, sample: Sample) -> int:
-        """Return the most tokens that a turn may take, before the context's and the episode's limits."""
-        return (
-            sample.modality == "video" and self.settings.video_turn_tokens
-        ) or self.settings.turn_tokens
+        """Return the most tokens that a turn may take, if the context and the episode have room."""
+        if sample.modality == "video" and self.settings.video_turn_tokens:
+            return self.settings.video_turn_tokens
+        return self.settings.turn_tokens
 
     def act(self, contexts: Sequence[Context], seeds: Sequence[int]) -> list[Reply]:
         replies = self.policy.act(contexts, seeds=seeds) if contexts else []
@@ -127,56 +128,44 @@ class Rollouts:
         return replies
 
     def _refuse_repairs(self, specs: Sequence[EpisodeSpec], intervene: Intervention) -> None:
-        """Let the dialect object now, before anything is sampled, if a turn without a call would be given one."""
+        """Let the dialect object before anything is sampled, if a turn would be given a call."""
         for spec in specs:
-            if (episode := Episode(spec, self.settings)).calls_left and (
-                call := intervene(episode, Move(""))
-            ):
-                self.dialect.inject("", call)
+            episode = begin(spec, self.settings)
+            call = intervene(episode, Move("")) if episode.calls_left else None
+            if call:
+                self.dialect.repair("", call, episode)
 
     def _play_batch(
         self, specs: Sequence[EpisodeSpec], seeds: Sequence[int], intervene: Intervention | None
     ) -> Iterator[Trajectory]:
-        env = self._env(len(specs))
-        env.reset(options={"episodes": specs})
+        episodes = [begin(spec, self.settings) for spec in specs]
         histories: list[list[Turn]] = [[] for _ in specs]
         reasons: list[StopReason] = ["final_turn"] * len(specs)
-        while contexts := {
-            slot: self._next_context(episode, histories[slot])
-            for slot, episode in enumerate(env.episodes)
-            if not episode.done
-        }:
+        while not all(episode.done for episode in episodes):
+            contexts = {
+                slot: self._next_context(episode, histories[slot])
+                for slot, episode in enumerate(episodes)
+                if not episode.done
+            }
             asked = [slot for slot, context in contexts.items() if context.max_tokens > 0]
             turn_seeds = [derive_seed(seeds[slot], len(histories[slot])) for slot in asked]
-            replies = dict(
-                zip(asked, self.act([contexts[slot] for slot in asked], turn_seeds), strict=True)
-            )
-            moves: list[Move | None] = [None] * len(specs)
+            answers = self.act([contexts[slot] for slot in asked], turn_seeds)
+            replies = dict(zip(asked, answers, strict=True))
             for slot, context in contexts.items():
-                move = _OUT_OF_TOKENS
-                turn = Turn(Reply("", "length"), "")
                 if slot in replies:
-                    move, turn = self._take_turn(context, replies[slot], intervene)
-                moves[slot] = move
-                histories[slot].append(turn)
-                reasons[slot] = (
-                    self._limit_hit(context, histories[slot])
-                    if move.finish == "length"
-                    else "final_turn"
-                )
-            env.step(moves)
-        for episode, turns, reason in zip(env.episodes, histories, reasons, strict=True):
+                    reply = replies[slot]
+                    played = play_turn(episodes[slot], reply, self.dialect, self.runner, intervene)
+                    episodes[slot] = played.after
+                    histories[slot].append(self._as_turn(context, reply, played))
+                else:
+                    episodes[slot] = step(episodes[slot], _OUT_OF_TOKENS)
+                    histories[slot].append(Turn(Reply("", "length"), ""))
+                final = episodes[slot].final
+                if final and final.finish == "length":
+                    reasons[slot] = self._limit_hit(context, histories[slot])
+        graded = with_grades(episodes, self.grader)
+        for episode, turns, reason in zip(graded, histories, reasons, strict=True):
             yield Trajectory(episode, tuple(turns), reward_of(episode, episode.grade), reason)
-
-    def _env(self, size: int) -> ReframeVectorEnv:
-        if size not in self._envs:
-            self._envs[size] = ReframeVectorEnv(
-                size,
-                settings=self.settings,
-                pictures="views",
-                autoreset_mode=AutoresetMode.DISABLED,
-            )
-        return self._envs[size]
 
     def _next_context(self, episode: Episode, turns: Sequence[Turn]) -> Context:
         said = [
@@ -185,18 +174,14 @@ class Rollouts:
         messages = self.dialect.conversation(episode, said)
         return self.context(episode, messages, spent=_spent(turns), last=not episode.tools)
 
-    def _take_turn(
-        self, context: Context, reply: Reply, intervene: Intervention | None
-    ) -> tuple[Move, Turn]:
-        move = self.dialect.read(reply, context.episode)
+    def _as_turn(self, context: Context, reply: Reply, played: Played) -> Turn:
+        """Return a turn with its tokens, each marked with where it came from."""
         chat = self.chat
-        call = (
-            intervene(context.episode, move) if intervene and context.episode.calls_left else None
-        )
-        repair = self.dialect.inject(move.text, call) if call else None
-        move = repair.move if repair else move
+        move = played.move
+        repair = played.repair
+        call = repair.call if repair else None
         if chat is None:
-            return move, Turn(reply, move.text, call)
+            return Turn(reply, move.text, call)
 
         runs: dict[Mark, tuple[int, ...]]
         if reply.ids is None:
@@ -215,7 +200,7 @@ class Rollouts:
         ids = tuple(token for run in runs.values() for token in run)
         marks = tuple(mark for mark, run in runs.items() for _ in run)
         pieces = tuple(chat.text.decode([token]) for token in ids) if reply.ids is None else ()
-        return move, Turn(reply, move.text, call, context.segments, ids, marks, pieces)
+        return Turn(reply, move.text, call, context.segments, ids, marks, pieces)
 
     def _limit_hit(self, context: Context, turns: Sequence[Turn]) -> StopReason:
         if num_tokens(context.segments) + context.max_tokens >= self.settings.context_tokens:

@@ -7,12 +7,15 @@ from reframe_env.dialects.base import Dialect
 from reframe_env.dialects.messages import Clip, Message
 from reframe_env.env import ReframeEnv
 from reframe_env.errors import ContextTooLongError, InputError, MediaError
-from reframe_env.rules.actions import Answer, CropImage, Move, Reply, SelectFrames
-from reframe_env.rules.attempt import Call
+from reframe_env.rules.actions import Answer, Move, Reply
+from reframe_env.rules.attempt import Call, Refusal
 from reframe_env.rules.sample import Evidence, Sample
 from reframe_env.rules.settings import Settings
 from reframe_env.rules.state import Episode, EpisodeSpec
 from reframe_env.rules.view import Source, View
+from reframe_env.tools.crop import CropImage
+from reframe_env.tools.function import ToolContext, tool
+from reframe_env.tools.select import SelectFrames
 from reframe_env.vector import ReframeVectorEnv
 
 __all__ = [
@@ -31,13 +34,16 @@ __all__ = [
     "Move",
     "ReframeEnv",
     "ReframeVectorEnv",
+    "Refusal",
     "Reply",
     "Sample",
     "SelectFrames",
     "Settings",
     "Source",
+    "ToolContext",
     "View",
     "load_dataset",
+    "tool",
 ]
 
 gymnasium.register(

@@ -9,12 +9,11 @@ from numpy.typing import NDArray
 from reframe_env.datasets import Data
 from reframe_env.rules.actions import Action
 from reframe_env.rules.state import Episode
-from reframe_env.spaces import Actions
 from reframe_env.task import RENDERING, Info, Observation, Task, check_render_mode
 
 
 class ReframeEnv(gym.Env[Observation, Action]):
-    """Answer a question about an image or a video, with a closer look if it helps. `Task` lists the options."""
+    """Answer a question about an image or a video, with tools. `Task` lists the options."""
 
     metadata = RENDERING
 
@@ -25,7 +24,7 @@ class ReframeEnv(gym.Env[Observation, Action]):
         self.render_mode = check_render_mode(render_mode)
         self.task = Task(data, **options)
         self.observation_space = self.task.observation_space()
-        self.action_space = Actions()
+        self.action_space = self.task.action_space()
         self._episode: Episode | None = None
 
     @property
@@ -38,7 +37,7 @@ class ReframeEnv(gym.Env[Observation, Action]):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, Info]:
-        """Start an episode. The options are `index` or `sample`, `mode`, `drop_original` and `progress`."""
+        """Start an episode. Options: `index` or `sample`, `mode`, `drop_original`, `progress`."""
         super().reset(seed=seed)
         self._episode = self.task.begin(self.np_random, options or {})
         return self.task.observe([self._episode])[0], self.task.describe(self._episode)

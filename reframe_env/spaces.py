@@ -1,17 +1,19 @@
 """The observation and action spaces.
 
-Gymnasium's own `Text` holds a fixed alphabet, and under shared memory it silently returns the wrong strings. These
-spaces hold any text and pictures of any size, and `AsyncVectorEnv` refuses them unless `shared_memory=False`.
+Gymnasium's own `Text` holds a fixed alphabet, and under shared memory it silently returns the
+wrong strings. These spaces hold any text and pictures of any size, and `AsyncVectorEnv` refuses
+them unless `shared_memory=False`.
 """
 
+import random
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from reframe_env.rules.actions import Action, Answer, CropImage, SelectFrames
-from reframe_env.rules.geometry import GRID
+from reframe_env.rules.actions import Action, Answer
 from reframe_env.rules.settings import Settings
+from reframe_env.rules.tools import known
 from reframe_env.rules.view import Source, View
 
 
@@ -36,7 +38,7 @@ class AnyText(_Unflattenable):
 
 
 class Pictures(_Unflattenable):
-    """A tuple of uint8 RGB pictures of any sizes, as arrays or tensors, or of the views that stand for them."""
+    """A tuple of uint8 RGB pictures of any sizes, as arrays, as tensors or as views."""
 
     def __init__(self, views: bool = False, device: str | None = None) -> None:
         super().__init__()
@@ -70,21 +72,27 @@ class Pictures(_Unflattenable):
 
 
 class Actions(_Unflattenable):
-    """Typed actions and raw text. A sample is a crop, a selection or a letter, and may well be a mistake."""
+    """Typed actions and raw text. A sample is a letter or a call, and may well be a mistake.
+
+    Attributes:
+        schemas: The JSON schema of each tool's arguments, by the tool's name.
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__()
+        self.settings = settings
+        self.schemas = {name: tool.parameters for name, tool in known(settings).items()}
 
     def contains(self, x: Any) -> bool:
         return isinstance(x, Action)
 
     def sample(self, mask: None = None, probability: None = None) -> Action:
-        rng = self.np_random
-        kind = rng.integers(3)
-        if kind == 0:
-            x, y, width, height = rng.integers(1, GRID // 2, 4).tolist()
-            return CropImage(target_image=1, bbox_2d=(x, y, x + width, y + height))
-        if kind == 1:
-            first, count = rng.integers(1, 5, 2).tolist()
-            return SelectFrames(target_frames=tuple(range(first, first + count)))
-        return Answer(text="ABCD"[rng.integers(4)])
+        rng = random.Random(int(self.np_random.integers(2**63)))
+        tool = rng.choice([*known(self.settings).values(), None])
+        return tool.example(rng) if tool else Answer(rng.choice("ABCD"))
+
+    def __repr__(self) -> str:
+        return f"Actions({', '.join(self.schemas)})"
 
 
 def observation_space(settings: Settings, *, views: bool, device: str | None) -> gym.spaces.Dict:

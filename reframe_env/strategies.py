@@ -6,13 +6,15 @@ Samples have flat grey sources, so nothing here needs a file.
 from hypothesis import strategies as st
 
 from reframe_env.dialects.qwen_calls import write_block
-from reframe_env.rules.actions import Action, Answer, CropImage, Reply, SelectFrames
+from reframe_env.rules.actions import Action, Answer, Reply
 from reframe_env.rules.attempt import Call
 from reframe_env.rules.geometry import GRID, Box, to_pixels
 from reframe_env.rules.sample import Evidence, Sample, box_evidence, frame_evidence
 from reframe_env.rules.settings import Settings
 from reframe_env.rules.state import EpisodeSpec
 from reframe_env.rules.view import Source
+from reframe_env.tools.crop import CropImage
+from reframe_env.tools.select import SelectFrames
 
 __all__ = ["actions", "boxes", "calls", "crops", "episode_specs", "samples", "selections", "texts"]
 

@@ -1,4 +1,4 @@
-"""What the single and the vector environment share: their options, and the Gymnasium face of an episode."""
+"""What the single and the vector environment share: options, observations and turns."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -17,15 +17,19 @@ from reframe_env.graders.registry import load_grader, with_grades
 from reframe_env.media.registry import make_renderer
 from reframe_env.media.renderer import PillowRenderer
 from reframe_env.rules.actions import Action
-from reframe_env.rules.episode import step
+from reframe_env.rules.episode import begin
 from reframe_env.rules.rewards import reward_of
 from reframe_env.rules.settings import Settings
-from reframe_env.rules.state import TOOLS, Episode, EpisodeSpec, Mode
+from reframe_env.rules.state import Episode, EpisodeSpec, Mode
+from reframe_env.rules.toolbox import PRESETS
+from reframe_env.tools.running import ToolRunner
+from reframe_env.turns import play_turn
 
 Observation = dict[str, Any]
 Info = dict[str, Any]
 RESET_OPTIONS = ("index", "sample", "mode", "drop_original", "progress")
 RENDERING: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": 1}
+_PICTURE_KEYS = ("originals", "returned")
 
 
 def check_render_mode(render_mode: str | None) -> str | None:
@@ -38,10 +42,10 @@ class Task:
     """The options of `gym.make` and `gym.make_vec`.
 
     Args:
-        data: A file of rows, drawn tasks by name, a list of samples or rows, or a Hugging Face `Dataset`.
-        settings: The rules' numbers. Any of them can also be given as a keyword of its own.
+        data: A file of rows, drawn tasks by name, a list of samples or rows, or a `Dataset`.
+        settings: The rules' numbers. Each, such as `tools`, can also be a keyword of its own.
         mode: Which tools are offered; by default, the one for each row's modality.
-        drop_probability: The chance that an episode loses its originals after its first successful call.
+        drop_probability: The chance that an episode loses its originals after its first call.
         pictures: "views" puts `View`s in observations and renders nothing.
         device: Render with torch on this device, and give tensors.
         media_root: Where relative media paths start, if not beside the file.
@@ -61,8 +65,8 @@ class Task:
     ) -> None:
         if pictures not in ("pixels", "views"):
             raise InputError(f"pictures is {pictures!r}. Give 'pixels' or 'views'.")
-        if mode is not None and mode not in TOOLS:
-            raise InputError(f"There is no mode {mode!r}. {suggest(str(mode), TOOLS)}")
+        if mode is not None and mode not in PRESETS:
+            raise InputError(f"There is no mode {mode!r}. {suggest(str(mode), PRESETS)}")
         if not 0 <= drop_probability <= 1:
             raise InputError(f"drop_probability is {drop_probability}. Give a number from 0 to 1.")
         self.settings = Settings().replace(**dict(settings or {}) | changes)
@@ -75,6 +79,14 @@ class Task:
         self.drop_probability = drop_probability
         self.device = device and str(device)
         self.renderer = None if pictures == "views" else make_renderer(self.settings, self.device)
+        # Tools and storyboards take Pillow's pixels, whatever the observations hold.
+        if isinstance(self.renderer, PillowRenderer):
+            self.runner = ToolRunner(self.renderer)
+        else:
+            self.runner = ToolRunner(PillowRenderer(self.settings))
+
+    def action_space(self) -> spaces.Actions:
+        return spaces.Actions(self.settings)
 
     def observation_space(self) -> gym.spaces.Dict:
         return spaces.observation_space(
@@ -83,7 +95,8 @@ class Task:
 
     def begin(self, rng: np.random.Generator, options: Mapping[str, Any]) -> Episode:
         """Start an episode, drawing whatever `options` leaves open."""
-        if unknown := [key for key in options if key not in RESET_OPTIONS]:
+        unknown = [key for key in options if key not in RESET_OPTIONS]
+        if unknown:
             raise InputError(
                 f"reset has no option {unknown[0]!r}. {suggest(str(unknown[0]), RESET_OPTIONS)}"
             )
@@ -100,12 +113,12 @@ class Task:
             drop_original=bool(options.get("drop_original", drop)),
             progress=options.get("progress", 0.0),
         )
-        return Episode(spec, self.settings)
+        return begin(spec, self.settings)
 
     def advance(self, episodes: Sequence[Episode], actions: Sequence[Action]) -> list[Episode]:
         """Play one turn of each episode. Those that end are graded, in one batch."""
         after = [
-            step(episode, self.dialect.read(action, episode))
+            play_turn(episode, action, self.dialect, self.runner).after
             for episode, action in zip(episodes, actions, strict=True)
         ]
         graded = iter(with_grades([episode for episode in after if episode.done], self.grader))
@@ -129,12 +142,12 @@ class Task:
         return {"id": episode.sample.id, "dropped": episode.dropped}
 
     def observe(self, episodes: Sequence[Episode]) -> list[Observation]:
-        """Return observations, rendering all their pictures in one batch. Equal views share one array."""
+        """Return observations, rendered in one batch. Equal views share one array."""
         observations: list[Observation] = [
             {
                 "question": episode.sample.question,
                 "modality": episode.sample.modality,
-                "tools": episode.tools if self.dialect.selects or not episode.tools else ("crop",),
+                "tools": self.dialect.tools(episode),
                 "calls_left": episode.calls_left,
                 "feedback": self.dialect.feedback(episode),
                 "originals": episode.originals,
@@ -143,28 +156,16 @@ class Task:
             }
             for episode in episodes
         ]
-        if self.renderer is not None:
-            views = list(
-                dict.fromkeys(
-                    view for seen in observations for view in seen["originals"] + seen["returned"]
-                )
-            )
-            pixels = dict(
-                zip(views, map(self.renderer.copy, self.renderer.render(views)), strict=True)
-            )
-            for seen in observations:
-                seen.update(
-                    {
-                        key: tuple(pixels[view] for view in seen[key])
-                        for key in ("originals", "returned")
-                    }
-                )
+        if self.renderer is None:
+            return observations
+        views = [view for seen in observations for key in _PICTURE_KEYS for view in seen[key]]
+        views = list(dict.fromkeys(views))
+        copies = map(self.renderer.copy, self.renderer.render(views))
+        pixels = dict(zip(views, copies, strict=True))
+        for seen in observations:
+            for key in _PICTURE_KEYS:
+                seen[key] = tuple(pixels[view] for view in seen[key])
         return observations
 
     def draw(self, episode: Episode) -> NDArray[np.uint8]:
-        renderer = (
-            self.renderer
-            if isinstance(self.renderer, PillowRenderer)
-            else PillowRenderer(self.settings)
-        )
-        return np.array(storyboard(episode, renderer))
+        return np.array(storyboard(episode, self.runner.renderer))

@@ -14,13 +14,13 @@ from numpy.typing import NDArray
 from reframe_env.datasets import Data
 from reframe_env.errors import InputError
 from reframe_env.rules.actions import Action
+from reframe_env.rules.episode import begin
 from reframe_env.rules.state import Episode
-from reframe_env.spaces import Actions
 from reframe_env.task import RENDERING, Info, Observation, Task, check_render_mode
 
 
 class ReframeVectorEnv(VectorEnv[Observation, Sequence[Action | None], NDArray[Any]]):
-    """Gives what Gymnasium's `SyncVectorEnv` would give for the same seed. `Task` lists the options.
+    """Gives what Gymnasium's `SyncVectorEnv` would for the same seed. `Task` lists the options.
 
     Attributes:
         episodes: Each slot's whole state.
@@ -41,7 +41,7 @@ class ReframeVectorEnv(VectorEnv[Observation, Sequence[Action | None], NDArray[A
         self.render_mode = check_render_mode(render_mode)
         self.task = Task(data, **options)
         self.single_observation_space = self.task.observation_space()
-        self.single_action_space = Actions()
+        self.single_action_space = self.task.action_space()
         self.episodes: list[Episode] = []
         self._rngs: dict[int, np.random.Generator] = {}
 
@@ -62,8 +62,8 @@ class ReframeVectorEnv(VectorEnv[Observation, Sequence[Action | None], NDArray[A
     ) -> tuple[Observation, Info]:
         """Start episodes.
 
-        Beside a single environment's options, which apply to every slot, there are `reset_mask`, to restart only some
-        slots, and `episodes`, one `EpisodeSpec` for each slot that restarts.
+        Beside a single environment's options, which apply to every slot, there are `reset_mask`, to
+        restart only some slots, and `episodes`, one `EpisodeSpec` for each slot that restarts.
         """
         options = dict(options or {})
         mask = options.pop("reset_mask", None)
@@ -87,7 +87,7 @@ class ReframeVectorEnv(VectorEnv[Observation, Sequence[Action | None], NDArray[A
             if seed is not None and seed[slot] is not None:
                 self._rngs[slot] = seeding.np_random(seed[slot])[0]
             episodes[slot] = (
-                Episode(specs[place], self.task.settings) if specs else self._begin(slot, options)
+                begin(specs[place], self.task.settings) if specs else self._begin(slot, options)
             )
             self._add_info(infos, self.task.describe(episodes[slot]), slot)
         self.episodes = list(episodes.values())
@@ -96,7 +96,7 @@ class ReframeVectorEnv(VectorEnv[Observation, Sequence[Action | None], NDArray[A
     def step(
         self, actions: Sequence[Action | None]
     ) -> tuple[Observation, NDArray[np.float64], NDArray[np.bool_], NDArray[np.bool_], Info]:
-        """Play one turn in every slot. A finished slot restarts, or with autoreset disabled takes None and waits."""
+        """Play a turn in every slot. A finished one restarts, or without autoreset takes None."""
         self._check(actions)
         rewards = np.zeros(self.num_envs)
         infos = dict[str, Any]()
@@ -149,7 +149,8 @@ class ReframeVectorEnv(VectorEnv[Observation, Sequence[Action | None], NDArray[A
                 and self.autoreset_mode is AutoresetMode.DISABLED
             ):
                 raise InputError(
-                    f"Slot {slot} has finished and autoreset is disabled. Give it None, or reset it."
+                    f"Slot {slot} has finished and autoreset is disabled. "
+                    "Give it None, or reset it."
                 )
 
     def _begin(self, slot: int, options: dict[str, Any]) -> Episode:

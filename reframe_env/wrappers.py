@@ -14,10 +14,12 @@ from PIL import Image
 from reframe_env.env import ReframeEnv
 from reframe_env.errors import InputError
 from reframe_env.plugins import how_to_install
-from reframe_env.rules.actions import Action, Answer, CropImage, SelectFrames
+from reframe_env.rules.actions import Action, Answer
 from reframe_env.rules.geometry import GRID
-from reframe_env.rules.tools import execute
+from reframe_env.rules.tools import preview
 from reframe_env.task import Info, Observation
+from reframe_env.tools.crop import CropImage
+from reframe_env.tools.select import SelectFrames
 
 __all__ = ["FixedShape", "make_fixed_shape", "register_with_rllib"]
 
@@ -149,7 +151,7 @@ class FixedShape(gym.Wrapper[Arrays, Any, Observation, Action], gym.utils.Record
         episode = self._base.episode
         can_call = episode.calls_left > 0 and not episode.done
         calls = [
-            can_call and execute(episode, self._call(place).as_call()).error is None
+            can_call and preview(episode, self._call(place).as_call()).error is None
             for place in range(len(self._cells) + self._frames)
         ]
         return np.array([True] * len(self._letters) + calls, np.float32)

@@ -6,8 +6,9 @@ import torch
 from PIL import Image
 
 from reframe_agents import Reply, Rollouts
-from reframe_env import CropImage, SelectFrames, Settings, load_dataset
+from reframe_env import CropImage, Episode, EpisodeSpec, SelectFrames, Settings, load_dataset
 from reframe_env.dialects.qwen_calls import write_block
+from reframe_env.rules.gate import canonical_calls
 
 SMALL = Settings(
     image_tokens=16,
@@ -28,6 +29,10 @@ def crop(*box, target=1):
 
 def select(*frames):
     return write_block(SelectFrames(frames).as_call())
+
+
+def canonical(sample):
+    return canonical_calls(Episode(EpisodeSpec(sample), SMALL))
 
 
 def noise(path, width, height, seed=0):

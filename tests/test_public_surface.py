@@ -6,8 +6,8 @@ import pytest
 
 SURFACE = {
     "reframe_env": """Answer Call Clip ContextTooLongError CropImage Dialect Episode EpisodeSpec Evidence InputError
-        MediaError Message Move ReframeEnv ReframeVectorEnv Reply Sample SelectFrames Settings Source View
-        load_dataset""",
+        MediaError Message Move ReframeEnv ReframeVectorEnv Refusal Reply Sample SelectFrames Settings
+        Source ToolContext View load_dataset tool""",
     "reframe_env.benchmarks": """BENCHMARKS Benchmark Question SUITES expand_names load_benchmark load_benchmarks paper
         suite_means""",
     "reframe_env.strategies": "actions boxes calls crops episode_specs samples selections texts",

@@ -13,7 +13,7 @@ from reframe_env import Episode, EpisodeSpec, View
 from reframe_env.datasets.drawn import BOX_STEP
 from reframe_env.media.scenes import COLOURS, DIRECTIONS, scene
 from reframe_env.rules.geometry import GRID
-from reframe_env.rules.tools import execute
+from reframe_env.rules.tools import preview
 
 STEPS = 500
 _SCENES = 1500
@@ -81,7 +81,7 @@ def _views(corpus: Corpus, rng: random.Random) -> dict[int, list[View]]:
         close_ups = [
             p.view
             for episode in episodes
-            for p in execute(episode, rough_call(episode.sample, rng)).pictures
+            for p in preview(episode, rough_call(episode.sample, rng)).pictures
         ]
         for view in dict.fromkeys([*episodes[0].originals, *close_ups]):
             if view.size[0] == view.size[1]:

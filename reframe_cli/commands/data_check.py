@@ -13,7 +13,6 @@ from typing import Any, get_args
 
 from reframe_agents.runtime.progress import progress_bar
 from reframe_env import (
-    Episode,
     EpisodeSpec,
     InputError,
     MediaError,
@@ -28,7 +27,8 @@ from reframe_env.datasets.tables import split_encoding
 from reframe_env.drawing.contact_sheet import CARDS, contact_sheet
 from reframe_env.errors import error_context
 from reframe_env.media.renderer import PillowRenderer
-from reframe_env.rules.episode import step
+from reframe_env.rules.episode import begin, step
+from reframe_env.rules.gate import canonical_calls
 from reframe_env.rules.sample import Applicability
 from reframe_env.rules.view import count_tokens
 
@@ -115,6 +115,7 @@ class _Reader:
         self.samples = samples
         self.settings = settings
         self.renderer = PillowRenderer(settings.replace(cache_mb=0)) if decode else None
+        self.runner = ToolRunner(self.renderer or PillowRenderer(settings))
         self.decoded: set[int] = set()  # hashes of media that several rows may share
 
     def examine(self, index: int) -> _Finding:
@@ -152,7 +153,7 @@ class _Reader:
     def _play(self, sample: Sample, finding: _Finding) -> None:
         settings = self.settings
         evidence = sample.evidence
-        episode = Episode(EpisodeSpec(sample, "mix"), settings)
+        episode = begin(EpisodeSpec(sample, "mix"), settings)
         costs = [count_tokens(view, settings) for view in episode.originals]
         prompt = (
             sum(costs)
@@ -180,8 +181,8 @@ class _Reader:
             finding.notices.append(
                 "The evidence is on an image or a frame that the row does not have."
             )
-        for call in evidence.canonical_calls[: settings.max_calls]:
-            episode = step(episode, Move("", call))
+        for call in canonical_calls(episode)[: settings.max_calls]:
+            episode = step(episode, Move("", call, attempt=self.runner(episode, call)))
         finding.notices += [
             f"The call that fetches the evidence fails. {a.reason}"
             for a in episode.attempts

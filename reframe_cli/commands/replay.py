@@ -2,6 +2,7 @@
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 from reframe_agents.records.replay import replay
 from reframe_cli import options
@@ -23,16 +24,15 @@ def run(arguments: argparse.Namespace) -> None:
         for result in results:
             print_json(result)
         return
-    rows = [
-        [
-            result["id"],
-            *(f"{value:.2f}" for value in result["reward"].values()),
-            ", ".join(
-                call["error"] or ("repaired" if call["repaired"] else "ok")
-                for call in result["calls"]
-            )
-            or None,
-        ]
-        for result in results
+    header = ["id", "answer", "call", "observation", "penalty", "total", "calls"]
+    print_table(header, [_row(result) for result in results])
+
+
+def _row(result: dict[str, Any]) -> list[str | None]:
+    terms = [f"{value:.2f}" for value in result["reward"].values()]
+    calls = [
+        call["error"] or ("repaired" if call["repaired"] else "ok") for call in result["calls"]
     ]
-    print_table(["id", "answer", "call", "observation", "penalty", "total", "calls"], rows)
+    if "unfinished" in result:
+        calls.append("then the turns ran out")
+    return [result["id"], *terms, ", ".join(calls) or None]

@@ -1,16 +1,20 @@
-"""Playing for the page. The page keeps the turns and sends them all each time, so any number of tabs can play."""
+"""Playing for the page. It sends all its turns each time, so any number of tabs can play."""
 
+import json
 import threading
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from typing import Annotated
 
+from cachetools import LRUCache
 from pydantic import BaseModel, Field
 
 from reframe_agents import Policy, Rollouts, Trajectory
 from reframe_cli.play.swaps import Swap, swap_pictures
 from reframe_env import (
     Answer,
+    Call,
     CropImage,
     Episode,
     EpisodeSpec,
@@ -22,10 +26,14 @@ from reframe_env import (
 )
 from reframe_env.graders.registry import with_grades
 from reframe_env.rules.actions import Action
-from reframe_env.rules.episode import step
+from reframe_env.rules.attempt import Attempt
+from reframe_env.rules.episode import begin
 from reframe_env.rules.gate import Verdict, review
+from reframe_env.turns import Played, play_turn
 
 Text = Annotated[str, Field(max_length=2**20)]
+Reviewed = tuple[Played, Verdict]
+_KEPT_RESULTS = 256
 
 
 class Setup(BaseModel, frozen=True, extra="forbid"):
@@ -33,7 +41,7 @@ class Setup(BaseModel, frozen=True, extra="forbid"):
 
     Attributes:
         mix: Offer both tools on a video.
-        question: Asked of the person's own file, with `answer` as the right one. Rows keep their own.
+        question: Asked of the person's own file, with `answer` as the right one.
     """
 
     index: int = 0
@@ -78,16 +86,6 @@ class Written(BaseModel, extra="forbid"):
         return self.text
 
 
-@dataclass(frozen=True)
-class Played:
-    """A turn: the state `before` it, the move that was `proposed`, the gate's verdict, and the move that was `made`."""
-
-    before: Episode
-    proposed: Move
-    verdict: Verdict
-    made: Move
-
-
 class Game:
     """Questions, and the model that can be watched on them."""
 
@@ -108,22 +106,21 @@ class Game:
         self.own_file = own_file
         self.rollouts = Rollouts(policy, settings)
         self.dialect = self.rollouts.dialect
+        self._run_tool = self.rollouts.runner
+        self.rollouts.runner = self._run_once
+        self._results: LRUCache[tuple[Episode, str], Attempt] = LRUCache(_KEPT_RESULTS)
+        self._tool_busy = threading.Lock()
         self._model_busy = threading.Lock()
         self._watched: dict[Setup, Trajectory] = {}
 
-    def play(self, setup: Setup, actions: Iterable[Action]) -> tuple[Episode, list[Played]]:
-        episode = Episode(self._spec(setup), self.settings)
+    def play(self, setup: Setup, actions: Iterable[Action]) -> tuple[Episode, list[Reviewed]]:
+        episode = begin(self._spec(setup), self.settings)
+        intervene = partial(self._replacement, setup)
         turns = []
         for action in actions:
-            proposed = self.dialect.read(action, episode)
-            verdict = self._review(setup, episode, proposed)
-            made = (
-                self.dialect.inject(proposed.text, verdict.replacement).move
-                if verdict.replacement
-                else proposed
-            )
-            turns.append(Played(episode, proposed, verdict, made))
-            episode = step(episode, made)
+            played = play_turn(episode, action, self.dialect, self._run_once, intervene)
+            turns.append((played, self._review(setup, episode, played.proposed)))
+            episode = played.after
         if episode.done:
             [episode] = with_grades([episode], self.rollouts.grader)
         return episode, turns
@@ -135,7 +132,7 @@ class Game:
                 (trajectory,) = self.rollouts.play(
                     [self._spec(setup)],
                     seed=self.seed,
-                    intervene=lambda episode, move: self._review(setup, episode, move).replacement,
+                    intervene=partial(self._replacement, setup),
                 )
                 self._watched = {setup: trajectory}
             return self._watched[setup]
@@ -146,9 +143,20 @@ class Game:
             return swap_pictures(self.rollouts, trajectory, self.seed)
 
     def _review(self, setup: Setup, episode: Episode, move: Move) -> Verdict:
-        return (
-            review(episode, move) if setup.gate and self.dialect.repairs else Verdict(armed=False)
-        )
+        if setup.gate and self.dialect.repairs:
+            return review(episode, move)
+        return Verdict(armed=False)
+
+    def _replacement(self, setup: Setup, episode: Episode, move: Move) -> Call | None:
+        return self._review(setup, episode, move).replacement
+
+    def _run_once(self, episode: Episode, call: Call) -> Attempt:
+        """Every request plays the earlier turns again, and must not run their tools again."""
+        key = episode, json.dumps([call.name, call.arguments])
+        with self._tool_busy:
+            if key not in self._results:
+                self._results[key] = self._run_tool(episode, call)
+            return self._results[key]
 
     def _spec(self, setup: Setup) -> EpisodeSpec:
         if not 0 <= setup.index < len(self.samples):

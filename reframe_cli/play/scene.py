@@ -2,32 +2,33 @@
 
 import hashlib
 import io
-import math
 import threading
 from collections.abc import Sequence
 from typing import Any
 
 from PIL import Image
 
-from reframe_cli.play.game import Game, Played
+from reframe_cli.play.game import Game, Reviewed
 from reframe_cli.play.swaps import Swap
 from reframe_env import Call, Episode, Settings, View
 from reframe_env.media.cache import ByteCache
 from reframe_env.media.renderer import PillowRenderer
 from reframe_env.rules.answers import extract_answer
 from reframe_env.rules.attempt import Picture
-from reframe_env.rules.gate import canonical_call
+from reframe_env.rules.gate import Verdict, canonical_call
 from reframe_env.rules.options import split_options
 from reframe_env.rules.rewards import reward_of
-from reframe_env.rules.tools import execute
+from reframe_env.rules.tools import preview
 from reframe_env.rules.view import count_tokens
+from reframe_env.tools.select import most_frames, selection
+from reframe_env.turns import Played
 
 Json = dict[str, Any]
 _KEYS_BYTES = 2**26  # room for 65,000 pictures' keys
 
 
 class Gallery:
-    """The pictures that the page has been told of, by key. A request names a key, and never a file."""
+    """The pictures that the page has been told of. A request names a key, and never a file."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -35,33 +36,35 @@ class Gallery:
         self._renderer = PillowRenderer(settings)
         self._busy = threading.Lock()
 
-    def hang(self, views: Sequence[View]) -> list[Json]:
-        """Render views now, so that a video is decoded in one pass, and a bad file's message reaches the page."""
+    def add(self, views: Sequence[View]) -> list[Json]:
+        """Render views now: a video is decoded in one pass, and an error reaches the page."""
         with self._busy:
             self._renderer.render(views)
-        hung = []
+        shown = []
         for view in views:
             key = hashlib.blake2b(ascii(view).encode(), digest_size=16).hexdigest()
             self._views.put(key, view, 0)
-            hung.append(
+            shown.append(
                 {
                     "url": f"pictures/{key}",
                     "size": view.size,
                     "tokens": count_tokens(view, self.settings),
                 }
             )
-        return hung
+        return shown
 
     def png(self, key: str) -> bytes | None:
-        if (view := self._views.get(key)) is None:
+        view = self._views.get(key)
+        if view is None:
             return None
         with self._busy:
             (pixels,) = self._renderer.render([view])
-        Image.fromarray(pixels).save(file := io.BytesIO(), "PNG", compress_level=1)
+        file = io.BytesIO()
+        Image.fromarray(pixels).save(file, "PNG", compress_level=1)
         return file.getvalue()
 
 
-def describe(game: Game, gallery: Gallery, episode: Episode, turns: Sequence[Played]) -> Json:
+def describe(game: Game, gallery: Gallery, episode: Episode, turns: Sequence[Reviewed]) -> Json:
     sample = episode.sample
     settings = episode.settings
     start = Episode(episode.spec, episode.settings)
@@ -71,19 +74,17 @@ def describe(game: Game, gallery: Gallery, episode: Episode, turns: Sequence[Pla
         "options": options,
         "modality": sample.modality,
         "source_size": sample.sources[0].size,
-        "tools": episode.tools if game.dialect.selects else ("crop",),
+        "tools": game.dialect.tools(episode),
         "calls_left": episode.calls_left,
         "max_boxes": settings.max_boxes,
         "max_area": settings.max_crop_area,
-        "max_frames": math.floor(
-            len(episode.selection or sample.sources) * settings.max_select_share
-        ),
-        "selection": episode.selection,
+        "max_frames": most_frames(episode),
+        "selection": selection(episode),
         "can_drop": sample.evidence.applicability != "unannotated",
         "can_gate": game.dialect.repairs and canonical_call(start) is not None,
         "dropped": episode.dropped,
-        "originals": gallery.hang(start.originals if episode.done else episode.originals),
-        "turns": [_turn(gallery, episode, turn, place) for place, turn in enumerate(turns)],
+        "originals": gallery.add(start.originals if episode.done else episode.originals),
+        "turns": [_turn(gallery, turn, verdict) for turn, verdict in turns],
         "result": _result(episode) if episode.done else None,
     }
 
@@ -92,46 +93,43 @@ def describe_swap(gallery: Gallery, swap: Swap) -> Json:
     answer = {"prediction": swap.outcome.prediction, "right": swap.outcome.right}
     return {
         "condition": swap.condition,
-        "pictures": gallery.hang(swap.views),
+        "pictures": gallery.add(swap.views),
         "text": swap.text,
         **answer,
     }
 
 
-def _turn(gallery: Gallery, episode: Episode, turn: Played, place: int) -> Json:
-    described: Json = {"text": turn.made.text, "gate": None, "call": None, "pictures": []}
-    if turn.verdict.armed:
+def _turn(gallery: Gallery, turn: Played, verdict: Verdict) -> Json:
+    described: Json = {"text": turn.move.text, "gate": None, "call": None, "pictures": []}
+    if verdict.armed:
         proposed = turn.proposed.call
-        settings = episode.settings
-        rejected = execute(turn.before, proposed) if proposed and turn.verdict.replacement else None
+        rejected = preview(turn.before, proposed) if proposed and verdict.replacement else None
         described["gate"] = {
-            "replaced": turn.verdict.replacement is not None,
+            "replaced": verdict.replacement is not None,
             "proposed": proposed and _spell(proposed),
             "reason": rejected and rejected.reason,
             "marks": [_mark(picture) for picture in rejected.pictures] if rejected else [],
-            "iou": turn.verdict.iou,
-            "least": settings.select_gate_iou
-            if proposed and proposed.name == "select"
-            else settings.crop_gate_iou,
+            "iou": verdict.iou,
+            "least": verdict.needed_iou,
         }
-    for attempt in episode.attempts[place : place + 1]:
-        hung = gallery.hang([picture.view for picture in attempt.pictures])
-        described |= {
-            "call": _spell(attempt.call),
-            "error": attempt.reason,
-            "output": attempt.output,
-            "pictures": [
-                {**shown, "id": p.id, **_mark(p)}
-                for p, shown in zip(attempt.pictures, hung, strict=True)
-            ],
-        }
-    return described
+    if turn.after.done:
+        return described
+    attempt = turn.after.attempts[-1]
+    added = gallery.add([picture.view for picture in attempt.pictures])
+    return described | {
+        "call": _spell(attempt.call),
+        "error": attempt.reason,
+        "output": attempt.text,
+        "pictures": [
+            {**shown, "id": picture.id, **_mark(picture)}
+            for picture, shown in zip(attempt.pictures, added, strict=True)
+        ],
+    }
 
 
 def _spell(call: Call) -> str:
-    return f"{call.name}({', '.join(f'{key}={value}' for key, value in call.arguments.items())})"[
-        :300
-    ]
+    arguments = ", ".join(f"{key}={value}" for key, value in call.arguments.items())
+    return f"{call.name}({arguments})"[:300]
 
 
 def _mark(picture: Picture) -> Json:

@@ -1,24 +1,22 @@
-"""A group's records as the page shows them. Each is played again, to learn what its calls returned."""
+"""A group's records as the page shows them. Each is played again, and no tool is run."""
 
-import json
 import sys
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
-from pydantic import BaseModel, FiniteFloat
-
-from reframe_agents.records.replay import Played, play_log, read_log
-from reframe_agents.records.schema import sample_of
+from reframe_agents.records.replay import play_log
+from reframe_agents.records.schema import Record, StoredTurn, read_record
 from reframe_cli.report.album import Album
 from reframe_cli.report.runs import is_number
-from reframe_env import Dialect, Episode, EpisodeSpec, InputError, Settings
+from reframe_env import Dialect, Episode, InputError, Settings
 from reframe_env.dialects.registry import load_dialect
 from reframe_env.rules import gate
 from reframe_env.rules.attempt import Attempt
 from reframe_env.rules.rewards import reward_of
-from reframe_env.rules.settings import RELEASED_DEFAULTS, SHIPPED_DIALECTS
-from reframe_env.rules.tools import execute
+from reframe_env.rules.settings import SHIPPED_DIALECTS
+from reframe_env.rules.tools import preview
+from reframe_env.turns import Played
 
 MAX_TEXT_CHARS = 16_000
 MAX_TOKENS = 4096
@@ -28,37 +26,11 @@ _SMALL_PX = 320
 _STRIP_PX = 192
 
 
-class _Turn(BaseModel):
-    text: str
-    marks: str = ""
-    pieces: list[str] = []
-    logprobs: list[float | None] = []
-    values: dict[str, Any] = {}
-
-
-class _Reward(BaseModel):
-    answer: FiniteFloat
-    call: FiniteFloat
-    observation: FiniteFloat
-    penalty: FiniteFloat
-    total: FiniteFloat
-
-
-class _Record(BaseModel):
-    """The parts of a record that are shown as they were stored."""
-
-    turns: list[_Turn]
-    reward: _Reward
-    prediction: str
-    stop_reason: str
-
-
-def describe_group(records: Sequence[Mapping[str, Any]], album: Album) -> dict[str, Any]:
+def describe_group(rows: Sequence[Mapping[str, Any]], album: Album) -> dict[str, Any]:
     """Return a question, with its pictures and evidence, and each of its rollouts."""
-    sample = sample_of(records[0])
-    if not sample.sources:
-        raise InputError("Its sample has no pictures.")
-    settings, dialect = _rules(json.dumps({**RELEASED_DEFAULTS, **records[0].get("settings", {})}))
+    records = [read_record(row) for row in rows]
+    sample = records[0].sample
+    settings, dialect = _rules(records[0])
     evidence = sample.evidence
     is_video = sample.modality == "video"
     side_px = _STRIP_PX if is_video else _LARGE_PX if len(sample.sources) <= 4 else _MEDIUM_PX
@@ -69,10 +41,9 @@ def describe_group(records: Sequence[Mapping[str, Any]], album: Album) -> dict[s
     telling = roots[0] if evidence.boxes else evidence.original_frames or evidence.frames or (1,)
     episodes = []
     for record in records:
-        log = read_log(record)
-        start = Episode(EpisodeSpec(sample, log.mode, log.drop, log.progress), settings)
-        played = play_log(start, log, dialect) if dialect else []
-        episodes.append(_episode(_Record.model_validate(record), start, played, album))
+        start = Episode(record.spec(sample), settings)
+        played = play_log(start, record, dialect, preview) if dialect else []
+        episodes.append(_episode(record, start, played, album))
     return {
         "id": _clip(sample.id, 200),
         "question": _clip(sample.question),
@@ -89,30 +60,29 @@ def describe_group(records: Sequence[Mapping[str, Any]], album: Album) -> dict[s
         ],
         "frames": evidence.frames,
         "cover": min(max(1, telling[len(telling) // 2]), len(sample.sources)),
-        "unread": dialect is None and _clip(records[0]["settings"]["dialect"], 200),
+        "unread": dialect is None and _clip(records[0].settings["dialect"], 200),
         "episodes": episodes,
     }
 
 
-def _rules(stored: str) -> tuple[Settings, Dialect | None]:
-    """A stored name never causes an import: a user's own dialect is used only if its module is loaded already."""
-    changes = json.loads(stored)
-    name = changes.get("dialect", SHIPPED_DIALECTS[0])
+def _rules(record: Record) -> tuple[Settings, Dialect | None]:
+    """A stored name causes no import: a user's dialect is used only if it is loaded already."""
+    name = record.settings.get("dialect", SHIPPED_DIALECTS[0])
     module, _, attribute = name.partition(":")
     if name in SHIPPED_DIALECTS or attribute in getattr(sys.modules.get(module), "__dict__", ()):
-        return _load_rules(stored)
-    return Settings().replace(**changes | {"dialect": SHIPPED_DIALECTS[0]}), None
+        settings = record.played_under({"dialect": name})
+        return settings, _load_dialect(settings)
+    return record.played_under({"dialect": SHIPPED_DIALECTS[0]}), None
 
 
-@lru_cache(maxsize=16)
-def _load_rules(stored: str) -> tuple[Settings, Dialect]:
-    settings = Settings().replace(**json.loads(stored))
-    return settings, load_dialect(settings)
+_load_dialect = lru_cache(maxsize=16)(load_dialect)
 
 
 def _episode(
-    record: _Record, start: Episode, played: Sequence[Played], album: Album
+    record: Record, start: Episode, played: Sequence[Played], album: Album
 ) -> dict[str, Any]:
+    if record.reward is None:
+        raise InputError("It has no reward.")
     turns: list[dict[str, Any]] = [{"text": _clip(turn.text)} for turn in record.turns]
     shown = {
         "drops": start.spec.drops,
@@ -141,17 +111,16 @@ def _played(turn: Played, album: Album) -> dict[str, Any]:
     if not turn.after.done:
         shown["call"] = _call(turn.after.attempts[-1], album, settings)
         shown["hides"] = turn.after.dropped > turn.before.dropped
-    if repair := turn.repair:
+    repair = turn.repair
+    if repair:
         verdict = gate.review(turn.before, turn.proposed)
         shown["text"] = _clip(repair.kept)
         shown["repair"] = {
             "cut": _clip(turn.proposed.text.removeprefix(repair.kept)),
             "injected": _clip(repair.injected),
-            "rejected": own and _call(execute(turn.before, own), album, settings),
+            "rejected": own and _call(preview(turn.before, own), album, settings),
             "iou": verdict.iou if verdict.replacement else None,
-            "needed": settings.crop_gate_iou
-            if repair.call.name == "crop"
-            else settings.select_gate_iou,
+            "needed": verdict.needed_iou,
         }
     return shown
 
@@ -160,7 +129,7 @@ def _call(attempt: Attempt, album: Album, settings: Settings) -> dict[str, Any]:
     return {
         "name": _clip(attempt.call.name, 60),
         "error": attempt.error and _clip(attempt.reason or attempt.error, 1000),
-        "output": _clip(attempt.output, 2000),
+        "output": _clip(attempt.text, 2000),
         "pictures": [
             {
                 "picture": album.add(
@@ -175,15 +144,16 @@ def _call(attempt: Attempt, album: Album, settings: Settings) -> dict[str, Any]:
     }
 
 
-def _training(turn: _Turn) -> dict[str, Any]:
-    """Return the turn's advantage, and each token with its mark, the student's log-probability and the teacher's."""
+def _training(turn: StoredTurn) -> dict[str, Any]:
+    """Return the turn's advantage, and each token's mark and two log-probabilities."""
     shown: dict[str, Any] = {}
-    if is_number(advantage := turn.values.get("advantage")):
+    advantage = turn.values.get("advantage")
+    if is_number(advantage):
         shown["advantage"] = _short(advantage)
-    if isinstance(teacher := turn.values.get("teacher"), list) and turn.pieces:
-        sampled = turn.logprobs[
-            : turn.marks.count("S")
-        ]  # a repair leaves those of the tokens that it cut
+    teacher = turn.values.get("teacher")
+    if isinstance(teacher, list) and turn.pieces:
+        # A repair leaves behind the log-probabilities of the tokens that it cut.
+        sampled = turn.logprobs[: turn.marks.count("S")]
         student = [*sampled, *[None] * (len(turn.pieces) - len(sampled))]
         tokens = zip(turn.pieces[:MAX_TOKENS], turn.marks, student, teacher, strict=False)
         shown["tokens"] = [

@@ -14,7 +14,7 @@ from reframe_env.rules import geometry
 from reframe_env.rules.attempt import Call
 from reframe_env.rules.sample import Applicability, Evidence, Sample
 from reframe_env.rules.settings import Settings
-from reframe_env.rules.tools import read_boxes
+from reframe_env.tools.crop import read_boxes
 
 MARKS = ("tool_metadata", "is_video", "extra_answer")
 

@@ -12,7 +12,8 @@ from reframe_env.errors import InputError
 from reframe_env.rules.actions import Action, Answer, Move, Reply
 from reframe_env.rules.attempt import Call
 from reframe_env.rules.settings import Settings
-from reframe_env.rules.state import TOOLS, Episode
+from reframe_env.rules.state import Episode
+from reframe_env.rules.toolbox import PRESETS
 
 # The error of a call whose meaning cannot be made out. Evaluations count these.
 UNREADABLE = "unreadable"
@@ -53,7 +54,7 @@ class Dialect(ABC):
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.prompts: Mapping[str, str] = {}
-        self.schemas: Mapping[str, tuple[str, ...]] = dict.fromkeys(TOOLS, ())
+        self.schemas: Mapping[str, tuple[str, ...]] = dict.fromkeys(PRESETS, ())
 
     @abstractmethod
     def read(self, action: Action, episode: Episode) -> Move:
@@ -86,6 +87,10 @@ class Dialect(ABC):
     def repair(self, text: str, call: Call, episode: Episode) -> Repair:
         """Return what `inject` gives, for a dialect whose spelling depends on the episode."""
         return self.inject(text, call)
+
+    def tools(self, episode: Episode) -> tuple[str, ...]:
+        """Return the names of the tools that the agent can call."""
+        return episode.tools if self.selects or not episode.tools else PRESETS["image"]
 
     def say(self, key: str, **fields: object) -> str:
         """Return an entry of `prompts` with its `$name` fields filled in."""

@@ -11,11 +11,12 @@ from reframe_env.dialects.messages import Clip, Markup, Message, Part
 from reframe_env.dialects.syntax import JSON, XML, CallSyntax
 from reframe_env.dialects.wording import load_prompts
 from reframe_env.errors import InputError
-from reframe_env.rules.actions import Action, Answer, CropImage, Finish, Move, SelectFrames
+from reframe_env.rules.actions import Action, Answer, Finish, Move
 from reframe_env.rules.answers import BOX_OPENING, boxed, extract_answer, format_faults
-from reframe_env.rules.attempt import Attempt, Call, Picture
+from reframe_env.rules.attempt import Attempt, Call, Picture, ToolAction
 from reframe_env.rules.settings import Settings
-from reframe_env.rules.state import TOOLS, Episode
+from reframe_env.rules.state import Episode
+from reframe_env.rules.toolbox import PRESETS
 
 _THOUGHT_START = "<think>"
 _THOUGHT_END = "</think>"
@@ -43,14 +44,15 @@ class QwenDialect(Dialect):
         if settings.thinking:
             self.stop = ()  # a call that is only drafted in a thought must not end the turn
         self.schemas = {
-            mode: tuple(json.dumps(self._schema(tool)) for tool in TOOLS[mode]) for mode in TOOLS
+            mode: tuple(json.dumps(self._schema(tool)) for tool in PRESETS[mode])
+            for mode in PRESETS
         }
         self._parameters = {
             function["name"]: function["parameters"].get("properties", {})
             for schemas in self.schemas.values()
             for function in (json.loads(schema)["function"] for schema in schemas)
         }
-        self._system = {mode: self._system_parts(mode) for mode in TOOLS}
+        self._system = {mode: self._system_parts(mode) for mode in PRESETS}
 
     def read(self, action: Action, episode: Episode | None = None) -> Move:
         """Return any action as the rules take it.
@@ -60,7 +62,7 @@ class QwenDialect(Dialect):
         match action:
             case Move():
                 return action
-            case CropImage() | SelectFrames():
+            case ToolAction():
                 call = action.as_call()
                 # Through text and back, so that it is judged exactly as a model's call is.
                 block = self.syntax.write(call)
@@ -192,7 +194,7 @@ class QwenDialect(Dialect):
 
     def _system_parts(self, mode: str) -> tuple[Part, ...]:
         settings = self.settings
-        tools = TOOLS[mode]
+        tools = PRESETS[mode]
         fields = {
             "max_calls": settings.max_calls,
             "max_boxes": settings.max_boxes,

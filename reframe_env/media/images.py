@@ -1,6 +1,8 @@
 """Reading an image file as a person sees it: upright, on white, in 8-bit RGB."""
 
+import base64
 import io
+import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -62,6 +64,26 @@ def plain_image(image: Image.Image, name: str, settings: Settings) -> Image.Imag
     with _explained(name):
         _check_size(image, name, settings)
         return _in_rgb(ImageOps.exif_transpose(image))
+
+
+def inline_source(image: Image.Image, max_px: int) -> Source:
+    """Return a source that holds its own pixels, shrunk to `max_px` if there are more."""
+    scale = math.sqrt(max_px / (image.width * image.height))
+    if scale < 1:
+        size = (max(1, int(image.width * scale)), max(1, int(image.height * scale)))
+        image = image.resize(size, Image.Resampling.LANCZOS)
+    file = io.BytesIO()
+    # Through an array, which leaves the image's metadata behind: equal pixels are one source.
+    Image.fromarray(np.asarray(image)).save(file, "PNG", compress_level=1)
+    return Source("inline", base64.b64encode(file.getvalue()).decode(), image.size)
+
+
+def read_inline(source: Source, settings: Settings) -> Image.Image:
+    name = "A tool's stored picture"
+    with _explained(name):
+        image = Image.open(io.BytesIO(base64.b64decode(source.location)), formats=["PNG"])
+        _check_size(image, name, settings)
+        return image.convert("RGB")
 
 
 def image_suffix(data: bytes, name: str, settings: Settings) -> str | None:

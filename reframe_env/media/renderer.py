@@ -35,6 +35,13 @@ class Renderer(ABC, Generic[Pixels]):
         self.sources: ByteCache[Source, Any] = ByteCache(settings.cache_mb * 2**20)
 
     def render(self, views: Sequence[View]) -> list[Pixels]:
+        upright = self._render_upright([view.turned(-view.degrees) for view in views])
+        return [
+            self._turn(pixels, view.degrees) if view.degrees else pixels
+            for pixels, view in zip(upright, views, strict=True)
+        ]
+
+    def _render_upright(self, views: Sequence[View]) -> list[Pixels]:
         found: dict[View, Any] = {view: self.views.get(view) for view in views}
         wanted: dict[Source, list[View]] = defaultdict(list)
         for view, pixels in found.items():
@@ -48,6 +55,10 @@ class Renderer(ABC, Generic[Pixels]):
 
     @abstractmethod
     def copy(self, pixels: Pixels) -> Pixels: ...
+
+    @abstractmethod
+    def _turn(self, pixels: Pixels, degrees: int) -> Pixels:
+        """Return a picture turned clockwise."""
 
     @abstractmethod
     def _hold(self, image: Decoded) -> Any:
@@ -101,6 +112,9 @@ class PillowRenderer(Renderer[NDArray[np.uint8]]):
     def copy(self, pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
         return pixels.copy()
 
+    def _turn(self, pixels: NDArray[np.uint8], degrees: int) -> NDArray[np.uint8]:
+        return np.ascontiguousarray(np.rot90(pixels, -degrees // 90))
+
     def _hold(self, image: Decoded) -> Image.Image:
         return image if isinstance(image, Image.Image) else Image.fromarray(image)
 
@@ -143,6 +157,8 @@ def _decode(sources: Sequence[Source], settings: Settings) -> Iterator[tuple[Sou
                 yield source, images.read_image(Path(source.location))
             case "drawn":
                 yield source, scenes.draw(source.location, source.frame)
+            case "inline":
+                yield source, images.read_inline(source, settings)
             case "grey":
                 yield source, Image.new("RGB", source.size, GREY)
             case "video":

@@ -122,6 +122,11 @@ def scene(name: str) -> Scene:
     return Scene(_CELL_PX * scale, _FRAMES[size], tuple(tiles))
 
 
+def times_s(name: str) -> range:
+    """Return when each of a scene's frames appears: one a second."""
+    return range(scene(name).num_frames)
+
+
 def draw(name: str, frame: int | None) -> Image.Image:
     """Return a scene's picture, or one of its frames, from 0. A frame has a progress bar along its foot."""
     drawn = scene(name)

@@ -44,6 +44,9 @@ class TorchRenderer(Renderer[Tensor]):
     def copy(self, pixels: Tensor) -> Tensor:
         return pixels.clone()
 
+    def _turn(self, pixels: Tensor, degrees: int) -> Tensor:
+        return torch.rot90(pixels, -degrees // 90).contiguous()
+
     def _hold(self, image: Decoded) -> Tensor:
         return torch.from_numpy(
             np.array(image) if isinstance(image, Image.Image) else np.require(image, None, "W")

@@ -1,45 +1,15 @@
 """What an agent can do in a turn.
 
-Typed actions are not checked when they are built. The tools judge them exactly as they judge a model's text, so a bad
-box is an observation whichever way it arrives.
+Typed actions are not checked when they are built. The tools judge them exactly as they judge a
+model's text, so a bad box is an observation whichever way it arrives.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
-from reframe_env.rules.attempt import Attempt, Call
+from reframe_env.rules.attempt import Attempt, Call, ToolAction
 
 Finish = Literal["stop", "length"]
-
-
-@dataclass(frozen=True, slots=True)
-class CropImage:
-    """Look closer at one box (`bbox_2d`) or several (`bboxes_2d`): left, top, right, bottom, in thousandths."""
-
-    target_image: int = 1
-    bbox_2d: Sequence[int] | None = None
-    bboxes_2d: Sequence[Sequence[int]] | None = None
-
-    def as_call(self) -> Call:
-        arguments = {
-            "target_image": self.target_image,
-            "bbox_2d": self.bbox_2d,
-            "bboxes_2d": self.bboxes_2d,
-        }
-        return Call(
-            "crop", {key: _as_json(value) for key, value in arguments.items() if value is not None}
-        )
-
-
-@dataclass(frozen=True, slots=True)
-class SelectFrames:
-    """Look closer at some of a video's candidate frames, numbered from 1."""
-
-    target_frames: Sequence[int]
-
-    def as_call(self) -> Call:
-        return Call("select", {"target_frames": _as_json(self.target_frames)})
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,10 +39,10 @@ class Reply:
 
 @dataclass(frozen=True, slots=True)
 class Move:
-    """A turn as the rules see it, once a dialect has read it: its text, and the call in it if there is one.
+    """A turn as the rules see it, once a dialect has read it: its text, and any call in it.
 
     Attributes:
-        attempt: What the call gives, from a dialect with tools of its own. Otherwise ours run it.
+        attempt: What the call gave, if it has been run, or the dialect has tools of its own.
         answer: The turn's answer, from a dialect that finds it in its own way; `faults` likewise.
     """
 
@@ -84,10 +54,4 @@ class Move:
     faults: tuple[str, ...] | None = None
 
 
-Action = CropImage | SelectFrames | Answer | Reply | Move | str
-
-
-def _as_json(value: Any) -> Any:
-    if hasattr(value, "tolist"):  # NumPy and torch values
-        return value.tolist()
-    return [_as_json(item) for item in value] if isinstance(value, list | tuple | range) else value
+Action = ToolAction | Answer | Reply | Move | str

@@ -51,6 +51,14 @@ def nest(box: Box, parent: FloatBox) -> FloatBox:
     return x1, y1, x2, y2
 
 
+def unturn(box: Box, degrees: int) -> Box:
+    """Map a box on a picture that was turned clockwise to the grid of the upright picture."""
+    x1, y1, x2, y2 = box
+    for _ in range(degrees // 90):
+        x1, y1, x2, y2 = y1, GRID - x2, y2, GRID - x1
+    return x1, y1, x2, y2
+
+
 def to_pixels(box: Sequence[float], size: Size) -> Box:
     """Return a grid box in pixels, right and bottom exclusive."""
     x1, y1, x2, y2 = (round(v / GRID * side) for v, side in zip(box, size * 2, strict=True))

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from reframe_env.rules.actions import Move
 from reframe_env.rules.answers import extract_answer, format_faults
-from reframe_env.rules.attempt import Call
-from reframe_env.rules.geometry import box_iou, frame_iou
-from reframe_env.rules.sample import Evidence
+from reframe_env.rules.attempt import Attempt
 from reframe_env.rules.state import Episode
+from reframe_env.rules.toolbox import PRESETS
+from reframe_env.rules.tools import evidence_tool, expected_tools
 
 RIGHT_FROM = 0.5  # where a yes or a no is needed, this grade or more is right
 
@@ -23,7 +23,7 @@ class Outcome:
         answer: The grade, from 0 to 1.
         prediction: The extracted answer.
         faults: Why the final turn is invalid, if it is.
-        valid_calls: Successful, new calls of an expected tool on a graded row, whatever their overlap.
+        valid_calls: Successful, new calls of an expected tool on a graded row, at any overlap.
         iou: The overlap with the evidence that the observation term pays for.
     """
 
@@ -65,29 +65,28 @@ def reward_of(episode: Episode, grade: float) -> Outcome:
     evidence = episode.sample.evidence
     final = episode.final or Move("", finish="length")
     faults = format_faults(final.text, final.finish) if final.faults is None else final.faults
-    valid = _valid_attempts(episode)
-    if evidence.graded:
-        mistakes = len(episode.attempts) - len(valid)
-    else:
-        mistakes = sum(attempt.error is not None for attempt in episode.attempts)
+    # A row that names no tool has the constants of the images' tool.
+    priced = evidence_tool(evidence.tool) or evidence_tool(PRESETS["image"][0])
+    assert priced is not None
 
-    selects = evidence.tool == "select"
+    # Shaping does not see the other attempts, so turning a picture first costs nothing.
+    shaped = [attempt for attempt in episode.attempts if attempt.shaped]
+    valid = _valid_places(episode, shaped)
+    mistakes = sum(attempt.error is not None for attempt in episode.attempts)
+    if evidence.graded:
+        mistakes += sum(attempt.error is None for attempt in shaped) - len(valid)
+
     call = 0.0
     if evidence.applicability == "beneficial" and valid:
-        call = settings.select_bonus if selects else settings.crop_bonus
+        call = priced.bonus(settings)
     elif evidence.applicability in ("non_beneficial", "conflicting"):
-        call -= settings.needless_call_charge * len(episode.attempts)
-    scores = [
-        (_crop_score if tool == "crop" else _select_score)(episode, valid)
-        for tool in evidence.expected_tools
-    ]
-    iou = sum(scores) / len(scores) if scores else 0.0
+        call -= settings.needless_call_charge * len(shaped)
+    iou = _overlap(episode, shaped, valid)
     return Outcome(
         answer=grade,
         call=call * decay(episode.spec.progress, settings.call_decay),
         observation=settings.observation_weight * iou,
-        penalty=0.0
-        - (settings.select_fine if selects else settings.crop_fine) * (mistakes + bool(faults)),
+        penalty=0.0 - priced.fine(settings) * (mistakes + bool(faults)),
         prediction=prediction_of(episode),
         faults=faults,
         valid_calls=len(valid),
@@ -100,69 +99,32 @@ def decay(progress: float, rate: float) -> float:
     return 1 - math.expm1(-rate * min(1.0, max(0.0, progress))) / math.expm1(-rate)
 
 
-def _valid_attempts(episode: Episode) -> list[int]:
-    """Return the places, from 0, of the valid attempts."""
-    evidence = episode.sample.evidence
+def _valid_places(episode: Episode, attempts: Sequence[Attempt]) -> list[int]:
+    """Return the places, from 0, of the successful attempts that are new and expected."""
+    if not episode.sample.evidence.graded:
+        return []
     valid = []
     seen = set()
-    for place, attempt in enumerate(episode.attempts):
-        if attempt.error is None and evidence.graded:
-            spelling = json.dumps(
-                [attempt.call.name, attempt.call.arguments], sort_keys=True
-            )  # 10 is not 10.0
-            if spelling not in seen and _is_expected(attempt.call, evidence):
-                valid.append(place)
-            seen.add(spelling)
+    for place, attempt in enumerate(attempts):
+        if attempt.error is not None:
+            continue
+        # Compared as JSON, in which 10 is not 10.0.
+        spelling = json.dumps([attempt.call.name, attempt.call.arguments], sort_keys=True)
+        tool = evidence_tool(attempt.call.name)
+        expected = tool.is_expected(episode, attempt) if tool else attempt.overlap is not None
+        if expected and spelling not in seen:
+            valid.append(place)
+        seen.add(spelling)
     return valid
 
 
-def _is_expected(call: Call, evidence: Evidence) -> bool:
-    if call.name not in evidence.expected_tools or not (
-        evidence.boxes if call.name == "crop" else evidence.frames
-    ):
-        return False
-    if call.name == "select" or len(plan := evidence.plan or ()) < 2:
-        return True
-    return call.arguments["target_image"] in [step.arguments.get("target_image") for step in plan]
-
-
-def _crop_score(episode: Episode, valid: Sequence[int]) -> float:
-    evidence = episode.sample.evidence
-    settings = episode.settings
-    images: Sequence[int | None] = evidence.box_images or [None] * len(evidence.boxes)
-    worth = [
-        [
-            (settings.later_call_weight if place else 1.0)
-            * box_iou(picture.root_box, box)
-            * (image in (None, picture.root))
-            for box, image in zip(evidence.boxes, images, strict=True)
-        ]
-        for place in valid
-        if episode.attempts[place].call.name == "crop"
-        for picture in episode.attempts[place].pictures
-    ]
-    if not worth:
-        return 0.0
-    score = _best_matching(worth) * min(1.0, len(evidence.boxes) / len(worth))
-    return score / len(evidence.boxes) if settings.average_instances else score
-
-
-def _best_matching(worth: Sequence[Sequence[float]]) -> float:
-    """Return the greatest sum with at most one entry in each row and column. Rows, the crops, are few."""
-    best = {0: 0.0}  # by the set of rows used, as a bit mask
-    for column in zip(*worth, strict=True):
-        for used, total in list(best.items()):
-            for row, value in enumerate(column):
-                if value and not used >> row & 1:
-                    best[used | 1 << row] = max(best.get(used | 1 << row, 0.0), total + value)
-    return max(best.values())
-
-
-def _select_score(episode: Episode, valid: Sequence[int]) -> float:
-    selects = [
-        place for place, attempt in enumerate(episode.attempts) if attempt.call.name == "select"
-    ]
-    if not selects or selects[-1] not in valid:
-        return 0.0
-    weight = episode.settings.later_call_weight if len(episode.attempts) > 1 else 1.0
-    return weight * frame_iou(episode.selection, episode.sample.evidence.frames)
+def _overlap(episode: Episode, attempts: Sequence[Attempt], valid: Sequence[int]) -> float:
+    """Return the mean score of the expected tools. The last call that stands in may better it."""
+    scores = [tool.score(episode, attempts, valid) for tool in expected_tools(episode)] or [0.0]
+    for place in reversed(valid):
+        overlap = attempts[place].overlap
+        if overlap is not None:
+            weight = episode.settings.later_call_weight if place else 1.0
+            scores[0] = max(scores[0], weight * overlap)
+            break
+    return sum(scores) / len(scores)

@@ -5,14 +5,12 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from reframe_env.rules import geometry
-from reframe_env.rules.actions import CropImage, SelectFrames
 from reframe_env.rules.attempt import Call
 from reframe_env.rules.geometry import Box
 from reframe_env.rules.settings import Settings
 from reframe_env.rules.view import Source
 from reframe_env.rules.windows import central_window
 
-Tool = Literal["crop", "select"]
 Applicability = Literal[
     "beneficial", "neutral", "non_beneficial", "conflicting", "unlabelled", "unannotated"
 ]
@@ -31,12 +29,13 @@ class Evidence:
         box_images: The image that each box is on. Empty means any image.
         focus_box: One expanded box around all instances, for the dependence study.
         frames: Expanded candidate indices; `original_frames` are the same before expansion.
+        spans_s: The seconds of the video that `frames` were found from, as the row gives them.
         plan: Calls that override the derived canonical action. An empty plan turns the gate off.
         composable: The plan selects and then crops, so its selection must be followed exactly.
         box_step: The edges of `boxes` are multiples of this.
     """
 
-    tool: Tool | None = None
+    tool: str | None = None
     applicability: Applicability = "unannotated"
     boxes: tuple[Box, ...] = ()
     original_boxes: tuple[Box, ...] = ()
@@ -46,34 +45,12 @@ class Evidence:
     original_frames: tuple[int, ...] = ()
     plan: tuple[Call, ...] | None = None
     composable: bool = False
+    spans_s: tuple[tuple[float, float], ...] = field(default=(), repr=False)
     box_step: int = 1
 
     @property
     def graded(self) -> bool:
         return self.applicability in ("beneficial", "neutral", "conflicting")
-
-    @property
-    def expected_tools(self) -> tuple[str, ...]:
-        planned = tuple(
-            dict.fromkeys(call.name for call in self.plan or () if call.name in ("crop", "select"))
-        )
-        return planned or ((self.tool,) if self.tool else ())
-
-    @property
-    def canonical_calls(self) -> tuple[Call, ...]:
-        """The calls that fetch the evidence, on beneficial rows. Empty where no single call can."""
-        if self.applicability != "beneficial":
-            return ()
-        if self.plan is not None:
-            return self.plan
-        if self.tool == "select" and self.frames:
-            return (SelectFrames(self.frames).as_call(),)
-        targets = set(self.box_images) or {1}
-        if self.tool != "crop" or not self.boxes or len(targets) > 1:
-            return ()
-        if len(self.boxes) == 1:
-            return (CropImage(targets.pop(), bbox_2d=self.boxes[0]).as_call(),)
-        return (CropImage(targets.pop(), bboxes_2d=self.boxes).as_call(),)
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,6 +16,7 @@ from pydantic import (
 )
 
 from reframe_env.errors import InputError, explain, suggest
+from reframe_env.rules import toolbox
 from reframe_env.rules.geometry import GRID
 
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -82,11 +83,17 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     episode_tokens: OfRun[PositiveInt | None] = None
 
     # Tools
-    max_calls: OfModel[int] = Field(2, ge=1, le=4)
+    tools: OfModel[tuple[str, ...] | None] = None
+    max_calls: OfModel[int] = Field(2, ge=1, le=64)
     max_boxes: OfModel[int] = Field(3, ge=1, le=4)
     max_crop_area: OfModel[Share] = 0.5
     max_crop_aspect: OfModel[float] = Field(150, gt=1)
     max_select_share: OfModel[Share] = 0.5
+    zoom_frames: OfModel[PositiveInt] = 16
+    zoom_tokens: OfModel[PositiveInt] = 2048
+    tool_chars: OfModel[PositiveInt] = 4000
+    tool_pictures: OfModel[PositiveInt] = 4
+    tool_seconds: OfRun[float] = Field(30, gt=0, le=86400)
 
     # Reward
     grader: OfRun[str] = "auto"
@@ -103,6 +110,7 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     # Gate
     crop_gate_iou: OfRun[Share] = 0.25
     select_gate_iou: OfRun[Share] = 0.15
+    tool_gate_iou: OfRun[Share] = 0.25
     cut_early_answer: OfRun[bool] = False
 
     # Evidence in our own rows
@@ -145,6 +153,32 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
                 f"there is no {name!r}. {suggest(name, SHIPPED_DIALECTS)} Name your own as module:Class"
             )
         return name
+
+    @field_validator("tools", mode="before")
+    @classmethod
+    def _tools_as_text(cls, tools: object) -> object:
+        if isinstance(tools, str):
+            return [entry.strip() for entry in tools.split(",")]
+        if not isinstance(tools, list | tuple):
+            return tools
+        return [toolbox.entry_of(t) if isinstance(t, toolbox.Offer) else t for t in tools]
+
+    @field_validator("tools")
+    @classmethod
+    def _tools_can_load(cls, entries: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        for entry in entries or ():
+            if entry.startswith(UNCONFIRMED):
+                raise ValueError(
+                    f"a stored file asks for {entry.removeprefix(UNCONFIRMED)!r:.100}, which is not "
+                    "a shipped tool, and importing it would run its code. If you trust it, name "
+                    "the tools yourself with env.tools=[NAME,...]"
+                )
+            if entry not in toolbox.SHIPPED and ":" not in entry:
+                raise ValueError(
+                    f"there is no {entry!r}. {suggest(entry, toolbox.SHIPPED)} "
+                    "Name your own as module:object"
+                )
+        return entries
 
     @field_validator("grader")
     @classmethod
@@ -214,7 +248,8 @@ def keys_of(*scopes: Scope) -> set[str]:
 def from_storage(changes: Mapping[str, Any]) -> dict[str, Any]:
     """Return settings read from a model or a trajectory, in a form that cannot cause an import.
 
-    A dialect that is not shipped is marked, so that `Settings` refuses it unless the user's own choice replaces it.
+    A dialect or a tool that is not shipped is marked, so that `Settings` refuses it unless the
+    user's own choice replaces it.
     So is a grader, which `load_grader` then refuses: stored grades can be read without it.
     Nor does a stored file choose where this machine writes.
     """
@@ -223,4 +258,8 @@ def from_storage(changes: Mapping[str, Any]) -> dict[str, Any]:
     for key, shipped in (("dialect", SHIPPED_DIALECTS), ("grader", SHIPPED_GRADERS)):
         if key in changes and changes[key] not in shipped:
             changes[key] = f"{UNCONFIRMED}{changes[key]}"
+    tools = changes.get("tools")
+    if tools is not None:
+        entries = map(str, tools if isinstance(tools, list | tuple) else [tools])
+        changes["tools"] = [e if e in toolbox.SHIPPED else f"{UNCONFIRMED}{e}" for e in entries]
     return changes

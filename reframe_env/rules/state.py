@@ -6,17 +6,12 @@ from typing import Literal
 from reframe_env.errors import InputError, suggest
 from reframe_env.rules.actions import Move
 from reframe_env.rules.attempt import Attempt, Picture
-from reframe_env.rules.sample import Sample, Tool
+from reframe_env.rules.sample import Sample
 from reframe_env.rules.settings import Settings
-from reframe_env.rules.view import View, count_tokens, view_of
+from reframe_env.rules.toolbox import PRESETS, Offer, known
+from reframe_env.rules.view import View, view_of
 
 Mode = Literal["image", "video", "mix", "direct"]
-TOOLS: dict[str, tuple[Tool, ...]] = {
-    "image": ("crop",),
-    "video": ("select",),
-    "mix": ("select", "crop"),
-    "direct": (),
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,7 +19,8 @@ class EpisodeSpec:
     """Which episode to play.
 
     Attributes:
-        mode: Which tools are offered; by default, the one for the sample's modality. "direct" offers none.
+        mode: Which tools are offered; by default, the one for the sample's modality. "direct"
+            offers none. With any other mode, `env.tools` decides if it is set.
         drop_original: Whether the originals vanish after the first successful call.
         progress: The share of training done, which decays the call term.
     """
@@ -35,8 +31,8 @@ class EpisodeSpec:
     progress: float = 0.0
 
     def __post_init__(self) -> None:
-        if self.mode is not None and self.mode not in TOOLS:
-            raise InputError(f"There is no mode {self.mode!r}. {suggest(str(self.mode), TOOLS)}")
+        if self.mode is not None and self.mode not in PRESETS:
+            raise InputError(f"There is no mode {self.mode!r}. {suggest(str(self.mode), PRESETS)}")
 
     @property
     def drops(self) -> bool:
@@ -69,8 +65,18 @@ class Episode:
         return self.spec.mode or self.sample.modality
 
     @property
-    def tools(self) -> tuple[Tool, ...]:
-        return TOOLS[self.mode]
+    def tools(self) -> tuple[str, ...]:
+        """The names of the tools on offer."""
+        if self.settings.tools is None or self.mode == "direct":
+            return PRESETS[self.mode]
+        tools = known(self.settings.tools).values()
+        return tuple(tool.name for tool in tools if _suits(tool, self.sample))
+
+    @property
+    def needs_times(self) -> bool:
+        """Whether a tool takes seconds, so that the frames' true times must be shown."""
+        tools = known(self.settings.tools)
+        return any(tools[name].needs_times for name in self.tools)
 
     @property
     def done(self) -> bool:
@@ -85,8 +91,17 @@ class Episode:
         return tuple(picture for attempt in self.attempts for picture in attempt.pictures)
 
     @property
+    def dropped_at(self) -> int | None:
+        """The place, from 0, of the attempt that removed the originals."""
+        if self.spec.drops:
+            for place, attempt in enumerate(self.attempts):
+                if attempt.shaped and attempt.pictures:
+                    return place
+        return None
+
+    @property
     def dropped(self) -> bool:
-        return self.spec.drops and any(attempt.pictures for attempt in self.attempts)
+        return self.dropped_at is not None
 
     @property
     def originals(self) -> tuple[View, ...]:
@@ -102,26 +117,15 @@ class Episode:
 
     @property
     def next_id(self) -> int:
-        return (
-            (1 if self.sample.modality == "video" else len(self.sample.sources))
-            + len(self.returned)
-            + 1
-        )
+        """The number of the next picture that a tool returns. A whole video takes one number."""
+        given = 1 if self.sample.modality == "video" else len(self.sample.sources)
+        return given + len(self.returned) + 1
 
-    @property
-    def selection(self) -> tuple[int, ...]:
-        """The frames of the latest successful select."""
-        selects = [
-            attempt.pictures
-            for attempt in self.attempts
-            if attempt.call.name == "select" and attempt.pictures
-        ]
-        return tuple(picture.root for picture in selects[-1]) if selects else ()
 
-    @property
-    def select_tokens_used(self) -> int:
-        return sum(
-            count_tokens(picture.view, self.settings)
-            for picture in self.returned
-            if picture.box is None
-        )
+def _suits(tool: Offer, sample: Sample) -> bool:
+    if sample.modality not in tool.modalities:
+        return False
+    first = sample.sources[0]
+    # A list of image files may carry times, but has nothing between its frames.
+    can_seek = len(sample.sources) > 1 and first.time_s is not None and first.kind != "image"
+    return can_seek or not tool.needs_times

@@ -1,158 +1,184 @@
-"""The crop and select tools. The order of the checks is part of the rules: it decides which error a call gets."""
+"""What a tool is, and what a call to one would give. Nothing here knows a tool by name."""
 
-import math
-from collections.abc import Mapping
-from itertools import pairwise
-from typing import Any
+import random
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, cast
 
-from reframe_env.rules import geometry
-from reframe_env.rules.attempt import Attempt, Call, Picture
-from reframe_env.rules.geometry import GRID, WHOLE, Box, FloatBox
+import numpy as np
+from numpy.typing import NDArray
+
+from reframe_env.rules import toolbox
+from reframe_env.rules.attempt import Attempt, Call, Picture, Refusal, ToolAction
+from reframe_env.rules.settings import Settings
 from reframe_env.rules.state import Episode
-from reframe_env.rules.view import view_of
+from reframe_env.rules.view import View
+
+Arguments = Mapping[str, Any]
+Render = Callable[[Sequence[View]], list[NDArray[np.uint8]]]
+Route = Literal["image", "video"]
 
 
-class _Refusal(Exception):
-    """Carries an error code and a reason out of a tool."""
+@dataclass(frozen=True, slots=True)
+class Result:
+    """What a tool returns: pictures, and the text that follows them."""
+
+    pictures: tuple[Picture, ...] = ()
+    text: str = ""
 
 
-def execute(episode: Episode, call: Call) -> Attempt:
-    """Return what `call` would give now. Any arguments at all are safe."""
+class Tool(toolbox.Offer, ABC):
+    """A tool. `@reframe_env.tool` makes one from a function.
+
+    Attributes:
+        pure: `check` gives the whole result, so `run` is never called and no result is stored.
+        has_overlap: Calls are measured against the row's evidence. If not, they earn no shaping,
+            are never gated, cause no dropout, and are fined only when they fail.
+    """
+
+    pure = False
+    has_overlap = False
+
+    @abstractmethod
+    def check(self, episode: Episode, arguments: Arguments) -> tuple[Picture, ...]:
+        """Raise a `Refusal` for a bad call. A pure tool also returns its pictures.
+
+        This reads no file and changes nothing, so the gate, masks and pages call it freely.
+        """
+
+    def run(self, episode: Episode, arguments: Arguments, render: Render) -> Result:
+        """Carry out a call that `check` has passed, once. It may read pixels, or refuse."""
+        return Result(self.check(episode, arguments))
+
+    @abstractmethod
+    def example(self, rng: random.Random, episode: Episode | None = None) -> ToolAction:
+        """Return a random call that fits the schema, and if possible the episode. It may fail."""
+
+    def has_evidence(self, episode: Episode) -> bool:
+        """Return whether the row says where this tool should look."""
+        return False
+
+    def canonical(self, episode: Episode) -> tuple[Call, ...]:
+        """Return the calls that fetch the evidence, on a row that has some."""
+        return ()
+
+    def overlap(self, episode: Episode, arguments: Arguments) -> float | None:
+        """Return how well a checked call matches the evidence, from 0 to 1."""
+        return None
+
+    def gate_iou(self, settings: Settings) -> float:
+        """Return the least overlap at which the gate keeps a call."""
+        return settings.tool_gate_iou
+
+    def review(
+        self, episode: Episode, attempt: Attempt, canonical: Call
+    ) -> tuple[bool, float | None]:
+        """Return whether the gate keeps a call in place of the `canonical` one, and its overlap."""
+        overlap = attempt.overlap
+        return overlap is not None and overlap >= self.gate_iou(episode.settings), overlap
+
+
+class EvidenceTool(Tool):
+    """A tool that a row's evidence can name. It sets that row's reward constants.
+
+    Its calls are scored together, not one at a time. Any other tool with an overlap stands in
+    for the first tool that the row expects.
+
+    Attributes:
+        route: The teacher that scores the turns from a call of this tool on.
+    """
+
+    pure = True
+    has_overlap = True
+    route: Route
+
+    @abstractmethod
+    def bonus(self, settings: Settings) -> float:
+        """Return what a valid call earns on a beneficial row."""
+
+    @abstractmethod
+    def fine(self, settings: Settings) -> float:
+        """Return what a mistake costs."""
+
+    @abstractmethod
+    def score(self, episode: Episode, attempts: Sequence[Attempt], valid: Sequence[int]) -> float:
+        """Return the overlap that is paid for, given the places of the `valid` attempts."""
+
+    def is_expected(self, episode: Episode, attempt: Attempt) -> bool:
+        """Return whether a successful call is of a kind that the row asks for."""
+        return self.has_evidence(episode)
+
+    def is_implied(self, episode: Episode) -> bool:
+        """Return whether the row expects this tool although its evidence names another."""
+        return False
+
+
+def known(settings: Settings) -> dict[str, Tool]:
+    """Return every tool that these settings can offer, by name."""
+    return cast(dict[str, Tool], toolbox.known(settings.tools))
+
+
+def offered(episode: Episode) -> list[Tool]:
+    tools = known(episode.settings)
+    return [tools[name] for name in episode.tools]
+
+
+def evidence_tool(name: str | None) -> EvidenceTool | None:
+    tool = toolbox.SHIPPED.get(name or "")
+    return tool if isinstance(tool, EvidenceTool) else None
+
+
+def stand_ins(episode: Episode) -> list[Tool]:
+    """Return the offered tools that can fetch the row's evidence in place of the one it names."""
+    return [
+        tool
+        for tool in offered(episode)
+        if not isinstance(tool, EvidenceTool) and tool.has_evidence(episode)
+    ]
+
+
+def expected_tools(episode: Episode) -> list[EvidenceTool]:
+    """Return the tools of the row's plan, or else the one that it names and any that it implies."""
+    evidence = episode.sample.evidence
+    names = [call.name for call in evidence.plan or () if evidence_tool(call.name)]
+    if not names:
+        implied = [
+            tool.name
+            for tool in map(evidence_tool, episode.tools)
+            if tool and tool.is_implied(episode)
+        ]
+        names = [evidence.tool or "", *implied]
+    return [tool for tool in map(evidence_tool, dict.fromkeys(names)) if tool]
+
+
+def preview(episode: Episode, call: Call) -> Attempt:
+    """Return all that can be known of a call without running it. Any arguments at all are safe."""
+    tool = known(episode.settings).get(call.name)
+    if tool is None or call.name not in episode.tools:
+        advice = f"Use {' or '.join(episode.tools)}."
+        if tool is None:
+            reason = f"There is no tool called {call.name[:60]!r}. {advice}"
+            return Attempt(call, error="unknown_tool", reason=reason)
+        reason = f"The {call.name} tool is not offered here. {advice}"
+        return Attempt(call, error="tool_disabled", reason=reason)
+
+    shaped = _is_shaped(episode, tool)
     try:
-        offered = " or ".join(episode.tools)
-        if call.name not in ("crop", "select"):
-            raise _Refusal(
-                "unknown_tool", f"There is no tool called {call.name[:60]!r}. Use {offered}."
-            )
-        if call.name not in episode.tools:
-            raise _Refusal(
-                "tool_disabled", f"The {call.name} tool is not offered here. Use {offered}."
-            )
-        return Attempt(call, (_crop if call.name == "crop" else _select)(episode, call.arguments))
-    except _Refusal as refusal:
-        code, reason = refusal.args
-        return Attempt(call, error=code, reason=reason)
-
-
-def read_boxes(arguments: Mapping[str, Any], max_boxes: int) -> tuple[Box, ...] | None:
-    """Return a crop's boxes, or None if they break the box rule."""
-    if ("bbox_2d" in arguments) == ("bboxes_2d" in arguments):
-        return None
-    values = [arguments["bbox_2d"]] if "bbox_2d" in arguments else arguments["bboxes_2d"]
-    if not isinstance(values, list | tuple) or not 1 <= len(values) <= max_boxes:
-        return None
-    boxes = tuple(box for box in map(geometry.as_box, values) if box)
-    return boxes if len(set(boxes)) == len(values) else None
-
-
-def _crop(episode: Episode, arguments: Mapping[str, Any]) -> tuple[Picture, ...]:
-    settings = episode.settings
-    root, parent = _find_target(episode, arguments.get("target_image"))
-    boxes = read_boxes(arguments, settings.max_boxes)
-    if boxes is None:
-        raise _Refusal(
-            "bad_boxes",
-            f"Give either bbox_2d, one box, or bboxes_2d, 1 to {settings.max_boxes} different boxes. "
-            "A box is [x1, y1, x2, y2]: whole numbers from 0 to 1000, with x1 < x2 and y1 < y2.",
+        pictures = tool.check(episode, call.arguments)
+    except Refusal as refusal:
+        return Attempt(
+            call, error=refusal.code, reason=refusal.reason, shaped=shaped, pure=tool.pure
         )
-    if sum(map(geometry.area, boxes)) > round(settings.max_crop_area * GRID**2):
-        raise _Refusal(
-            "area",
-            f"The boxes add up to over {settings.max_crop_area:.0%} of the image. Ask for less.",
-        )
-
-    source = episode.sample.sources[root - 1]
-    pictures = []
-    for number, box in enumerate(boxes, episode.next_id):
-        root_box = geometry.nest(box, parent)
-        x1, y1, x2, y2 = pixel_box = geometry.to_pixels(root_box, source.size)
-        short, long = sorted((x2 - x1, y2 - y1))
-        if short == 0:
-            raise _Refusal(
-                "empty_crop", f"The box {list(box)} is less than a pixel across. Make it larger."
-            )
-        if long / short >= settings.max_crop_aspect:
-            raise _Refusal("aspect", f"The box {list(box)} is too thin. Widen its short side.")
-        pictures.append(
-            Picture(
-                number,
-                view_of(source, settings.crop_tokens, settings, pixel_box),
-                root,
-                root_box,
-                box,
-            )
-        )
-    return tuple(pictures)
+    overlap = tool.overlap(episode, call.arguments) if tool.has_evidence(episode) else None
+    return Attempt(call, pictures, shaped=shaped, overlap=overlap, pure=tool.pure)
 
 
-def _find_target(episode: Episode, target: object) -> tuple[int, FloatBox]:
-    """Return the root of the picture that `target` names, and the part of that root which it shows."""
-    if type(target) is not int:
-        raise _Refusal("bad_target_type", "Give target_image as an integer, such as 1.")
-    returned = episode.returned
-    is_video = episode.sample.modality == "video"
-    is_original = 1 <= target <= (1 if is_video and returned else len(episode.sample.sources))
-    if is_original and episode.dropped:
-        raise _Refusal(
-            "target_dropped", "The original is gone. Target an image that a tool returned."
-        )
-    if is_original and not (is_video and returned):
-        return target, WHOLE
-    for picture in returned:
-        if picture.id == target:
-            return picture.root, picture.root_box
-    first = returned[0].id if returned and (is_video or episode.dropped) else 1
-    last = returned[-1].id if returned else len(episode.sample.sources)
-    raise _Refusal(
-        "bad_target", f"There is no such image. Give a target_image from {first} to {last}."
-    )
-
-
-def _select(episode: Episode, arguments: Mapping[str, Any]) -> tuple[Picture, ...]:
-    settings = episode.settings
-    sample = episode.sample
-    previous = episode.selection
-    count = len(sample.sources) if sample.modality == "video" else 0
-    frames = arguments.get("target_frames")
-    if (
-        not isinstance(frames, list | tuple)
-        or not frames
-        or any(type(frame) is not int for frame in frames)
-    ):
-        raise _Refusal(
-            "bad_frames_type", "Give target_frames as a list of integers, such as [3, 4, 5]."
-        )
-    if any(a >= b for a, b in pairwise(frames)):
-        raise _Refusal("frames_order", "List the frames in increasing order, each once.")
-    if frames[0] < 1 or frames[-1] > count:
-        raise _Refusal(
-            "frames_range",
-            f"Frames run from 1 to {count}." if count else "There is no video to select from.",
-        )
-    if episode.dropped and not previous:
-        raise _Refusal(
-            "video_dropped",
-            "The video is gone, so no frame can be selected. Use what was returned.",
-        )
-    if previous and not set(frames) < set(previous):
-        raise _Refusal(
-            "not_subset", f"Choose some of the frames already selected: {list(previous)}."
-        )
-    most = math.floor(len(previous or sample.sources) * settings.max_select_share)
-    if len(frames) > most:
-        raise _Refusal(
-            "too_many_frames", f"At most {most} frames can be selected now. Ask for fewer."
-        )
-
-    left = settings.select_tokens - episode.select_tokens_used
-    reserve = (
-        math.floor(len(frames) * settings.max_select_share) if episode.calls_left > 1 else 0
-    )  # for narrowing
-    share = left // (len(frames) + reserve)
-    if share < settings.min_selected_frame_tokens:
-        raise _Refusal("token_budget", "There is no room for that many frames. Ask for fewer.")
-    budget = min(settings.selected_frame_tokens, share)
-    return tuple(
-        Picture(number, view_of(sample.sources[frame - 1], budget, settings), frame)
-        for number, frame in enumerate(frames, episode.next_id)
-    )
+def _is_shaped(episode: Episode, tool: Tool) -> bool:
+    if not tool.has_overlap:
+        return False
+    if episode.settings.tools is None or not episode.sample.evidence.graded:
+        return True
+    # The paper fines a sound call of the other tool. Someone who lists several tools wants them
+    # combined, so one that this row has no evidence for is left alone.
+    return tool.has_evidence(episode)

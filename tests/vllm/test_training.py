@@ -6,7 +6,7 @@ import pytest
 
 from reframe_agents import evaluate, load_policy
 from reframe_agents.engines.vllm import VllmPolicy
-from reframe_agents.records.schema import sample_of
+from reframe_agents.records.schema import read_record
 from reframe_algos import train
 from reframe_env import InputError
 from tests.algos.small_runs import metrics_of
@@ -59,7 +59,9 @@ def modalities_with_a_second_turn(model):
         for line in path.read_text().splitlines()
     ]
     return {
-        sample_of(record).modality for record in map(json.loads, lines) if len(record["turns"]) > 1
+        read_record(record).sample.modality
+        for record in map(json.loads, lines)
+        if len(record["turns"]) > 1
     }
 
 

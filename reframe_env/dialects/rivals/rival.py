@@ -14,12 +14,12 @@ from reframe_env.dialects.messages import Markup, Message, Part
 from reframe_env.dialects.regions import Refusal, Region
 from reframe_env.dialects.wording import SHIPPED, load_prompts
 from reframe_env.errors import InputError
-from reframe_env.rules.actions import Action, Answer, CropImage, Move, Reply, SelectFrames
+from reframe_env.rules.actions import Action, Answer, Move, Reply
 from reframe_env.rules.answers import BOX_OPENING, boxed, extract_answer
-from reframe_env.rules.attempt import Attempt, Call, Picture
+from reframe_env.rules.attempt import Attempt, Call, Picture, ToolAction
 from reframe_env.rules.settings import Settings
 from reframe_env.rules.state import Episode
-from reframe_env.rules.tools import execute
+from reframe_env.rules.tools import preview
 
 ANSWER_OPENING = re.compile("<answer>")
 Fields = Mapping[str, str | Sequence[Part]]
@@ -73,7 +73,7 @@ class Rival(Dialect):
             return action
         if isinstance(action, Answer):
             return Move(self.write(action, episode), answer=str(action.text).strip(), faults=())
-        if isinstance(action, CropImage | SelectFrames):
+        if isinstance(action, ToolAction):
             call = action.as_call()
             text = self.write(call, episode)
             return (
@@ -229,4 +229,4 @@ class Rival(Dialect):
 
 def _by_our_rules(episode: Episode, call: Call) -> Attempt:
     """Return what a call on our own grid gives where crop is the one tool."""
-    return execute(replace(episode, spec=replace(episode.spec, mode="image")), call)
+    return preview(replace(episode, spec=replace(episode.spec, mode="image")), call)

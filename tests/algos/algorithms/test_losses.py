@@ -13,7 +13,7 @@ from reframe_algos import GdGrpo, Grpo, Mopd, OgMopd, Sft, Tokens
 from reframe_algos.algorithms.advantages import group_advantages
 from reframe_algos.algorithms.objectives import clipped_policy_loss, kl_estimate, sampler_weights
 from reframe_env import EpisodeSpec, Evidence, InputError
-from tests.helpers import IMAGES, VIDEOS, crop, play, select
+from tests.helpers import IMAGES, VIDEOS, canonical, crop, play, select
 
 TEACHERS = {"image": "a", "video": "b"}
 SAMPLE = IMAGES[0]
@@ -28,7 +28,7 @@ J = Mark.INJECTED
 def episode(turns, *marks, sample=SAMPLE, **spec):
     """A played episode whose turns have one token for each mark, or one sampled token."""
     (trajectory,) = play(None, [(EpisodeSpec(sample, **spec), turns)])
-    call = sample.evidence.canonical_calls[:1]
+    call = canonical(sample)[:1]
     marked = [
         Turn(Reply(""), "", call[0] if J in m else None, (), (0,) * len(m), m)
         for m in marks or [(S,)] * len(turns)

@@ -9,7 +9,7 @@ from reframe_cli.main import main
 from reframe_env import EpisodeSpec, load_dataset
 from reframe_env.dialects.qwen_calls import write_block
 from tests.env.benchmarks import downloads
-from tests.helpers import SMALL, noise, play, write_video
+from tests.helpers import SMALL, canonical, noise, play, write_video
 
 HEADER = "id,image,video,question,answer,boxes_px,spans_s\n"
 SOUND = """a,spot.png,,Which colour?,blue,400 200 464 264,
@@ -100,9 +100,7 @@ def test_the_expected_cost_is_what_the_model_is_given(check, qwen35, modality):
     changes = [f"{key}={value}" for key, value in SMALL.model_dump(exclude_defaults=True).items()]
     costs = check("data", name, *changes)["visual_tokens"][modality]
     sample = load_dataset(name, SMALL)[0]
-    (trajectory,) = play(
-        qwen35, [(EpisodeSpec(sample), [write_block(sample.evidence.canonical_calls[0]), "A"])]
-    )
+    (trajectory,) = play(qwen35, [(EpisodeSpec(sample), [write_block(canonical(sample)[0]), "A"])])
     first, second = (num_tokens(visuals_in(turn.context)) for turn in trajectory.turns)
     assert (costs["originals"]["total"], costs["evidence"]["total"]) == (first, second - first)
 

@@ -9,6 +9,7 @@ from reframe_cli.report import write_report
 from reframe_env import EpisodeSpec, Settings, load_dataset
 from reframe_env.dialects.qwen_calls import write_block
 from reframe_env.rules.gate import review
+from tests.helpers import canonical
 
 SETTINGS = Settings(image_tokens=16, frame_tokens=4, crop_tokens=6, beneficial_coverage=0.5)
 IMAGES = load_dataset("drawn:image,size=tiny", SETTINGS)
@@ -17,7 +18,7 @@ WRONG = r"\boxed{Z}"
 
 
 def fetch(sample):
-    return write_block(sample.evidence.canonical_calls[0])
+    return write_block(canonical(sample)[0])
 
 
 class _Script:

@@ -6,7 +6,7 @@ import pytest
 from pyarrow import parquet
 
 from reframe_env import InputError, MediaError, SelectFrames, Settings, load_dataset
-from tests.helpers import frame_number, noise, write_video
+from tests.helpers import canonical, frame_number, noise, write_video
 
 ROW = {"id": "q", "image": "pics/a.png", "question": "Café?", "options": ["x", "y"], "answer": "B"}
 NOT_OURS = {"qid": "1", "options": None}
@@ -191,7 +191,7 @@ def test_reframe_100k_rows_are_read_as_they_are_and_lazily(load, tmp_path):
     samples = load_dataset(tmp_path / "elsewhere" / "mix.parquet", media_root=tmp_path)
     assert (len(samples), samples[1].id, samples[1].answers) == (3, "7", ("\\boxed{B}", "y"))
     assert [source.frame for source in samples[1].sources] == [0, 7, 29]
-    assert samples[1].evidence.canonical_calls == (SelectFrames([2]).as_call(),)
+    assert canonical(samples[1]) == (SelectFrames([2]).as_call(),)
     assert (samples[2].modality, len(samples[2].sources)) == ("video", 2)
     with pytest.raises(MediaError, match=r"mix.parquet, row 1: .*gone.png"):
         samples[0]

@@ -12,6 +12,7 @@ from reframe_env.rules.answers import extract_answer, format_faults
 from reframe_env.rules.episode import step
 from reframe_env.rules.rewards import prediction_of, reward_of
 from reframe_env.rules.view import count_tokens
+from reframe_env.tools.select import tokens_used
 
 DIALECT = QwenDialect(Settings())
 
@@ -65,7 +66,7 @@ def test_tools(case, expected):
         episode = step(episode, Move("", Call(**call)))
         attempt = episode.attempts[-1]
         assert attempt.error == want["error"]
-        assert (episode.select_tokens_used, episode.dropped) == (
+        assert (tokens_used(episode), episode.dropped) == (
             want["select_tokens_used"],
             want["dropped"],
         )
