@@ -88,12 +88,14 @@ def run(arguments: argparse.Namespace) -> None:
             seed=arguments.seed,
             own_file=bool(file),
         )
-        url = "http://{}:{}/".format(*listener.getsockname())
-        print_json({"url": url}) if arguments.json else print(
-            f"The playground is at {url}  (Ctrl+C stops it)"
-        )
+        secret = server.new_secret()
+        url = server.address(listener, secret)
+        if arguments.json:
+            print_json({"url": url})
+        else:
+            print(f"The playground is at {url}  (Ctrl+C stops it)")
         sys.stdout.flush()
-        server.serve(game, listener)
+        server.serve(game, listener, secret)
 
 
 def _drawn_tasks(settings: Settings) -> str:

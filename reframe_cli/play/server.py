@@ -1,15 +1,20 @@
-"""The playground's server. It listens on loopback, and answers no page but its own."""
+"""The playground's server. It listens on loopback, and answers no page but its own.
+
+Any user of the machine can reach loopback, so every address begins with a secret.
+"""
 
 import json
 import re
+import secrets
 import socket
 from collections.abc import Awaitable, Callable, Mapping
 from importlib.resources import files
 from typing import Any
 
 import uvicorn
-from fastapi import FastAPI, Request, Response
+from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi.responses import RedirectResponse
 from pydantic import BaseModel
 
 from reframe_cli.play.game import Crop, Final, Game, Select, Setup, Written
@@ -23,11 +28,13 @@ _PAGE = {
     "play.js": ("play.js", "text/javascript"),
     "draw.js": ("draw.js", "text/javascript"),
 }
-_OWN_HOST = re.compile(
-    r"(127\.0\.0\.1|localhost)(:\d+)?"
-)  # any port, since a tunnel may give it another
+# Any port, since a tunnel may give it another.
+_OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost)(:\d+)?")
 _HEADERS = {
-    "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; base-uri 'none'; frame-ancestors 'none'",
+    "Content-Security-Policy": (
+        "default-src 'self'; img-src 'self' data:; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "Referrer-Policy": "same-origin",
     "Cross-Origin-Resource-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
@@ -50,19 +57,29 @@ def listen(port: int) -> socket.socket:
         ) from None
 
 
-def serve(game: Game, listener: socket.socket) -> None:
-    uvicorn.Server(uvicorn.Config(make_app(game), log_level="warning", proxy_headers=False)).run(
-        [listener]
-    )
+def new_secret() -> str:
+    return secrets.token_urlsafe(16)
 
 
-def make_app(game: Game) -> FastAPI:
+def address(listener: socket.socket, secret: str) -> str:
+    host, port = listener.getsockname()
+    return f"http://{host}:{port}/{secret}/"
+
+
+def serve(game: Game, listener: socket.socket, secret: str) -> None:
+    config = uvicorn.Config(make_app(game, secret), log_level="warning", proxy_headers=False)
+    uvicorn.Server(config).run([listener])
+
+
+def make_app(game: Game, secret: str) -> FastAPI:
     app = FastAPI(openapi_url=None)
+    routes = APIRouter(prefix=f"/{secret}")
     gallery = Gallery(game.settings)
 
     @app.middleware("http")
     async def guard(request: Request, answer: Callable[[Request], Awaitable[Response]]) -> Response:
-        response = _refusal(request.method, request.headers) or await answer(request)
+        refusal = _refusal(request.method, request.headers) or _stranger(request, secret)
+        response = refusal or await answer(request)
         response.headers.update(_HEADERS)
         return response
 
@@ -80,17 +97,17 @@ def make_app(game: Game) -> FastAPI:
             400,
         )
 
-    @app.get("/api/about")
+    @routes.get("/api/about")
     def about() -> Response:
         return _json({"count": len(game.samples), "model": game.model, "own_file": game.own_file})
 
-    @app.post("/api/play")
+    @routes.post("/api/play")
     def play(body: _Turns) -> Response:
         return _json(
             describe(game, gallery, *game.play(body.setup, [turn.action() for turn in body.turns]))
         )
 
-    @app.post("/api/watch")
+    @routes.post("/api/watch")
     def watch(setup: Setup) -> Response:
         replies = [turn.reply for turn in game.watch(setup).turns]
         return _json(
@@ -100,30 +117,46 @@ def make_app(game: Game) -> FastAPI:
             ]
         )
 
-    @app.post("/api/swap")
+    @routes.post("/api/swap")
     def swap(setup: Setup) -> Response:
         return _json([describe_swap(gallery, swapped) for swapped in game.swap(setup)])
 
-    @app.get("/pictures/{key}")
+    @routes.get("/pictures/{key}")
     def picture(key: str) -> Response:
-        if (png := gallery.png(key)) is None:
+        png = gallery.png(key)
+        if png is None:
             return _json({"error": "There is no such picture. Reload the page."}, 404)
         return Response(
             png, media_type="image/png", headers={"Cache-Control": "private, max-age=3600"}
         )
 
-    @app.get("/{name:path}")
+    @routes.get("/{name:path}")
     def page(name: str) -> Response:
         if name not in _PAGE:
             return _json({"error": "There is no such page."}, 404)
         file, kind = _PAGE[name]
         return Response((files("reframe_cli.play") / "page" / file).read_bytes(), media_type=kind)
 
+    app.include_router(routes)
     return app
 
 
+def _stranger(request: Request, secret: str) -> Response | None:
+    """Return the answer to a request whose address does not begin with the secret."""
+    given, slash, _ = request.scope["path"].removeprefix("/").partition("/")
+    # In constant time, so that the delay tells nothing of how much was right.
+    if not secrets.compare_digest(given.encode(errors="replace"), secret.encode()):
+        return _json({"error": "Open the whole address that `reframe play` printed."}, 403)
+    # The page's links are relative, and so need the slash.
+    return None if slash else RedirectResponse(f"/{secret}/")
+
+
 def _refusal(method: str, headers: Mapping[str, str]) -> Response | None:
-    """Another site's page can reach loopback through the browser, by its own Origin or by a Host that it controls."""
+    """Refuse another site's page, and a request of unknown or great length.
+
+    Such a page can reach loopback through the browser, by its own Origin or by a Host that it
+    controls.
+    """
     host = headers.get("host", "")
     reads = method == "GET"
     own = f"http://{host}"

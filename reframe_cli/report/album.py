@@ -10,6 +10,7 @@ from typing import Any
 from PIL import Image
 
 from reframe_env import InputError, Settings, Source, View
+from reframe_env.files.privacy import without_home
 from reframe_env.media.renderer import PillowRenderer
 
 _LOSSLESS_PX = 96 * 96  # where every pixel can be seen
@@ -65,7 +66,7 @@ class Album:
         try:
             drawn = self._renderers[reader].render(views)
         except (InputError, OSError) as error:
-            return [{"missing": str(error)[:500]}] * len(views)
+            return [{"missing": without_home(str(error))[:500]}] * len(views)
         except (LookupError, ValueError):
             return [
                 {"missing": f"{views[0].source.location!r:.200} cannot be drawn by this Reframe."}

@@ -15,6 +15,7 @@ from reframe_cli.report.groups import is_whole, offer_groups, take_turns
 from reframe_cli.report.results import result_rows
 from reframe_cli.report.runs import Run, find_runs, label, read_curves, read_recipe, read_results
 from reframe_env import InputError
+from reframe_env.files.privacy import without_home
 from reframe_env.files.writing import write_whole
 
 MAX_BYTES = 19_000_000
@@ -49,12 +50,16 @@ def write_page(folders: Sequence[Path], path: Path) -> None:
             for run in runs
         ],
     }
+    data = without_home(data)
     room = MAX_BYTES - len(_html(data).encode()) - _NOTES_BYTES * len(runs)
     if room < 0:
         raise InputError(
             f"These {len(runs)} runs' curves and settings alone overfill a report. Give fewer folders."
         )
-    html = _html(data | _episodes(runs, room))
+    episodes = _episodes(runs, room)
+    for shown, run in zip(data["runs"], runs, strict=True):  # reading the episodes adds notes
+        shown["notes"] = without_home(run.notes)
+    html = _html(data | episodes)
     path.parent.mkdir(parents=True, exist_ok=True)
     write_whole(path, html)
 

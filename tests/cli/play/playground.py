@@ -25,12 +25,13 @@ def playground(data, policy=None, settings=QUARTER, own_file=False):
         seed=0,
         own_file=own_file,
     )
-    running = uvicorn.Server(uvicorn.Config(server.make_app(game), log_config=None))
+    secret = server.new_secret()
+    running = uvicorn.Server(uvicorn.Config(server.make_app(game, secret), log_config=None))
     with server.listen(0) as listener:
         thread = threading.Thread(target=running.run, args=([listener],))
         thread.start()
         try:
-            yield f"http://127.0.0.1:{listener.getsockname()[1]}/"
+            yield server.address(listener, secret)
         finally:
             running.should_exit = True
             thread.join()

@@ -25,12 +25,13 @@ from tests.helpers import SMALL, crop, noise, select, write_video
 
 def fetch(url, path, body=None, **headers):
     """Return a response's status and content. The headers are the page's own, unless given; None leaves one out."""
-    headers = {"Origin": url.rstrip("/"), "Content-Type": "application/json"} | headers
-    connection = HTTPConnection(urlsplit(url).netloc)
+    address = urlsplit(url)
+    headers = {"Origin": f"http://{address.netloc}", "Content-Type": "application/json"} | headers
+    connection = HTTPConnection(address.netloc)
     sent = {name: value for name, value in headers.items() if value is not None}
     connection.request(
         "GET" if body is None else "POST",
-        f"/{path}",
+        address.path + path,
         None if body is None else json.dumps(body),
         sent,
     )
@@ -65,7 +66,7 @@ def started(monkeypatch):
     def start(*words):
         games = []
         monkeypatch.setattr(
-            "reframe_cli.play.server.serve", lambda game, listener: games.append(game)
+            "reframe_cli.play.server.serve", lambda game, listener, secret: games.append(game)
         )
         assert main(["play", *map(str, words), "--port", "0"]) == 0
         return games[0]
@@ -148,6 +149,18 @@ def test_a_frame_can_be_cropped_only_with_both_tools(url):
 def test_only_its_own_page_is_answered(url, path, body, headers):
     assert fetch(url, path, body)[0] == 200
     assert fetch(url, path, body, **headers)[0] == 403
+
+
+def test_nothing_is_answered_without_the_secret_in_the_address(url):
+    picture = api(url, "play", {})["originals"][0]["url"]
+    root, secret, _ = url.rsplit("/", 2)
+    for stranger in (f"{root}/", f"{root}/{secret[:-1]}/", f"{root}/{secret}x/", f"{root}/%C3%A9/"):
+        for path, body in [("", None), ("api/about", None), ("api/play", {}), (picture, None)]:
+            status, content = fetch(stranger, path, body)
+            assert status == 403
+            assert secret not in str(content)
+    with playground("drawn:image") as other:
+        assert secret not in other
 
 
 def test_a_tunnel_may_give_it_another_port(url):
