@@ -31,6 +31,7 @@ from reframe_env.rules.episode import begin, step
 from reframe_env.rules.gate import canonical_calls
 from reframe_env.rules.sample import Applicability
 from reframe_env.rules.view import count_tokens
+from reframe_env.tools.running import ToolRunner
 
 _MAX_THREADS = 8
 _EXAMPLES = 5
