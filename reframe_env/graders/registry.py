@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from reframe_env.errors import InputError, suggest
-from reframe_env.graders import paper
+from reframe_env.graders import anls, numeric, paper, standard
 from reframe_env.plugins import load_object
 from reframe_env.rules.rewards import prediction_of
 from reframe_env.rules.sample import Sample
@@ -22,7 +22,12 @@ Grader = Callable[[Sequence[Episode]], list[float]]
 Rule = Callable[[str, Sample], float]
 """Grades one prediction. This is what a user writes."""
 
-RULES: dict[str, Rule] = {"paper": paper.grade}
+RULES: dict[str, Rule] = {
+    "paper": paper.grade,
+    "standard": standard.grade,
+    "numeric": numeric.grade,
+    "anls": anls.grade,
+}
 _FACTORIES: dict[str, Callable[[Settings], Grader]] = {}
 
 

@@ -75,7 +75,7 @@ class Sample:
     evidence: Evidence = Evidence()
     # Samples are dictionary keys and caches use their repr. These three are in neither.
     extra: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
-    grader: str = field(default="paper", compare=False, repr=False)
+    grader: str = field(default="standard", compare=False, repr=False)
     benchmark_rule: Callable[[str, str], float] | None = field(
         default=None, compare=False, repr=False
     )

@@ -1,0 +1,114 @@
+"""An answer's text with all its readings, and whether two answers say the same thing."""
+
+import re
+from functools import cached_property
+from itertools import product
+
+from reframe_env.graders import phrases
+from reframe_env.graders.dates import Moment, read_moment, same_moment
+from reframe_env.graders.markup import plain
+from reframe_env.graders.number_words import with_digits
+from reframe_env.graders.quantities import Quantity, read_quantities, same_quantity
+from reframe_env.graders.units import differ_by_case
+
+_QUOTED = re.compile(r"\"([^\"]+)\"|'([^']+)'")
+_BRACKETED = re.compile(r"\(([^()\[\]]+)\)|\[([^()\[\]]+)\]")
+_LABELLED = re.compile(
+    r"((?:[^\W\d_]|[ '#.]){1,100}?) ?(?::(?!//)|=| (?:is|are|was|were):? ) ?(.+)"
+)
+_ALWAYS_IN_A_LABEL = {"the", "a", "final", "correct", "my", "answer", "it", "they", "there", "答案"}
+
+
+class Reading:
+    """One answer. Each reading is worked out when it is first needed.
+
+    Attributes:
+        text: The answer without its markup, its quotation marks and its full stop.
+    """
+
+    def __init__(self, written: str) -> None:
+        text = _without_stop(plain(written))
+        quoted = _QUOTED.fullmatch(text)
+        self.text = _without_stop((quoted[1] or quoted[2]).strip()) if quoted else text
+
+    @cached_property
+    def quantities(self) -> list[Quantity]:
+        return read_quantities("1/2" if self.text.lower() == "half" else self._in_digits)
+
+    @cached_property
+    def moment(self) -> Moment | None:
+        return read_moment(self._in_digits)
+
+    @cached_property
+    def strict_form(self) -> str:
+        return phrases.strict_form(self.text)
+
+    @cached_property
+    def loose_form(self) -> str:
+        return phrases.loose_form(self._in_digits)
+
+    @cached_property
+    def unbracketed(self) -> "Reading | None":
+        """What is inside "(cat)" or "[1, 2]". Round brackets make one number negative instead."""
+        found = _BRACKETED.fullmatch(self.text)
+        if not found or (found[1] and self.quantities and "," not in found[1]):
+            return None
+        return Reading(found[1] or found[2])
+
+    @cached_property
+    def _in_digits(self) -> str:
+        return with_digits(self.text)
+
+    def without_label(self, question: str, *, any_field: bool = False) -> "Reading":
+        """Return the value in "Total: 9.00" or "The total is 9.00", if the question has that label.
+
+        Args:
+            any_field: Also take any label off a number or a date.
+        """
+        found = _LABELLED.fullmatch(self.text)
+        if not found:
+            return self
+        value = Reading(found[2])
+        words = set(re.findall(r"[^\W\d_]+", found[1].casefold()))
+        asked = set(re.findall(r"[^\W\d_]+", question.casefold()))
+        is_variable = len(found[1]) == 1 and "=" in self.text and bool(value.quantities)
+        is_field = any_field and ":" in self.text and bool(value.quantities or value.moment)
+        if is_variable or is_field or words <= asked | _ALWAYS_IN_A_LABEL:
+            return value
+        return self
+
+
+def same_answer(first: Reading, second: Reading, question: str) -> bool:
+    """Return whether two answers say the same thing. The question may supply a unit."""
+    if _same(first, second, question):
+        return True
+    # Only one side may lose its brackets, since [0, 1] is not (0, 1).
+    if first.unbracketed and not second.unbracketed:
+        return _same(first.unbracketed, second, question)
+    if second.unbracketed and not first.unbracketed:
+        return _same(first, second.unbracketed, question)
+    return False
+
+
+def _same(first: Reading, second: Reading, question: str) -> bool:
+    if first.text == second.text:
+        return bool(first.text)
+    if first.moment and second.moment and same_moment(first.moment, second.moment):
+        return True
+    if phrases.same_phone_number(first.text, second.text):
+        return True
+    if first.quantities and second.quantities:
+        pairs = product(first.quantities, second.quantities)
+        if any(same_quantity(one, other, question) for one, other in pairs):
+            return True
+        if differ_by_case(first.quantities[0].unit, second.quantities[0].unit):
+            return False
+    return first.strict_form == second.strict_form or first.loose_form == second.loose_form
+
+
+def _without_stop(text: str) -> str:
+    """Drop the marks that end a sentence. After a digit, "!" is a factorial."""
+    bare = text.rstrip(".,; ")
+    if not bare.rstrip("!")[-1:].isdigit():
+        bare = bare.rstrip("! ")
+    return bare or text

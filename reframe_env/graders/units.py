@@ -1,0 +1,139 @@
+"""The spellings of common units and currencies. No unit is converted into another."""
+
+import re
+
+# The first spelling stands for the others. A plural "s" is dropped before the look-up.
+_SPELLINGS = """
+%|percent|per cent|pct|percentage
+°|degree|deg|度
+°c|c|celsius|centigrade|摄氏度
+°f|f|fahrenheit
+th|st|nd|rd
+mm|millimeter|millimetre|毫米
+cm|centimeter|centimetre|厘米
+m|meter|metre|米
+km|kilometer|kilometre|公里|千米
+μm|um|micron|micrometer|micrometre
+nm|nanometer|nanometre
+in|inch|inches|"
+ft|foot|feet|'
+yd|yard
+mi|mile
+mg|milligram|毫克
+g|gram|gramme|克
+kg|kilogram|kilo|千克|公斤
+lb|pound
+oz|ounce
+ml|milliliter|millilitre|毫升
+l|liter|litre|升
+gal|gallon
+ms|millisecond|msec
+s|sec|second|秒
+min|minute|分钟
+h|hr|hour|小时
+wk|week
+yr|year
+km/h|kph|kmh
+mi/h|mph
+v|volt
+a|amp|ampere
+w|watt
+kw|kilowatt
+hz|hertz
+ω|ohm
+n|newton
+j|joule
+cal|calorie
+kcal|kilocalorie
+kb|kilobyte
+mb|megabyte
+gb|gigabyte
+tb|terabyte
+px|pixel
+¢|cent
+"""
+_UNITS = {
+    spelling: line.partition("|")[0]
+    for line in _SPELLINGS.split("\n")
+    for spelling in line.split("|")
+}
+_POWERS = {"square": "^2", "sq": "^2", "squared": "^2", "cubic": "^3", "cubed": "^3"}
+# In these, case is a factor of a billion, or of eight.
+_TOLD_APART_BY_CASE = re.compile(r"[mM](?:W|Wh|V|J|N|Hz|Pa|Ω)|[kKMGT][bB](?:ps|/s)?")
+_WORD = re.compile(r"per cent\b|[^\W\d_]+|\d+|\S")
+
+_DOLLARS = "USD CAD AUD NZD SGD HKD TWD MXN"
+_CODES = (
+    f"{_DOLLARS} EUR GBP JPY CNY INR MYR CHF KRW RUB BRL ZAR SEK NOK DKK PLN CZK HUF TRY THB IDR "
+    "PHP VND AED SAR ILS PKR NGN UAH"
+)
+_MARKS = {
+    "$|dollar": _DOLLARS,
+    "us$|us dollar|美元": "USD",
+    "c$|ca$": "CAD",
+    "a$|au$": "AUD",
+    "nz$": "NZD",
+    "s$": "SGD",
+    "hk$": "HKD",
+    "nt$": "TWD",
+    "r$": "BRL",
+    "€|euro|欧元": "EUR",
+    "£|pound sterling|pounds sterling": "GBP",
+    "¥": "JPY CNY",
+    "yen|円|日元": "JPY",
+    "rmb|yuan|元": "CNY",
+    "₹": "INR",
+    "rs|rs.|rupee": "INR PKR",
+    "rm|ringgit": "MYR",
+    "₩|won|원": "KRW",
+    "₽|ruble|rouble": "RUB",
+    "rp|rp.|rupiah": "IDR",
+    "kr|kr.": "SEK NOK DKK",
+    "franc": "CHF",
+    "zł": "PLN",
+    "kč": "CZK",
+    "₺": "TRY",
+    "฿|baht": "THB",
+    "₱": "PHP",
+    "peso": "PHP MXN",
+    "₫": "VND",
+    "₪": "ILS",
+    "₦": "NGN",
+    "₴": "UAH",
+}
+CURRENCIES = {code.lower(): frozenset({code}) for code in _CODES.split()}
+"""The currencies that each mark or word, in lower case, may stand for."""
+CURRENCIES |= {
+    mark: frozenset(codes.split()) for marks, codes in _MARKS.items() for mark in marks.split("|")
+}
+
+
+def unit_word(word: str) -> str:
+    """Return the one spelling of a word in lower case, taken as a unit or a thing counted."""
+    if word in _UNITS:
+        return _UNITS[word]
+    if len(word) > 2 and word.endswith("s"):
+        word = word[:-1]
+    return _UNITS.get(word, word)
+
+
+def unit_of(text: str) -> str:
+    """Return the one spelling of a whole unit, such as "m^2" for "square metres"."""
+    words = [word for word in _WORD.findall(text.lower()) if word not in ".^"]
+    if len(words) > 1 and words[0] in _POWERS:
+        words[:2] = words[1], words[0]
+    spelled = []
+    for word in words:
+        if word.isdigit():
+            spelled.append(f"^{word}")
+        else:
+            spelled.append("/" if word == "per" else _POWERS.get(word) or unit_word(word))
+    unit = " ".join(spelled).replace("° °", "°").replace(" ^", "^").replace(" / ", "/")
+    return _UNITS.get(unit, unit)
+
+
+def differ_by_case(first: str, second: str) -> bool:
+    """Return whether two units that are equal in lower case are still different, as mW and MW are."""
+    if not (_TOLD_APART_BY_CASE.fullmatch(first) and _TOLD_APART_BY_CASE.fullmatch(second)):
+        return False
+    return first.replace("K", "k") != second.replace("K", "k")
