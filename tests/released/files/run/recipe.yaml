@@ -1,0 +1,105 @@
+# The resolved recipe of this run.
+version: 1
+model: base
+adapter: null
+data: rows.jsonl
+media_root: null
+out: run
+steps: 4
+questions: 2
+seed: 42
+algorithm:
+  name: gd-grpo
+  mode: null
+  updates_per_batch: 1
+  rollouts: 4
+  reward: null
+  kl_weight: 0.03
+  clip: 0.2
+  token_divisor: 8
+  sampler_cap: 2.0
+  shaping: true
+  drop_probability: 0.5
+  subgroups: true
+env:
+  pixels_per_token: 8
+  min_tokens: 4
+  image_tokens: 16
+  frame_tokens: 1
+  crop_tokens: 4
+  selected_frame_tokens: 4
+  min_selected_frame_tokens: 4
+  select_tokens: 4096
+  video_frames: 64
+  label_fps: 2.0
+  true_times: false
+  video_reader: pyav
+  dialect: qwen
+  prompts: /tmp/reframe-released/base/prompts.yaml
+  context_tokens: 32768
+  turn_tokens: 8
+  video_turn_tokens: null
+  episode_tokens: null
+  max_calls: 2
+  max_boxes: 3
+  max_crop_area: 0.5
+  max_crop_aspect: 150.0
+  max_select_share: 0.5
+  crop_bonus: 0.3
+  select_bonus: 0.45
+  crop_fine: 1.4
+  select_fine: 1.2
+  needless_call_charge: 0.3
+  call_decay: 5.0
+  observation_weight: 0.4
+  later_call_weight: 0.85
+  average_instances: false
+  crop_gate_iou: 0.25
+  select_gate_iou: 0.15
+  cut_early_answer: false
+  box_expansion: 1.5
+  frame_expansion: 1
+  beneficial_coverage: 0.5
+  neutral_coverage: 0.5
+  max_image_megapixels: 256.0
+  max_video_side_px: 8192
+  max_video_hours: 12.0
+  max_turn_chars: 1048576
+  cache_mb: 2048.0
+  disk_cache_mb: 8192.0
+  cache_dir: null
+sampling:
+  temperature: 1.0
+  top_p: 1.0
+  stop: []
+optimizer:
+  lr: 0.001
+  betas:
+  - 0.9
+  - 0.95
+  eps: 1.0e-08
+  weight_decay: 0.1
+  max_grad_norm: 1.0
+  warmup: 0.1
+  schedule: cosine
+lora:
+  rank: 1
+  alpha: null
+train_vision: false
+resize: auto
+device: cpu
+engine: transformers
+engine_options: {}
+workers: 1
+engine_workers: 0
+ray_address: null
+restarts: 3
+rollout_batch: 64
+micro_batch_tokens: 16384
+prefix_tree: true
+activation_checkpointing: false
+save_every: 2
+keep_checkpoints: null
+trajectories_every: 10
+max_skipped_share: 0.05
+eval: null
