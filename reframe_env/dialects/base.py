@@ -92,6 +92,10 @@ class Dialect(ABC):
         """Return the names of the tools that the agent can call."""
         return episode.tools if self.selects or not episode.tools else PRESETS["image"]
 
+    def split_logged(self, text: str) -> list[str]:
+        """Return the turns within the last message of a log that another harness wrote."""
+        return [text]
+
     def say(self, key: str, **fields: object) -> str:
         """Return an entry of `prompts` with its `$name` fields filled in."""
         return Template(self.prompts[key]).safe_substitute(fields)

@@ -34,6 +34,7 @@ RELEASED_DEFAULTS: Mapping[str, Any] = {
     "dialect": "qwen",
     "box_units": "thousandths",
     "frame_sizing": "fit",
+    "lenient_rivals": False,
 }
 
 
@@ -77,6 +78,7 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     box_units: OfModel[Literal["thousandths", "pixels"]] = "thousandths"
     forgiving_calls: OfModel[bool] = False
     thinking: OfModel[bool] = False
+    lenient_rivals: OfRun[bool] = True
     context_tokens: OfModel[PositiveInt] = 32768
     turn_tokens: OfModel[PositiveInt] = 2048
     video_turn_tokens: OfModel[PositiveInt | None] = None

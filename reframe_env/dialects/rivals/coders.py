@@ -1,5 +1,7 @@
 """Thyme and DeepEyesV2, which write Python. It is read for the crops that it asks for, and never executed."""
 
+import posixpath
+import re
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
@@ -38,11 +40,9 @@ class Coder(Rival):
                 read_cell(earlier.call.arguments["code"], workspace)
         read_cell(code, workspace)
         regions = self.returned(workspace)
-        attempt = (
-            cut(episode, regions, keep_size=self.keeps_size)
-            if regions
-            else Attempt(Call("code", {}))
-        )
+        attempt = Attempt(Call("code", {}))
+        if regions:
+            attempt = cut(episode, regions, keep_size=self.keeps_size)
         call = Call(attempt.call.name, {**attempt.call.arguments, "code": code})
         return replace(attempt, call=call, output=workspace.printed.rstrip("\n"))
 
@@ -58,14 +58,31 @@ class Thyme(Coder):
 
     def workspace(self, episode: Episode) -> Workspace:
         paths = self._paths(episode)
-        return Workspace(
-            {"image_path": paths[0]}, inputs=dict(zip(paths, self.inputs(episode), strict=True))
-        )
+        inputs = dict(zip(paths, self.inputs(episode), strict=True))
+        workspace = Workspace({"image_path": paths[0]}, inputs=inputs)
+        if self.settings.lenient_rivals:
+            workspace.lenient = True
+            workspace.variables["temp_output_dir"] = "/mnt/data/temp_processed_images/"
+        return workspace
 
     def returned(self, workspace: Workspace) -> list[Region]:
         printed = workspace.printed
-        paths = sorted((path for path in workspace.saved if path in printed), key=printed.find)
-        return [workspace.saved[path] for path in paths]
+        places = {path: printed.find(path) for path in workspace.saved if path in printed}
+        if workspace.lenient and not places:
+            # Its own sandbox also takes a file's bare name, or the variable processed_path.
+            for path in workspace.written:
+                named = re.search(rf"(?<![\w.-]){re.escape(posixpath.basename(path))}", printed)
+                if named:
+                    places[path] = named.start()
+                elif path == workspace.variables.get("processed_path"):
+                    places[path] = len(printed)
+        return [workspace.saved[path] for path in sorted(places, key=places.__getitem__)]
+
+    def split_logged(self, text: str) -> list[str]:
+        """Its logs hold a whole episode as one message, with each result after its cell."""
+        first, *others = text.split("<sandbox_output>")
+        *earlier, last = [first, *(rest.rpartition("</sandbox_output>")[2] for rest in others)]
+        return [*earlier, *super().split_logged(last)]
 
     def spell(self, pictures: Sequence[Picture], episode: Episode) -> str:
         lines = [
@@ -110,6 +127,7 @@ class DeepEyesV2(Coder):
         return Workspace(
             {f"image_{region.root}": Image(region) for region in self.inputs(episode)},
             writable=False,
+            lenient=self.settings.lenient_rivals,
         )
 
     def returned(self, workspace: Workspace) -> list[Region]:

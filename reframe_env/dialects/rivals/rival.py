@@ -22,17 +22,21 @@ from reframe_env.rules.state import Episode
 from reframe_env.rules.tools import preview
 
 ANSWER_OPENING = re.compile("<answer>")
+# Markdown's bold, around all of an answer or its opening label.
+_BOLD = re.compile(r"\A\*\*([^*]+)\*\*")
 Fields = Mapping[str, str | Sequence[Part]]
 
 
 class Rival(Dialect):
-    """Attributes:
-    name: The prompt file's.
-    tags: The elements that hold an action.
-    marker: What begins an answer. If it comes before the action, the turn is the last.
-    result_role: Whose message a result is. The assistant's continues its unfinished one.
-    sees_resized: Whether coordinates are pixels of the picture as shown, not of the original.
-    in_study: Whether the dependence study's rules apply.
+    """An agent that the paper compares itself with.
+
+    Attributes:
+        name: The prompt file's.
+        tags: The elements that hold an action.
+        marker: What begins an answer. If it comes before the action, the turn is the last.
+        result_role: Whose message a result is. The assistant's continues its unfinished one.
+        sees_resized: Whether coordinates are pixels of the picture as shown, not of the original.
+        in_study: Whether the dependence study's rules apply.
     """
 
     name: str
@@ -50,7 +54,8 @@ class Rival(Dialect):
         self.prompts = load_prompts(settings.prompts, defaults)
         for key, text in load_prompts("default", defaults).items():
             needed = {"pictures", "question"}.intersection(Template(text).get_identifiers())
-            if lost := needed.difference(Template(self.prompts[key]).get_identifiers()):
+            lost = needed.difference(Template(self.prompts[key]).get_identifiers())
+            if lost:
                 raise InputError(
                     f"{settings.prompts}: {key} lacks ${min(lost)}, so the model would not see it. Add it."
                 )
@@ -76,11 +81,9 @@ class Rival(Dialect):
         if isinstance(action, ToolAction):
             call = action.as_call()
             text = self.write(call, episode)
-            return (
-                self.read(text, episode)
-                if text
-                else Move("", call, attempt=_by_our_rules(episode, call))
-            )
+            if text:
+                return self.read(text, episode)
+            return Move("", call, attempt=_by_our_rules(episode, call))
         reply = as_reply(action, self.settings)
         block = self._first_action(reply.text)
         if block is None or self.marker.search(reply.text, 0, block[1]):
@@ -97,11 +100,9 @@ class Rival(Dialect):
 
     def write(self, action: Call | Answer, episode: Episode) -> str:
         if isinstance(action, Answer):
-            return (
-                f"<answer>{action.text}</answer>"
-                if self.marker is ANSWER_OPENING
-                else boxed(str(action.text))
-            )
+            if self.marker is ANSWER_OPENING:
+                return f"<answer>{action.text}</answer>"
+            return boxed(str(action.text))
         pictures = _by_our_rules(episode, action).pictures
         return self.say("call_start") + self.spell(pictures, episode) if pictures else ""
 
@@ -129,6 +130,17 @@ class Rival(Dialect):
     def last_chance(self, episode: Episode, turn: Message) -> tuple[Message, ...]:
         return (*self.conversation(episode, ()), turn, self._result(episode, 0, "last_result"))
 
+    def split_logged(self, text: str) -> list[str]:
+        """A harness that does not stop at a call may log an answer after it.
+
+        The model never saw that call's result, and the agents' own harnesses take the answer.
+        """
+        action = self._first_action(text)
+        if action is None or self.marker.search(text, 0, action[1]):
+            return [text]
+        answer = self.marker.search(text, action[2])
+        return [text[answer.start() :] if answer else text]
+
     def inputs(self, episode: Episode) -> list[Region]:
         """Return the images, or the video's frames, in the pixels that the agent counts in."""
         return [
@@ -149,7 +161,7 @@ class Rival(Dialect):
             if isinstance(value, str):
                 wording += value
             else:
-                parts = [*parts, Markup(wording), *value]
+                parts += [Markup(wording), *value]
                 wording = ""
         return tuple(part for part in (*parts, Markup(wording + template[position:])) if part)
 
@@ -162,6 +174,8 @@ class Rival(Dialect):
         element = rest.partition("</answer>")[0].strip() if opened else ""
         box = extract_answer(text) if BOX_OPENING.search(text) else ""
         answer = extract_answer(element) or element or box
+        if self.settings.lenient_rivals:
+            answer = _BOLD.sub(r"\1", answer).strip()
         if self.in_study:
             answer = "" if calls or cut_off else box or answer
         faults = {
@@ -179,11 +193,12 @@ class Rival(Dialect):
 
     def _first_action(self, text: str) -> tuple[str, int, int] | None:
         """Return the tag of the closed element that opens first, and the span of what it holds."""
-        blocks = [
-            (tag, start + len(f"<{tag}>"), end)
-            for tag in self.tags
-            if (start := text.find(f"<{tag}>")) >= 0 and (end := text.find(f"</{tag}>", start)) >= 0
-        ]
+        blocks = []
+        for tag in self.tags:
+            start = text.find(f"<{tag}>")
+            end = text.find(f"</{tag}>", start)
+            if start >= 0 and end >= 0:
+                blocks.append((tag, start + len(f"<{tag}>"), end))
         return min(blocks, key=lambda block: block[1], default=None)
 
     def _originals(self, episode: Episode) -> list[Part]:
@@ -193,13 +208,12 @@ class Rival(Dialect):
         parts: list[Part] = [self.say("video_start", count=len(views))]
         times_s = self.true_times(episode)
         for place, view in enumerate(views):
-            time_s = (
-                fmean(times_s[place : place + 2])
-                if times_s
-                else (place + 0.5) / self.settings.label_fps
-            )
-            label = self.say("time_label", seconds=f"{time_s:.1f}")
-            parts += [view] if place % 2 else [label, view]
+            if place % 2 == 0:  # one label for each pair of frames, at its middle
+                time_s = (place + 0.5) / self.settings.label_fps
+                if times_s:
+                    time_s = fmean(times_s[place : place + 2])
+                parts.append(self.say("time_label", seconds=f"{time_s:.1f}"))
+            parts.append(view)
         return parts
 
     def _result(self, episode: Episode, place: int, key: str = "result") -> Message:
@@ -218,13 +232,14 @@ class Rival(Dialect):
             "output": (attempt.output,),
             "reason": (attempt.reason,),
         }
-        key = "error_result" if attempt.error else key if views else "text_result"
+        if attempt.error:
+            key = "error_result"
+        elif not views:
+            key = "text_result"
         parts = self.fill(key, fields)
-        # An assistant's lone text would pass for the model's own words.
-        return Message(
-            self.result_role,
-            (*parts, "") if self.result_role == "assistant" and len(parts) < 2 else parts,
-        )
+        if self.result_role == "assistant" and len(parts) < 2:
+            parts = (*parts, "")  # an assistant's lone text would pass for the model's own words
+        return Message(self.result_role, parts)
 
 
 def _by_our_rules(episode: Episode, call: Call) -> Attempt:

@@ -5,15 +5,16 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from reframe_env.dialects.base import UNREADABLE
+from reframe_env.dialects.qwen_calls import MAX_BRACKETS
 from reframe_env.dialects.regions import Refusal, Region, cut
 from reframe_env.dialects.rivals.rival import Fields, Rival
 from reframe_env.rules.answers import BOX_OPENING
 from reframe_env.rules.attempt import Attempt, Picture
 from reframe_env.rules.geometry import GRID, enclose
+from reframe_env.rules.settings import Settings
 from reframe_env.rules.state import Episode
 
 _MAX_CHARS = 16384
-_MAX_BRACKETS = 200
 _MAX_COORDINATE = 1e9
 
 
@@ -29,7 +30,7 @@ class PixelReasoner(Rival):
     min_side_px = 28
 
     def run(self, tag: str, body: str, episode: Episode) -> Attempt:
-        arguments = _read_arguments(body, self.tool, ("bbox_2d", "target_image"))
+        arguments = _read_arguments(body, self.tool, ("bbox_2d", "target_image"), self.settings)
         targets = self.inputs(episode)
         for picture in episode.returned:
             x1, y1, x2, y2 = picture.view.pixel_box
@@ -37,9 +38,8 @@ class PixelReasoner(Rival):
         target = _choose(targets, arguments.get("target_image"), "target_image")
         box = _read_box(arguments)
         sides = target.size * 2
-        if all(
-            value < 1 for value in box
-        ):  # as in the agent's own tool, a single 1.0 makes all four pixels
+        # As in the agent's own tool, a single 1.0 makes all four pixels.
+        if all(value < 1 for value in box):
             box = [value * side for value, side in zip(box, sides, strict=True)]
         outwards = zip(box, sides, (-1, -1, 1, 1), strict=True)
         region = target.crop(
@@ -72,7 +72,7 @@ class DeepEyes(Rival):
     def run(self, tag: str, body: str, episode: Episode) -> Attempt:
         inputs = self.inputs(episode)
         known = ("bbox_2d", "label", "image_index") if len(inputs) > 1 else ("bbox_2d", "label")
-        arguments = _read_arguments(body, self.tool, known)
+        arguments = _read_arguments(body, self.tool, known, self.settings)
         target = _choose(inputs, arguments.get("image_index", 1), "image_index")
         return cut(episode, [target.crop(_read_box(arguments))])
 
@@ -88,14 +88,23 @@ class DeepEyes(Rival):
         return {"index_schema": self.say("index_schema") if len(episode.sample.sources) > 1 else ""}
 
 
-def _read_arguments(body: str, tool: str, known: Sequence[str]) -> Mapping[str, Any]:
+def _read_json(body: str, *, ignore_rest: bool) -> Any:
+    """Return the JSON in a call's body, or None if there is none."""
+    if len(body) > _MAX_CHARS or body.count("[") + body.count("{") > MAX_BRACKETS:
+        return None
     try:
-        within_limits = (
-            len(body) <= _MAX_CHARS and body.count("[") + body.count("{") <= _MAX_BRACKETS
-        )
-        call = json.loads(body) if within_limits else None
+        if ignore_rest:
+            return json.JSONDecoder().raw_decode(body.lstrip())[0]
+        return json.loads(body)
     except ValueError:
-        call = None
+        return None
+
+
+def _read_arguments(
+    body: str, tool: str, known: Sequence[str], settings: Settings
+) -> Mapping[str, Any]:
+    # DeepEyes often garbles the closing tag, and repeats a sound call until it gets one right.
+    call = _read_json(body, ignore_rest=settings.lenient_rivals)
     if not isinstance(call, dict) or not isinstance(call.get("name"), str):
         raise Refusal(
             UNREADABLE,

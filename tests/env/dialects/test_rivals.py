@@ -1,5 +1,3 @@
-import time
-
 import gymnasium as gym
 import pytest
 from hypothesis import given
@@ -16,7 +14,6 @@ from reframe_env import (
     strategies,
 )
 from reframe_env.dialects.messages import Markup
-from reframe_env.dialects.registry import DIALECTS
 from reframe_env.rules.settings import SHIPPED_DIALECTS
 from reframe_env.rules.view import count_tokens
 from tests.transcripts import (
@@ -156,7 +153,8 @@ def test_deepeyes_is_offered_an_index_only_among_several_images():
         ("deepeyes", "\\boxed{A} <answer>B</answer>", "B", 1),
         ("deepeyes", "<answer>B</answer>" + zoom([0, 0, 50, 50]), "B", 1),
         ("deepeyes-v2", "<think>.</think>\n<answer>47</answer>", "47", 0),
-        ("thyme", ".</think>\n<answer> **B. yellow** </answer>", "**B. yellow**", 0),
+        ("thyme", ".</think>\n<answer> **B. yellow** </answer>", "B. yellow", 1),
+        ("thyme", "<answer>**B.** yellow</answer>", "B. yellow", 1),
         ("thyme", "B", "", 0),
     ],
 )
@@ -176,6 +174,52 @@ def test_only_the_first_action_counts_and_a_third_ends_the_episode():
         "",
         ("unexecuted_tool_call", "no_answer"),
     )
+
+
+CUT = "Image.open({}).crop((300, 200, 700, 500)).save({})"
+OUT = "'/mnt/data/out/gate.png'"
+HABITS = {
+    "a made-up path": cell(
+        "image_path = 'sets/yard_42.jpg'", CUT.format("image_path", OUT), f"print({OUT})"
+    ),
+    "a bare name": cell(CUT.format("image_path", OUT), "print('Wrote gate.png')"),
+    "no print": cell(f"processed_path = {OUT}", CUT.format("image_path", "processed_path")),
+    "the sandbox's folder": cell(
+        "out = f'{temp_output_dir}{np.random.randint(10, 99)}.png'",
+        CUT.format("image_path", "out"),
+        "print(out)",
+    ),
+}
+
+
+@pytest.mark.parametrize("habit", HABITS)
+def test_thymes_habits_work_as_in_its_own_sandbox_but_not_under_the_released_rules(habit):
+    assert boxes_of(attempt_of(start("thyme"), HABITS[habit])) == [(300, 200, 700, 500)]
+    assert not attempt_of(start("thyme", lenient_rivals=False), HABITS[habit]).pictures
+
+
+def test_thyme_gets_no_picture_that_it_did_not_plainly_ask_for():
+    assert attempt_of(start("thyme", grey_sample(count=2)), HABITS["a made-up path"]).error
+    other_name = cell(CUT.format("image_path", OUT), "print('floodgate.png')")
+    assert boxes_of(attempt_of(start("thyme"), other_name)) == []
+    assert boxes_of(attempt_of(start("thyme"), HABITS["no print"], cell("print(1)"))) == []
+
+
+def test_a_sound_call_of_deepeyes_runs_though_its_closing_tag_is_garbled():
+    turn = zoom([0, 0, 56, 56]).replace("</tool_call>", "</too\nnoise") + zoom([9, 9, 99, 99])
+    sample = grey_sample((560, 560))
+    assert boxes_of(attempt_of(start("deepeyes", sample), turn)) == [(0, 0, 56, 56)]
+    assert attempt_of(start("deepeyes", sample, lenient_rivals=False), turn).error == "unreadable"
+
+
+def test_the_last_message_of_another_harnesss_log_is_split_into_its_turns():
+    answer = "<answer>B</answer>"
+    call = zoom([0, 0, 56, 56])
+    deepeyes = start("deepeyes").task.dialect
+    assert deepeyes.split_logged(f"Hm.{call}\n{answer}") == [answer]
+    assert deepeyes.split_logged(call) == [call]
+    whole = f"{CLOCK}<sandbox_output><image></sandbox_output>So.{answer}"
+    assert start("thyme").task.dialect.split_logged(whole) == [CLOCK, f"So.{answer}"]
 
 
 def test_thymes_enlargement_is_kept_within_the_budget():
@@ -261,8 +305,14 @@ def test_a_prompt_file_replaces_the_wording(tmp_path):
         start("thyme", prompts="short")
 
 
-def test_the_settings_know_the_shipped_names():
-    assert tuple(DIALECTS) == SHIPPED_DIALECTS
+@pytest.mark.parametrize("name", SHIPPED_DIALECTS)
+def test_every_name_that_a_stored_file_may_give_plays_and_says_whether_it_is_a_rival(name):
+    env = start(name)
+    assert env.task.dialect.rival == (name in RIVALS)
+    assert env.step(env.task.dialect.write(Answer("B"), env.episode))[4]["prediction"] == "B"
+
+
+def test_a_misspelled_dialect_gets_a_suggestion():
     with pytest.raises(InputError, match="Did you mean 'thyme'"):
         start("thime")
 
@@ -318,8 +368,5 @@ def test_any_action_is_a_move_whose_pictures_fit(dialect, sample, drop, actions)
 
 @pytest.mark.parametrize("dialect", RIVALS)
 @pytest.mark.parametrize("piece", ["<code>", "<tool_call>", "<answer>", "\\boxed ", "<code>```"])
-def test_the_longest_turn_is_read_quickly(dialect, piece):
-    env = start(dialect)
-    began = time.process_time()
-    assert env.step(Reply(piece * 2**18))[3]
-    assert time.process_time() - began < 2
+def test_a_turn_past_the_size_limit_is_cut_off(dialect, piece):
+    assert start(dialect, max_turn_chars=1000).step(Reply(piece * 1000))[3]

@@ -30,21 +30,23 @@ MAX_STEPS = 16384
 MAX_LOOP_ITEMS = 32
 MAX_ITERATIONS = 64
 _OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
-    **{
-        ast.Add: operator.add,
-        ast.Sub: operator.sub,
-        ast.Mult: operator.mul,
-        ast.Div: operator.truediv,
-    },
-    **{ast.FloorDiv: operator.floordiv, ast.Mod: operator.mod, ast.Pow: math.pow},
-    **{ast.USub: operator.neg, ast.UAdd: operator.pos},
-    **{ast.Eq: operator.eq, ast.NotEq: operator.ne, ast.Lt: operator.lt, ast.LtE: operator.le},
-    **{
-        ast.Gt: operator.gt,
-        ast.GtE: operator.ge,
-        ast.In: lambda a, b: a in b,
-        ast.NotIn: lambda a, b: a not in b,
-    },
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.Pow: math.pow,
+    ast.USub: operator.neg,
+    ast.UAdd: operator.pos,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.In: lambda a, b: a in b,
+    ast.NotIn: lambda a, b: a not in b,
 }
 
 
@@ -54,7 +56,8 @@ class Expressions:
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
         self.variables = workspace.variables
-        self._steps = self._iterations = 0
+        self._steps = 0
+        self._iterations = 0
 
     def value(self, node: ast.expr | None) -> Any:
         value = None if node is None else bounded(self._value(node))
@@ -89,11 +92,9 @@ class Expressions:
             case ast.Constant():
                 return node.value
             case ast.Name(id=name):
-                return (
-                    self.variables[name]
-                    if name in self.variables
-                    else named(PRELOADED.get(name, name))
-                )
+                if name in self.variables:
+                    return self.variables[name]
+                return named(PRELOADED.get(name, name))
             case ast.Tuple():
                 return tuple(map(self.value, node.elts))
             case ast.List():
@@ -118,7 +119,8 @@ class Expressions:
                 return _OPERATORS[type(node.op)](known(self.value(node.operand)))
             case ast.BoolOp():
                 for operand in node.values[:-1]:
-                    if bool(value := self.value(operand)) == isinstance(node.op, ast.Or):
+                    value = self.value(operand)
+                    if bool(value) == isinstance(node.op, ast.Or):
                         return value
                 return self.value(node.values[-1])
             case ast.Compare():
@@ -134,9 +136,8 @@ class Expressions:
                 outer = dict(self.variables)
                 rounds = self.loop(source.target, source.iter)
                 items = [self.value(node.elt) for _ in rounds if all(map(self.value, source.ifs))]
-                self.variables.update(
-                    outer
-                )  # a comprehension's variable hides an outer one only within it
+                # A comprehension's variable hides an outer one only within it.
+                self.variables.update(outer)
                 return items
         raise unreadable(f"An expression of the kind {type(node).__name__} is not supported")
 
@@ -167,7 +168,9 @@ class Expressions:
             raise unreadable("Something other than a function is called")
         if isinstance(owner, list) and method.attr == "append":
             (item,) = args
-            self.assign(method.value, longer := bounded([*owner, item]))
+            # Values never change, so every name of the list is bound to a longer copy.
+            longer = bounded([*owner, item])
+            self.assign(method.value, longer)
             self.variables.update(
                 {name: longer for name, value in self.variables.items() if value is owner}
             )
@@ -195,11 +198,10 @@ def _calculate(op: ast.operator, left: Any, right: Any) -> Any:
     if type(op) not in _OPERATORS or not (len(numbers) == 2 or repeats or isinstance(op, ast.Add)):
         raise unreadable(f"The operation {type(op).__name__} is not supported on these values")
     result = _OPERATORS[type(op)](left, right)
-    return (
-        round(result)
-        if isinstance(op, ast.Pow) and type(left) is type(right) is int and right >= 0
-        else result
-    )
+    # math.pow cannot take long, but gives a float where Python's own power gives an integer.
+    if isinstance(op, ast.Pow) and type(left) is type(right) is int and right >= 0:
+        return round(result)
+    return result
 
 
 def _compare(op: ast.cmpop, left: Any, right: Any) -> bool:

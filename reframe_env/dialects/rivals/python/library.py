@@ -49,10 +49,11 @@ CONSTANTS = {
 
 @dataclass
 class Workspace:
-    """What cells leave behind. `printed` and `shown` are the latest cell's.
+    """What cells leave behind. `printed`, `written` and `shown` are the latest cell's.
 
     Attributes:
         inputs: The files that exist at the start, by path.
+        lenient: Whether `lenient_rivals` is on.
         saved: The files that cells have written, if files are `writable`.
         figure: What has been plotted and not yet shown.
         draws: How many random values have been asked for. They are fixed, but differ, so that names do not collide.
@@ -61,7 +62,9 @@ class Workspace:
     variables: dict[str, Any]
     inputs: Mapping[str, Region] = field(default_factory=dict)
     writable: bool = True
+    lenient: bool = False
     saved: dict[str, Region] = field(default_factory=dict)
+    written: list[str] = field(default_factory=list)
     printed: str = ""
     figure: list[Region] = field(default_factory=list)
     shown: list[Region] = field(default_factory=list)
@@ -76,6 +79,15 @@ class Workspace:
             )
         return Image(region, is_array, pictures.means_grey(mode))
 
+    def input_path(self, path: str) -> str:
+        """Return the input that a made-up path stands for, or `path` if it exists or is unclear."""
+        if path in self.inputs or path in self.saved:
+            return path
+        name = posixpath.basename(path)
+        alike = [known for known in self.inputs if posixpath.basename(known) == name]
+        candidates = alike or list(self.inputs)
+        return candidates[0] if len(candidates) == 1 else path
+
     def exists(self, path: Any) -> bool:
         folder = posixpath.join(path, "")
         return any(f"{file}/".startswith(folder) for file in (*self.inputs, *self.saved))
@@ -88,6 +100,7 @@ class Workspace:
         if not isinstance(path, str) or not path:
             raise unreadable("A picture is saved to something other than a path")
         self.saved[path] = as_image(image).region
+        self.written.append(path)
         if len(self.saved) > MAX_FILES:
             raise unreadable(f"Over {MAX_FILES} files are saved")
         return True
@@ -115,6 +128,8 @@ class Workspace:
 def call_function(
     workspace: Workspace, name: str, args: Sequence[Any], options: Mapping[str, Any]
 ) -> Any:
+    if workspace.lenient and name in _LENIENT:
+        return _LENIENT[name](workspace, *map(known, args))
     if name in _CALCULATIONS:
         return _CALCULATIONS[name](*map(known, args), **known(options))
     if name in _FUNCTIONS:
@@ -123,9 +138,8 @@ def call_function(
         return _EFFECTS[name](workspace, *args, **options)
     if name not in _HARMLESS:
         raise unreadable(f"{name:.60} is not supported")
-    return (
-        Symbol(PLOT) if name.startswith(PLOT) else None
-    )  # a figure and its axes draw as pyplot itself does
+    # A figure and its axes draw as pyplot itself does.
+    return Symbol(PLOT) if name.startswith(PLOT) else None
 
 
 def call_method(
@@ -171,11 +185,15 @@ def _format(template: str, args: Sequence[Any], options: Mapping[str, Any]) -> s
     unnamed = list(args)
     for literal, name, spec, _ in string.Formatter().parse(template):
         text += literal
-        if name is not None:
-            value = (
-                args[int(name)] if name.isdecimal() else options[name] if name else unnamed.pop(0)
-            )
-            text += formatted(value, spec or "")
+        if name is None:
+            continue
+        if name.isdecimal():
+            value = args[int(name)]
+        elif name:
+            value = options[name]
+        else:
+            value = unnamed.pop(0)
+        text += formatted(value, spec or "")
     return text
 
 
@@ -285,6 +303,14 @@ _EFFECTS: dict[str, Callable[..., Any]] = {
     "map": lambda workspace, function, items: [
         call_function(workspace, _name(function), [i], {}) for i in items
     ],
+}
+_LENIENT: dict[str, Callable[..., Any]] = {
+    "numpy.random.randint": lambda workspace, low, high: low + workspace.draw() % (high - low),
+    "math.log2": lambda workspace, number: math.log2(number),
+    "math.log10": lambda workspace, number: math.log10(number),
+    "math.pow": lambda workspace, base, power: math.pow(base, power),
+    "math.asin": lambda workspace, number: math.asin(number),
+    "math.acos": lambda workspace, number: math.acos(number),
 }
 _HARMLESS = {
     *("os.makedirs", "os.mkdir", "random.seed"),

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from reframe_env.dialects.regions import Refusal
 from reframe_env.dialects.rivals.python.expressions import Expressions, named
 from reframe_env.dialects.rivals.python.library import Workspace
-from reframe_env.dialects.rivals.python.values import unreadable
+from reframe_env.dialects.rivals.python.values import bounded, unreadable
 
 MAX_CHARS = 16384
 MAX_NODES = 512
@@ -20,6 +20,7 @@ def read_cell(code: str, workspace: Workspace) -> None:
     """Leave in `workspace` what running `code` would, or raise a `Refusal`. Any text at all is safe."""
     statements = _parse(code)
     workspace.printed = ""
+    workspace.written = []
     workspace.figure = []
     workspace.shown = []
     reader = _Reader(workspace)
@@ -37,16 +38,10 @@ def _parse(code: str) -> list[ast.stmt]:
     if len(code) > MAX_CHARS:
         raise unreadable(f"The code is over {MAX_CHARS} characters long")
     try:
-        with warnings.catch_warnings(
-            action="ignore"
-        ):  # such as about an unknown escape in a string
+        with warnings.catch_warnings(action="ignore"):  # as of an unknown escape in a string
             tree = ast.parse(textwrap.dedent(code).strip())
-    except (
-        SyntaxError,
-        ValueError,
-        RecursionError,
-        MemoryError,
-    ):  # the parser's ways to refuse deep nesting, too
+    # The last two are the parser's ways to refuse deep nesting.
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
         raise unreadable("The code is not valid Python") from None
     if len(tree.body) > MAX_STATEMENTS:
         raise unreadable(f"The code has over {MAX_STATEMENTS} statements")
@@ -76,6 +71,11 @@ class _Reader(Expressions):
         match node:
             case ast.Expr():
                 self.value(node.value)
+            case ast.Assign(
+                targets=[ast.Name(id="image_path")], value=ast.Constant(value=str(path))
+            ) if self.workspace.lenient:
+                # Thyme makes up this path, and its own sandbox puts the input's in its place.
+                self.variables["image_path"] = self.workspace.input_path(bounded(path))
             case ast.Assign():
                 value = self.value(node.value)
                 for target in node.targets:
