@@ -33,7 +33,7 @@ def write_warm_model(folder: Path, scratch: Path, shape: str, side: int, device:
     optimizer = schedule.build(model.trained_parameters().values())
 
     def lesson(episode: Episode, messages: tuple[Message, ...], text: str) -> Turn:
-        context = chat.encode(messages, dialect.schemas[episode.mode])
+        context = chat.encode(messages, dialect.tool_schemas(episode))
         return Turn(
             Reply(text), text, context=context, ids=(*chat.encode_reply(text), chat.end_of_turn)
         )

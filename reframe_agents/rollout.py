@@ -83,7 +83,7 @@ class Rollouts:
         sample = episode.sample
         answer_start = self.dialect.prompts.get("answer_start", "") if last else ""
         segments = (
-            self.chat.encode(messages, self.dialect.schemas[episode.mode], answer_start)
+            self.chat.encode(messages, self.dialect.tool_schemas(episode), answer_start)
             if self.chat
             else ()
         )

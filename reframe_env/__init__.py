@@ -4,7 +4,11 @@ import gymnasium
 
 from reframe_env.datasets import load_dataset
 from reframe_env.dialects.base import Dialect
+from reframe_env.dialects.hermes import HermesDialect
 from reframe_env.dialects.messages import Clip, Message
+from reframe_env.dialects.qwen import QwenDialect
+from reframe_env.dialects.rivals.coders import DeepEyesV2, Thyme
+from reframe_env.dialects.rivals.zoomers import DeepEyes, PixelReasoner
 from reframe_env.env import ReframeEnv
 from reframe_env.errors import ContextTooLongError, InputError, MediaError
 from reframe_env.rules.actions import Answer, Move, Reply
@@ -24,14 +28,19 @@ __all__ = [
     "Clip",
     "ContextTooLongError",
     "CropImage",
+    "DeepEyes",
+    "DeepEyesV2",
     "Dialect",
     "Episode",
     "EpisodeSpec",
     "Evidence",
+    "HermesDialect",
     "InputError",
     "MediaError",
     "Message",
     "Move",
+    "PixelReasoner",
+    "QwenDialect",
     "ReframeEnv",
     "ReframeVectorEnv",
     "Refusal",
@@ -40,6 +49,7 @@ __all__ = [
     "SelectFrames",
     "Settings",
     "Source",
+    "Thyme",
     "ToolContext",
     "View",
     "load_dataset",

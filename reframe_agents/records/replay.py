@@ -63,7 +63,7 @@ def play_log(episode: Episode, log: Log, dialect: Dialect, run: Runner) -> list[
             "dialect cannot put a call into a turn. Set the row's gate to false."
         )
     played = []
-    for turn in log.turns:
+    for turn in _turns(log, dialect):
         move = dialect.read(Reply(turn.text, turn.finish), episode)
         if turn.result and not turn.injected:
             # Reading a call may take its tool's schema, which a record does not have.
@@ -74,6 +74,16 @@ def play_log(episode: Episode, log: Log, dialect: Dialect, run: Runner) -> list[
         if episode.done:
             break
     return played
+
+
+def _turns(log: Log, dialect: Dialect) -> list[StoredTurn]:
+    """Return a log's turns. Another harness may have logged several as its last message."""
+    *earlier, last = log.turns
+    if isinstance(log, Record):
+        return log.turns
+    *calls, final = dialect.split_logged(last.text)
+    within = [StoredTurn(text=text) for text in calls]
+    return [*earlier, *within, last.model_copy(update={"text": final})]
 
 
 def _result(turn: StoredTurn, run: Runner, episode: Episode, call: Call) -> Attempt:

@@ -40,7 +40,6 @@ class Dialect(ABC):
         stop: Strings that end a reply, and stay in it.
         prompts: The wording, by key. It is saved with a trained model. `answer_start` begins a turn in which no call
             can run, and `answer_now` follows the dependence study's scripted call; either may be absent.
-        schemas: For each mode, the tools' JSON schemas, for a chat template that explains tools itself.
         selects: Whether frames can be selected. If not, a video's frames are cropped like images.
         rival: Whether it is another agent's, with tools and rules of its own in place of ours.
         syntax: How it lays out a call to any tool, if it has such a layout.
@@ -92,6 +91,10 @@ class Dialect(ABC):
         """Return the names of the tools that the agent can call."""
         return episode.tools if self.selects or not episode.tools else PRESETS["image"]
 
+    def tool_schemas(self, episode: Episode) -> tuple[str, ...]:
+        """Return the offered tools' JSON schemas, for a chat template that explains tools itself."""
+        return ()
+
     def split_logged(self, text: str) -> list[str]:
         """Return the turns within the last message of a log that another harness wrote."""
         return [text]
@@ -102,14 +105,10 @@ class Dialect(ABC):
 
     def true_times(self, episode: Episode) -> tuple[float, ...]:
         """Return when each candidate frame appears, or nothing if that is not known or not to be shown."""
-        times_s = tuple(
-            source.time_s for source in episode.sample.sources if source.time_s is not None
-        )
-        return (
-            times_s
-            if self.settings.true_times and len(times_s) == len(episode.sample.sources)
-            else ()
-        )
+        sources = episode.sample.sources
+        times_s = tuple(source.time_s for source in sources if source.time_s is not None)
+        shown = self.settings.true_times or episode.needs_times
+        return times_s if shown and len(times_s) == len(sources) else ()
 
     def for_study(self) -> Self:
         """Return the dialect of the dependence study: this very one, unless the study has rules of its own."""

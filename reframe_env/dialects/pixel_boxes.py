@@ -7,9 +7,10 @@ and `bboxes_2d` are boxes on the picture `target_image`, and are converted on th
 from collections.abc import Callable
 from typing import Any
 
-from reframe_env.rules.attempt import Call
+from reframe_env.rules.attempt import Call, Refusal
 from reframe_env.rules.geometry import GRID, Size
 from reframe_env.rules.state import Episode
+from reframe_env.tools.targets import find_target
 
 
 def from_pixels(call: Call, episode: Episode) -> Call:
@@ -23,8 +24,9 @@ def to_pixels(call: Call, episode: Episode) -> Call:
 
 
 def _convert(call: Call, episode: Episode, convert: Callable[[Any, Size], Any]) -> Call:
-    size = _shown_size(episode, call.arguments.get("target_image"))
-    if size is None:  # the tool will refuse the target
+    try:
+        size = find_target(episode, call.arguments.get("target_image")).view.size
+    except Refusal:  # which the tool will repeat
         return call
     arguments = dict(call.arguments)
     if "bbox_2d" in arguments:
@@ -32,17 +34,6 @@ def _convert(call: Call, episode: Episode, convert: Callable[[Any, Size], Any]) 
     if isinstance(arguments.get("bboxes_2d"), list | tuple):
         arguments["bboxes_2d"] = [convert(box, size) for box in arguments["bboxes_2d"]]
     return Call(call.name, arguments)
-
-
-def _shown_size(episode: Episode, target: object) -> Size | None:
-    if type(target) is not int:
-        return None
-    # Returned pictures first: in a video their numbers take over from those of the frames.
-    for picture in episode.returned:
-        if picture.id == target:
-            return picture.view.size
-    originals = episode.originals
-    return originals[target - 1].size if 1 <= target <= len(originals) else None
 
 
 def _rescale(box: Any, old: Size, new: Size) -> Any:

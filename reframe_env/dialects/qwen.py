@@ -1,22 +1,23 @@
 """The paper's text format, which is Qwen3.5's, with our own prompts."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from reframe_env.dialects import forgiving, pixel_boxes, qwen_calls
 from reframe_env.dialects.base import Dialect, Repair, as_reply
+from reframe_env.dialects.briefing import read_schema, schema_of, system_parts
 from reframe_env.dialects.messages import Clip, Markup, Message, Part
+from reframe_env.dialects.results import dropout_notice, result_parts
 from reframe_env.dialects.syntax import JSON, XML, CallSyntax
 from reframe_env.dialects.wording import load_prompts
 from reframe_env.errors import InputError
 from reframe_env.rules.actions import Action, Answer, Finish, Move
 from reframe_env.rules.answers import BOX_OPENING, boxed, extract_answer, format_faults
-from reframe_env.rules.attempt import Attempt, Call, Picture, ToolAction
+from reframe_env.rules.attempt import Call, ToolAction
 from reframe_env.rules.settings import Settings
 from reframe_env.rules.state import Episode
 from reframe_env.rules.toolbox import PRESETS
+from reframe_env.rules.tools import Tool, known, offered
 
 _THOUGHT_START = "<think>"
 _THOUGHT_END = "</think>"
@@ -38,21 +39,25 @@ class QwenDialect(Dialect):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self._in_pixels = settings.box_units == "pixels"
-        variants = (*self.variants, "pixels") if self._in_pixels else self.variants
+        variants = list(self.variants)
+        if self._in_pixels:
+            variants.append("pixels")
+        if settings.tools is not None:
+            variants.append("tools")
         self.prompts = load_prompts(settings.prompts, variants=variants)
-        self._check_guide()
+        self._check_prompts()
         if settings.thinking:
             self.stop = ()  # a call that is only drafted in a thought must not end the turn
-        self.schemas = {
-            mode: tuple(json.dumps(self._schema(tool)) for tool in PRESETS[mode])
-            for mode in PRESETS
-        }
+        self._tools = known(settings)
+        self._schemas = {name: schema_of(tool, self) for name, tool in self._tools.items()}
         self._parameters = {
-            function["name"]: function["parameters"].get("properties", {})
-            for schemas in self.schemas.values()
-            for function in (json.loads(schema)["function"] for schema in schemas)
+            name: tool.parameters.get("properties", {}) for name, tool in self._tools.items()
         }
-        self._system = {mode: self._system_parts(mode) for mode in PRESETS}
+        self._system: dict[tuple[str, tuple[str, ...]], tuple[Part, ...]] = {}
+        self.schemas = {
+            mode: tuple(self._schemas[name] for name in names if name in self._schemas)
+            for mode, names in PRESETS.items()
+        }
 
     def read(self, action: Action, episode: Episode | None = None) -> Move:
         """Return any action as the rules take it.
@@ -106,48 +111,65 @@ class QwenDialect(Dialect):
     def repair(self, text: str, call: Call, episode: Episode) -> Repair:
         return replace(self.inject(text, self._in_own_units(call, episode)), call=call)
 
+    def tool_schemas(self, episode: Episode) -> tuple[str, ...]:
+        return tuple(self._schemas[name] for name in episode.tools)
+
     def conversation(self, episode: Episode, turns: Sequence[Message]) -> tuple[Message, ...]:
-        """Return what the model sees next, given its own `turns` so far. Dropped originals leave no trace."""
-        sample = episode.sample
-        system = self._system[episode.mode]
-        originals: tuple[Part, ...] = episode.originals
-        if sample.modality == "video":
-            count = len(sample.sources)
-            times_s = self.true_times(episode)
-            key = "timed_video_note" if times_s else "video_note"
-            if "select" in episode.tools and (note := self.say(key, count=count)):
-                system = (*system, "\n" + note)
-            if frames := episode.originals:
-                originals = (
-                    Clip(
-                        frames,
-                        times_s or tuple(place / self.settings.label_fps for place in range(count)),
-                    ),
-                )
+        """Return what the model sees next, given its own `turns` so far.
+
+        Dropped originals leave no trace.
+        """
+        system = self._system_parts(episode)
         messages = [Message("system", system)] if system else []
-        messages.append(Message("user", (*originals, sample.question)))
+        messages.append(Message("user", (*self._originals(episode), episode.sample.question)))
         for place, turn in enumerate(turns):
-            report = (Markup("<tool_response>"), *self._report(episode, episode.attempts[place]))
-            messages += [
-                turn,
-                Message(
-                    "user", (*report, Markup("</tool_response>"), *self._notice(episode, place))
-                ),
-            ]
+            result = (
+                Markup("<tool_response>"),
+                *result_parts(episode, episode.attempts[place], self),
+                Markup("</tool_response>"),
+                *dropout_notice(episode, place, self),
+            )
+            messages += [turn, Message("user", result)]
         return tuple(messages)
 
     def feedback(self, episode: Episode) -> str:
         """Return the text of the last call's result."""
         if not episode.attempts:
             return ""
-        parts = (
-            *self._report(episode, episode.attempts[-1]),
-            *self._notice(episode, len(episode.attempts) - 1),
-        )
-        return Message("user", parts).text
+        result = result_parts(episode, episode.attempts[-1], self)
+        notice = dropout_notice(episode, len(episode.attempts) - 1, self)
+        return Message("user", (*result, *notice)).text
 
-    def _check_guide(self) -> None:
-        """Refuse prompts that teach a layout of calls which this dialect would not read."""
+    def _system_parts(self, episode: Episode) -> tuple[Part, ...]:
+        tools = offered(episode)
+        key = (episode.mode, episode.tools)
+        if key not in self._system:
+            self._system[key] = system_parts(episode.mode, tools, self, self.syntax.guide)
+        note = self._video_note(episode, tools)
+        return (*self._system[key], "\n" + note) if note else self._system[key]
+
+    def _video_note(self, episode: Episode, tools: Sequence[Tool]) -> str:
+        """Return how a video's frames are numbered and timed, if a tool for videos is on offer."""
+        sample = episode.sample
+        if sample.modality != "video" or all("image" in tool.modalities for tool in tools):
+            return ""
+        key = "timed_video_note" if self.true_times(episode) else "video_note"
+        if sample.benchmark_rule and "benchmark_video_note" in self.prompts:
+            key = "benchmark_video_note"
+        return self.say(key, count=len(sample.sources))
+
+    def _originals(self, episode: Episode) -> tuple[Part, ...]:
+        views = episode.originals
+        if episode.sample.modality == "image" or not views:
+            return views
+        made_up = tuple(place / self.settings.label_fps for place in range(len(views)))
+        return (Clip(views, self.true_times(episode) or made_up),)
+
+    def _check_prompts(self) -> None:
+        """Refuse a bad schema, and a guide to a layout of calls that this dialect does not read."""
+        for key in self.prompts:
+            if key.endswith("_schema"):
+                read_schema(key.removesuffix("_schema"), self)
         guide = self.prompts["tool_guide"]
         shown = [syntax for syntax in (XML, JSON) if syntax.guide.mark in guide]
         if shown and self.syntax not in shown and not self.settings.forgiving_calls:
@@ -184,105 +206,3 @@ class QwenDialect(Dialect):
         if episode and self._in_pixels:
             return pixel_boxes.to_pixels(call, episode)
         return call
-
-    def _reason(self, attempt: Attempt) -> str:
-        """Return why a call failed, in the prompt file's words if it has any for this error."""
-        key = f"{attempt.error}_error"
-        if key not in self.prompts:
-            return attempt.reason
-        return self.say(key, reason=attempt.reason, max_boxes=self.settings.max_boxes)
-
-    def _system_parts(self, mode: str) -> tuple[Part, ...]:
-        settings = self.settings
-        tools = PRESETS[mode]
-        fields = {
-            "max_calls": settings.max_calls,
-            "max_boxes": settings.max_boxes,
-            "max_area": f"{settings.max_crop_area:.0%}",
-            "max_share": f"{settings.max_select_share:.0%}",
-        }
-        keys = [
-            "task" if tools else "direct_task",
-            *(f"{tool}_rules" for tool in tools),
-            "answer_format",
-        ]
-        instructions = "\n".join(filter(None, (self.say(key, **fields).strip() for key in keys)))
-        guide = self.say("tool_guide", schemas="\n".join(self.schemas[mode])) if tools else ""
-        return tuple(
-            filter(None, (guide and self.syntax.guide(guide + "\n\n"), Markup(instructions)))
-        )
-
-    def _schema(self, tool: str) -> dict[str, Any]:
-        integers = {"type": "array", "items": {"type": "integer"}}
-        properties: dict[str, Any] = {
-            "target_frames": integers | {"description": self.say("select_frames")}
-        }
-        if tool == "crop":
-            properties = {
-                "target_image": {"type": "integer", "description": self.say("crop_target")},
-                "bbox_2d": integers | {"description": self.say("crop_box")},
-                "bboxes_2d": {
-                    "type": "array",
-                    "items": integers,
-                    "description": self.say("crop_boxes"),
-                },
-            }
-        parameters = {"type": "object", "properties": properties, "required": list(properties)[:1]}
-        function = {"name": tool, "description": self.say(f"{tool}_tool"), "parameters": parameters}
-        return {"type": "function", "function": function}
-
-    def _report(self, episode: Episode, attempt: Attempt) -> list[Part]:
-        pictures = attempt.pictures
-        if attempt.error:
-            return [self.say("error_result", reason=self._reason(attempt))]
-        parts: list[Part]
-        if attempt.call.name == "select":
-            frames = [picture.root for picture in pictures]
-            count = len(episode.sample.sources)
-            line = self.say(
-                "select_result",
-                frames=frames,
-                count=count,
-                first_id=pictures[0].id,
-                last_id=pictures[-1].id,
-            )
-            parts = [line]
-            times_s = self.true_times(episode)
-            for picture in pictures:
-                label = (
-                    self.say("frame_time", seconds=f"{times_s[picture.root - 1]:.1f}")
-                    if times_s
-                    else ""
-                )
-                parts += [label, picture.view]
-        else:
-            parts = [self.say("frame_crop_note")] if episode.sample.modality == "video" else []
-            for picture in pictures:
-                line = self._crop_line(episode, attempt.call.arguments["target_image"], picture)
-                parts += ["\n" + line if line and any(parts) else line, picture.view]
-        return [part for part in parts if part]
-
-    def _crop_line(self, episode: Episode, target: int, picture: Picture) -> str:
-        key = "crop_result" if target == picture.root else "nested_crop_result"
-        x1, y1, x2, y2 = picture.view.pixel_box
-        return self.say(
-            "frame_crop_result" if episode.sample.modality == "video" else key,
-            id=picture.id,
-            target=target,
-            box=list(picture.box or ()),
-            size=f"{x2 - x1}x{y2 - y1}",
-            root=picture.root,
-            root_box=f"[{', '.join(f'{value:.12g}' for value in picture.root_box)}]",
-            root_size="{}x{}".format(*picture.view.source.size),
-        )
-
-    def _notice(self, episode: Episode, place: int) -> tuple[str, ...]:
-        """Return the dropout notice, if the attempt at `place` is the one that removed the originals."""
-        if not episode.dropped or place != next(
-            n for n, attempt in enumerate(episode.attempts) if attempt.pictures
-        ):
-            return ()
-        notice = self.say(
-            "video_dropped" if episode.sample.modality == "video" else "images_dropped"
-        )
-        return ("\n" + notice,) if notice else ()

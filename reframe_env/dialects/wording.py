@@ -11,7 +11,7 @@ from reframe_env.files.text import read_yaml
 
 SHIPPED = Path(__file__).parent / "prompts"
 _shipped = cache(read_yaml)
-# Entries that a file may add. They have no default, so stored prompts stay as they were.
+# Entries that a file may add. Being absent from default.yaml, they change no stored run's prompts.
 _ENDINGS = ("benchmark_ending", "plain_benchmark_ending")
 _LIMITS = ["max_calls", "max_boxes", "max_area", "max_share"]
 _OPTIONAL = {
@@ -20,6 +20,8 @@ _OPTIONAL = {
     "mix_system": _LIMITS,
     "direct_system": _LIMITS,
     "benchmark_video_note": ["count"],
+    "picture_result": ["id"],
+    "empty_result": [],
 }
 # In double quotes YAML reads the \b of \boxed as a backspace, and the \f of \frac as a form feed.
 # Tabs and line breaks can be meant, so they count only where they complete a TeX command.

@@ -28,6 +28,14 @@ class Result:
     text: str = ""
 
 
+@dataclass(frozen=True, slots=True)
+class Line:
+    """A line of a result: an entry of the prompt file, and the values of its fields."""
+
+    key: str
+    fields: Mapping[str, object]
+
+
 class Tool(toolbox.Offer, ABC):
     """A tool. `@reframe_env.tool` makes one from a function.
 
@@ -35,10 +43,13 @@ class Tool(toolbox.Offer, ABC):
         pure: `check` gives the whole result, so `run` is never called and no result is stored.
         has_overlap: Calls are measured against the row's evidence. If not, they earn no shaping,
             are never gated, cause no dropout, and are fined only when they fail.
+        wording: For each parameter, the entry of the prompt file that describes it. A tool that
+            has these is also described by the entries NAME_tool and NAME_rules.
     """
 
     pure = False
     has_overlap = False
+    wording: Mapping[str, str] = {}
 
     @abstractmethod
     def check(self, episode: Episode, arguments: Arguments) -> tuple[Picture, ...]:
@@ -54,6 +65,14 @@ class Tool(toolbox.Offer, ABC):
     @abstractmethod
     def example(self, rng: random.Random, episode: Episode | None = None) -> ToolAction:
         """Return a random call that fits the schema, and if possible the episode. It may fail."""
+
+    def heading(self, episode: Episode, attempt: Attempt) -> Line | None:
+        """Return the line that opens a successful call's result."""
+        return None
+
+    def label(self, episode: Episode, attempt: Attempt, picture: Picture) -> Line | None:
+        """Return the line before one of its pictures."""
+        return Line("picture_result", {"id": picture.id})
 
     def has_evidence(self, episode: Episode) -> bool:
         """Return whether the row says where this tool should look."""

@@ -12,7 +12,7 @@ from reframe_env.rules.attempt import Attempt, Call, Picture, Refusal, ToolActio
 from reframe_env.rules.geometry import GRID, Box, box_iou
 from reframe_env.rules.settings import Settings
 from reframe_env.rules.state import Episode
-from reframe_env.rules.tools import Arguments, EvidenceTool, evidence_tool, expected_tools
+from reframe_env.rules.tools import Arguments, EvidenceTool, Line, evidence_tool, expected_tools
 from reframe_env.rules.view import view_of
 from reframe_env.tools.spans import shows_event
 from reframe_env.tools.targets import find_target, targets
@@ -61,6 +61,11 @@ class Crop(EvidenceTool):
         },
         "required": ["target_image"],
     }
+    wording = {  # noqa: RUF012
+        "target_image": "crop_target",
+        "bbox_2d": "crop_box",
+        "bboxes_2d": "crop_boxes",
+    }
     route = "image"
 
     def check(self, episode: Episode, arguments: Arguments) -> tuple[Picture, ...]:
@@ -90,6 +95,29 @@ class Crop(EvidenceTool):
         x = rng.randint(0, GRID - width)
         y = rng.randint(0, GRID - height)
         return CropImage(rng.choice(targets(episode)), (x, y, x + width, y + height))
+
+    def heading(self, episode: Episode, attempt: Attempt) -> Line | None:
+        return Line("frame_crop_note", {}) if episode.sample.modality == "video" else None
+
+    def label(self, episode: Episode, attempt: Attempt, picture: Picture) -> Line:
+        target = attempt.call.arguments["target_image"]
+        if not picture.root:  # a tool made the target, so no original lies behind it
+            key = "crop_result"
+        elif episode.sample.modality == "video":
+            key = "frame_crop_result"
+        else:
+            key = "crop_result" if target == picture.root else "nested_crop_result"
+        x1, y1, x2, y2 = picture.view.pixel_box
+        fields = {
+            "id": picture.id,
+            "target": target,
+            "box": list(picture.box or ()),
+            "size": f"{x2 - x1}x{y2 - y1}",
+            "root": picture.root,
+            "root_box": f"[{', '.join(f'{value:.12g}' for value in picture.root_box)}]",
+            "root_size": "{}x{}".format(*picture.view.source.size),
+        }
+        return Line(key, fields)
 
     def has_evidence(self, episode: Episode) -> bool:
         return bool(episode.sample.evidence.boxes) and self in expected_tools(episode)

@@ -13,7 +13,7 @@ from reframe_env.rules.attempt import Attempt, Call, Picture, Refusal, ToolActio
 from reframe_env.rules.geometry import frame_iou
 from reframe_env.rules.settings import Settings
 from reframe_env.rules.state import Episode
-from reframe_env.rules.tools import Arguments, EvidenceTool, expected_tools, stand_ins
+from reframe_env.rules.tools import Arguments, EvidenceTool, Line, expected_tools, stand_ins
 from reframe_env.rules.view import count_tokens, view_of
 from reframe_env.tools.spans import falls_between_candidates
 
@@ -61,6 +61,7 @@ class Select(EvidenceTool):
         "required": ["target_frames"],
     }
     modalities = ("video",)
+    wording = {"target_frames": "select_frames"}  # noqa: RUF012
     route = "video"
 
     def check(self, episode: Episode, arguments: Arguments) -> tuple[Picture, ...]:
@@ -101,6 +102,18 @@ class Select(EvidenceTool):
         if episode is not None:
             frames = selection(episode) or range(1, len(episode.sample.sources) + 1)
         return SelectFrames(sorted(rng.sample(frames, rng.randint(1, max(1, len(frames) // 2)))))
+
+    def heading(self, episode: Episode, attempt: Attempt) -> Line:
+        fields = {
+            "frames": [picture.root for picture in attempt.pictures],
+            "count": len(episode.sample.sources),
+            "first_id": attempt.pictures[0].id,
+            "last_id": attempt.pictures[-1].id,
+        }
+        return Line("select_result", fields)
+
+    def label(self, episode: Episode, attempt: Attempt, picture: Picture) -> None:
+        """The heading has numbered them all."""
 
     def has_evidence(self, episode: Episode) -> bool:
         if not episode.sample.evidence.frames or self not in expected_tools(episode):

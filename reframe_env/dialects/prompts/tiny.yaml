@@ -12,6 +12,7 @@ nested_crop_result: ""
 frame_crop_note: ""
 frame_crop_result: ""
 select_result: ""
+picture_result: ""
 frame_time: ""
 error_result: Tool error.
 images_dropped: ""

@@ -50,6 +50,11 @@ class Rival(Dialect):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
+        if settings.tools is not None:
+            raise InputError(
+                f"The {settings.dialect} dialect has its agent's own tools. Leave env.tools out, "
+                "or set env.dialect to qwen or hermes."
+            )
         defaults = SHIPPED / "rivals" / f"{self.name}.yaml"
         self.prompts = load_prompts(settings.prompts, defaults)
         for key, text in load_prompts("default", defaults).items():
@@ -220,11 +225,7 @@ class Rival(Dialect):
         attempt = episode.attempts[place]
         views = [picture.view for picture in attempt.pictures]
         boxes = [view.pixel_box for view in views]
-        drops = (
-            episode.dropped
-            and views
-            and not any(earlier.pictures for earlier in episode.attempts[:place])
-        )
+        drops = place == episode.dropped_at
         pictures: list[Part] = [*views, self.say("dropped") if drops else ""]
         fields: Fields = {
             "pictures": pictures,

@@ -68,7 +68,7 @@ def stock_inputs(model, context, *, native_tools=False, **options):
                 content.append({"type": "text", "text": str(part)})
         messages.append({"role": message.role, "content": content})
     schemas = (
-        Rollouts(None, model.settings).dialect.schemas[context.episode.mode] if native_tools else ()
+        Rollouts(None, model.settings).dialect.tool_schemas(context.episode) if native_tools else ()
     )
     processor = model.adapter.processor
     tools = [json.loads(schema) for schema in schemas] or None
