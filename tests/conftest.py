@@ -10,6 +10,7 @@ from tests.cache_folder import cache_folder  # noqa: F401
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
+settings.register_profile("long", settings.get_profile("quick"), max_examples=12_000)
 settings.load_profile("quick")
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
