@@ -145,7 +145,11 @@ def main() -> None:
             "device": arguments.device,
         }
         cases = arguments.case or list(CASES)[: 1 if arguments.quick else None]
-        harness.report(arguments, {case: measure(keys | CASES[case], scratch) for case in cases})
+        results = {case: measure(keys | CASES[case], scratch) for case in cases}
+    harness.report(arguments, results)
+    for case, found in results.items():
+        if not 0.6 < found["ratio"] < 1.6:
+            raise SystemExit(f"The estimate for {case} is {found['ratio']:.2f} times the peak.")
 
 
 if __name__ == "__main__":

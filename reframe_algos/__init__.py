@@ -1,13 +1,21 @@
-"""How Reframe learns: the algorithms, and the one trainer that runs them."""
+"""How Reframe learns: the algorithms, and the one trainer that runs them.
 
-from reframe_algos.algorithms.base import Algorithm, Loss, Target, Tokens
-from reframe_algos.algorithms.gd_grpo import GdGrpo
-from reframe_algos.algorithms.grpo import Grpo
-from reframe_algos.algorithms.mopd import Mopd
-from reframe_algos.algorithms.og_mopd import OgMopd
-from reframe_algos.algorithms.sft import Sft
-from reframe_algos.launch import train
-from reframe_algos.recipes.schema import Recipe, load_recipe
+Each name is imported on first use, since all of them need torch, and curation and the study's
+tables do not.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from reframe_algos.algorithms.base import Algorithm, Loss, Target, Tokens
+    from reframe_algos.algorithms.gd_grpo import GdGrpo
+    from reframe_algos.algorithms.grpo import Grpo
+    from reframe_algos.algorithms.mopd import Mopd
+    from reframe_algos.algorithms.og_mopd import OgMopd
+    from reframe_algos.algorithms.sft import Sft
+    from reframe_algos.launch import train
+    from reframe_algos.recipes.schema import Recipe, load_recipe
 
 __all__ = [
     "Algorithm",
@@ -23,3 +31,28 @@ __all__ = [
     "load_recipe",
     "train",
 ]
+
+_MODULES = {
+    "Algorithm": "algorithms.base",
+    "GdGrpo": "algorithms.gd_grpo",
+    "Grpo": "algorithms.grpo",
+    "Loss": "algorithms.base",
+    "Mopd": "algorithms.mopd",
+    "OgMopd": "algorithms.og_mopd",
+    "Recipe": "recipes.schema",
+    "Sft": "algorithms.sft",
+    "Target": "algorithms.base",
+    "Tokens": "algorithms.base",
+    "load_recipe": "recipes.schema",
+    "train": "launch",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

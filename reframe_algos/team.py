@@ -1,4 +1,4 @@
-"""The processes that train together. These classes serve a single one; `distributed` has their subclasses for many."""
+"""The processes that train together. These classes serve one, and `distributed` has many."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -22,7 +22,7 @@ class Layout:
         """Leave this rank with its share of a model's weights."""
 
     def whole(self, model: Model) -> AbstractContextManager[None]:
-        """Give every rank all of a model's weights for a while, so that each can run it at its own pace."""
+        """Give every rank all of the weights for a while, so that each runs at its own pace."""
         return nullcontext()
 
     def scorer(self, scorer: Scorer) -> Scorer:
@@ -40,7 +40,7 @@ class Layout:
 
 
 class Team:
-    """Passes values between ranks. Every rank must call each method, in the same order. Rank 0 leads."""
+    """Passes values between ranks. Each must call every method, in the same order. Rank 0 leads."""
 
     rank = 0
     size = 1
@@ -59,7 +59,7 @@ class Team:
         return values[0]
 
     def all_arrive(self) -> bool:
-        """After an error, return whether every rank has come here too. Any that has not is stuck, waiting for this."""
+        """After an error, return whether every rank has come here too, and so none is stuck."""
         return True
 
     @property
@@ -67,7 +67,7 @@ class Team:
         return self.rank == 0
 
     def together(self, work: Callable[[], T]) -> T:
-        """Do some work on every rank. A user's mistake that one meets is raised on all, so that none waits for it."""
+        """Do some work on every rank. A user's mistake on one is raised on all, so none waits."""
         try:
             result = work()
         except (InputError, OSError) as error:

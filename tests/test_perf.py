@@ -1,22 +1,6 @@
 """Each benchmark, scaled down, so that none can rot. Nothing here looks at a time."""
 
-import json
-import subprocess
-import sys
-from pathlib import Path
-
-
-def run(script, *words):
-    command = [
-        sys.executable,
-        Path(__file__).parents[1] / "perf" / f"{script}.py",
-        "--quick",
-        "--json",
-        *words,
-    ]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout)
+from tests.perf_scripts import run
 
 
 def test_both_trainers_get_prompts_of_one_length(tmp_path):
@@ -35,8 +19,8 @@ def test_both_environments_give_the_same_pictures():
     assert run("env")["levels_from_pillow"] <= 2
 
 
-def test_growth_reports_both_ratios():
-    assert {"time_growth", "memory_growth"} < run("growth").keys()
+def test_ten_times_the_rows_take_no_more_memory():
+    assert run("growth")["memory_growth"] < 1.2
 
 
 def test_the_papers_recipes_take_a_step_with_lora():
@@ -45,7 +29,3 @@ def test_the_papers_recipes_take_a_step_with_lora():
         results[name]["grad_norm"] > 0 and results[name]["call_rate"] == 1
         for name in ("gd_grpo", "og_mopd")
     )
-
-
-def test_the_memory_estimate_is_near_the_measured_peak():
-    assert 0.6 < run("memory")["full"]["ratio"] < 1.6

@@ -10,7 +10,7 @@ _ROUNDING = 1e-9  # rewards this close differ only by how they were summed
 
 
 def group_advantages(rewards: Sequence[float], groups: Sequence[Hashable]) -> list[float]:
-    """Standardise each reward within its group, by the unbiased deviation. Equal rewards, or one, give exactly 0."""
+    """Standardise each reward within its group. Equal rewards, or a lone one, give exactly 0."""
     members = defaultdict(list)
     for place, group in enumerate(groups):
         members[group].append(place)

@@ -13,14 +13,14 @@ from reframe_env import Call, Episode, EpisodeSpec, Move, Sample
 from reframe_env.rules.state import Mode
 
 Score = Callable[[str, Sequence[Turn]], list[Tensor]]
-"""Given a name from `frozen_models` and some turns, returns that model's log-probability of each turn's ids."""
+"""Returns the log-probability of each turn's ids, under a model named in `frozen_models`."""
 
 
 @dataclass(frozen=True)
 class Target:
-    """A turn to train on, and what its loss needs: under each name, a number for each id or one for them all.
+    """A turn to train on, and what its loss needs: by name, a number for each id or one for all.
 
-    Weights must already be divided by the whole batch's totals, so that micro-batches' losses simply add up.
+    Weights must already be divided by the batch's totals, so that micro-batches' losses add up.
     """
 
     turn: Turn
@@ -35,7 +35,7 @@ class Tokens:
         logprobs: Under the weights being trained. Only this has a gradient.
         old_logprobs: Under the weights that played the episodes.
         sampler_logprobs: As the sampler reported them, or else `old_logprobs`.
-        turns: Which target each token belongs to, from 0. A turn is never split between micro-batches.
+        turns: Which target each token belongs to, from 0. A micro-batch holds only whole turns.
         values: The targets' values.
     """
 
@@ -67,7 +67,7 @@ class Algorithm(BaseModel, ABC, frozen=True, extra="forbid"):
 
     @property
     def frozen_models(self) -> Mapping[str, str | None]:
-        """The other models that `targets` scores with, by name: a hub id or folder, or None for the starting model."""
+        """The models that `targets` scores with: a hub id or folder, or None for the first one."""
         return {}
 
     @property
@@ -78,7 +78,7 @@ class Algorithm(BaseModel, ABC, frozen=True, extra="forbid"):
     def episodes(
         self, samples: Sequence[Sample], *, progress: float, rng: random.Random
     ) -> list[EpisodeSpec]:
-        """Say which episodes to play on a batch of questions. Keep those of one question together."""
+        """Say which episodes to play on a batch. Keep those of one question together."""
         return [EpisodeSpec(sample, self.mode, progress=progress) for sample in samples]
 
     def intervene(self, episode: Episode, move: Move) -> Call | None:

@@ -19,8 +19,8 @@ class GdGrpo(Grpo, frozen=True):
 
     Attributes:
         shaping: Reward all four terms. Otherwise only the answer.
-        drop_probability: The chance that a rollout loses its originals after its first successful call.
-        subgroups: Compare a rollout only with those that share its dropout. Otherwise with all of its question's.
+        drop_probability: The chance that a rollout loses its originals after a successful call.
+        subgroups: Compare a rollout only with those of its question that share its dropout.
     """
 
     shaping: bool = True

@@ -1,4 +1,4 @@
-"""Outcome GRPO: several rollouts of a question, each pushed towards the group's better ones, by the answer alone."""
+"""Outcome GRPO: push a question's rollouts towards the better ones, judged by the answer alone."""
 
 import random
 from collections.abc import Hashable, Mapping, Sequence
@@ -19,10 +19,10 @@ class Grpo(Algorithm, frozen=True):
 
     Attributes:
         rollouts: Episodes for each question.
-        reward: Your own function from a trajectory to a number, as `module:function`, in place of the algorithm's.
+        reward: Your own function from a trajectory to a number, as `module:function`.
         kl_weight: On the divergence from the starting model. At 0 no reference is loaded.
         token_divisor: Divides each turn's summed loss, in place of its own length.
-        sampler_cap: The most that a turn is weighted up for a sampler that differs from the trainer.
+        sampler_cap: The most that a turn is weighted up where sampler and trainer differ.
     """
 
     rollouts: int = Field(8, ge=2)
@@ -59,7 +59,7 @@ class Grpo(Algorithm, frozen=True):
 
     def _group(self, trajectory: Trajectory) -> Hashable:
         """Return what a rollout shares with those that it is compared with."""
-        # Rollouts that lose their originals face a harder task, so they are compared only with each other.
+        # Rollouts that lose their originals face a harder task, so they form their own group.
         return trajectory.episode.sample, trajectory.episode.mode, trajectory.episode.spec.drops
 
     def targets(self, trajectories: Sequence[Trajectory], score: Score) -> list[Target]:
@@ -72,19 +72,13 @@ class Grpo(Algorithm, frozen=True):
         ):
             turns = [turn for turn in trajectory.turns if turn.ids]
             for turn in turns:
-                invalid = (
-                    turn is trajectory.turns[-1] and trajectory.outcome.faults
-                )  # never reinforced
-                weight = 1 / (len(trajectories) * len(turns) * self.token_divisor)
-                targets.append(
-                    Target(
-                        turn,
-                        {
-                            "advantage": min(advantage, 0) if invalid else advantage,
-                            "weight": weight,
-                        },
-                    )
-                )
+                # A badly formed final turn is never reinforced, however well its episode did.
+                is_invalid = turn is trajectory.turns[-1] and trajectory.outcome.faults
+                values = {
+                    "advantage": min(advantage, 0) if is_invalid else advantage,
+                    "weight": 1 / (len(trajectories) * len(turns) * self.token_divisor),
+                }
+                targets.append(Target(turn, values))
         if not self.kl_weight:
             return targets
         references = score("reference", [target.turn for target in targets])

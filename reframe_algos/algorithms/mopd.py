@@ -1,4 +1,4 @@
-"""Multi-teacher on-policy distillation: the student plays, and the specialist for each turn scores its tokens."""
+"""Multi-teacher on-policy distillation: the student plays, and a specialist scores each turn."""
 
 from collections.abc import Mapping, Sequence
 
@@ -14,7 +14,7 @@ from reframe_env.rules.state import Mode
 
 
 class Teachers(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True):
-    """Both are always needed, since a student's call can send any turn to either. They may be one model."""
+    """Both are needed, since a call can send any turn to either. They may be one model."""
 
     image: str
     video: str
@@ -24,7 +24,7 @@ class Mopd(Algorithm, frozen=True):
     """Pushes each sampled token towards its teacher's log-probability.
 
     Attributes:
-        advantage_clip: The bound on a token's advantage: the teacher's log-probability less the student's.
+        advantage_clip: The bound on the teacher's log-probability less the student's.
     """
 
     teachers: Teachers
@@ -40,14 +40,10 @@ class Mopd(Algorithm, frozen=True):
     def targets(self, trajectories: Sequence[Trajectory], score: Score) -> list[Target]:
         turns = [turn for trajectory in trajectories for turn in trajectory.turns]
         routed = [route for trajectory in trajectories for route in routes(trajectory.episode)]
-        scores = {
-            name: iter(
-                score(
-                    name, [turn for turn, route in zip(turns, routed, strict=True) if route == name]
-                )
-            )
-            for name in self.frozen_models
-        }
+        scores = {}
+        for name in self.frozen_models:
+            own = [turn for turn, route in zip(turns, routed, strict=True) if route == name]
+            scores[name] = iter(score(name, own))
         weights = mean_weights(trajectories, Mark.SAMPLED, len(trajectories))
         return [
             Target(turn, {"teacher": next(scores[route]), "sampled_weight": weight})
@@ -65,7 +61,7 @@ class Mopd(Algorithm, frozen=True):
 
 
 def mean_weights(trajectories: Sequence[Trajectory], mark: Mark, divisor: int) -> list[Tensor]:
-    """Return, for each turn, weights that take each trajectory's mean over its tokens with `mark`, over `divisor`."""
+    """Return each turn's weights: a trajectory's tokens with `mark` share 1 / `divisor`."""
 
     def weights(turn: Turn, count: int) -> Tensor:
         return torch.tensor([1 / (count * divisor) if own == mark else 0.0 for own in turn.marks])

@@ -24,7 +24,7 @@ def kl_estimate(logprobs: Tensor, reference_logprobs: Tensor) -> Tensor:
 def sampler_weights(
     old_logprobs: Tensor, sampler_logprobs: Tensor, turns: Tensor, *, cap: float
 ) -> Tensor:
-    """Correct for a sampler that differs from the trainer, by each turn's geometric mean of their ratio."""
+    """Correct for a sampler that differs from the trainer, by each turn's geometric mean ratio."""
     log_ratio = (old_logprobs - sampler_logprobs).clamp(-_MAX_LOG_RATIO, _MAX_LOG_RATIO)
     means = torch.zeros_like(log_ratio).scatter_reduce(
         0, turns, log_ratio, "mean", include_self=False

@@ -1,6 +1,6 @@
-"""OG-MOPD: distillation in which a bad call is replaced by the canonical one, which the student then imitates.
+"""OG-MOPD: distillation in which a bad call is replaced by the canonical one, which is imitated.
 
-The teachers so score the student's answer after it has seen the evidence, not after it has missed it.
+The teachers then score an answer given with the evidence in view, and not one given without it.
 """
 
 from collections.abc import Sequence

@@ -1,6 +1,7 @@
 """Muon, which teaches the tiny model to point in far fewer steps than AdamW does.
 
-torch has its own, but that works in bfloat16, one matrix at a time, and on a CPU takes longer than the backward pass.
+torch has its own, but that works in bfloat16, one matrix at a time, and on a CPU takes longer than
+the backward pass.
 """
 
 from collections import defaultdict

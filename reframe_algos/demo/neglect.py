@@ -1,4 +1,4 @@
-"""Planting the fault that the paper starts from: a model that has made up its mind before a tool returns."""
+"""Planting the paper's fault: a model that has made up its mind before a tool returns."""
 
 import random
 from pathlib import Path
@@ -22,7 +22,7 @@ _SCENES_PER_TASK = 3
 
 
 def plant_neglect(start: Path, folder: Path, seed: int, *, steps: int | None = None) -> None:
-    """Train on exchanges whose last answer is the one that the starting model gives without any tool."""
+    """Train on exchanges that end with the answer that the model gives without any tool."""
     steps = steps or _STEPS
     model, unchanged = (
         load_model(str(start), SETTINGS, device="cpu", train=train) for train in (True, False)

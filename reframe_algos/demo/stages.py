@@ -1,4 +1,4 @@
-"""The demo's stages. After pretraining, each is an ordinary run of a shipped recipe, in a folder of its own."""
+"""The demo's stages. After pretraining, each is an ordinary run of a shipped recipe."""
 
 import json
 from collections.abc import Iterator
@@ -40,7 +40,8 @@ class Demo:
             "neglect": neglect,
             "models": {},
         }
-        if (path := out / "results.json").exists():
+        path = out / "results.json"
+        if path.exists():
             try:
                 earlier = json.loads(path.read_text(encoding="utf-8"))
                 same = all(
@@ -62,7 +63,7 @@ class Demo:
             self._save()
             for name in ("base", *_METHOD, *(_BASELINES if baselines else ())):
                 if not self._model(name).exists():
-                    self._pretrain() if name == "base" else self._train(name)
+                    self._train(name)
                     self.results["models"].pop(name, None)
                 if name not in self.results["models"]:
                     self.results["models"][name] = self._score(name)
@@ -70,7 +71,7 @@ class Demo:
                 yield name, self.results["models"][name]
 
     def draw_student(self) -> Path:
-        """Save a picture of the student on the first held-out question of each task, whatever it makes of them."""
+        """Save a picture of the student on each task's first held-out question, right or wrong."""
         student = str(self._model("og_mopd"))
         path = self.out / "student.png"
         settings = evaluation_settings(student)
@@ -100,6 +101,9 @@ class Demo:
                 plant_neglect(plain, scratch, self.seed)
 
     def _train(self, name: str) -> None:
+        if name == "base":
+            self._pretrain()
+            return
         keys: dict[str, Any] = {
             "model": self._model("base"),
             "out": self.out / name,
@@ -129,9 +133,9 @@ class Demo:
             "dependence": image,
         }
         intervals = {
-            key: bounds
+            key: scores["intervals"][key]
             for key, scores in sources.items()
-            if (bounds := scores["intervals"].get(key))
+            if key in scores["intervals"]
         }
         return {key: scores[key] for key, scores in sources.items()} | {
             "n": image["n"],

@@ -1,4 +1,4 @@
-"""vLLM engines as Ray actors, on GPUs of their own. The trainer's weights reach them through Ray's object store."""
+"""vLLM engines as Ray actors on GPUs of their own, which get weights through the object store."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -52,7 +52,7 @@ class _Server:
 
 
 class RemoteEngines:
-    """A rank's handle on its share of the engines. The leader owns them, so they are started again with it."""
+    """A rank's handle on its share of the engines. The leader owns them: they restart with it."""
 
     def __init__(self, recipe: Recipe, model: Model, team: Team) -> None:
         self.model = model
@@ -110,9 +110,8 @@ class RemoteEngines:
 def _buckets(weights: Iterable[tuple[str, Tensor]]) -> Iterator[list[tuple[str, Tensor]]]:
     bucket: list[tuple[str, Tensor]] = []
     for name, weight in weights:
-        bucket.append(
-            (name, weight.to("cpu", copy=True))
-        )  # a view would take all of its storage along
+        # A copy, since a view would take all of its storage along.
+        bucket.append((name, weight.to("cpu", copy=True)))
         if sum(held.nbytes for _, held in bucket) >= _BUCKET_BYTES:
             yield bucket
             bucket = []

@@ -1,4 +1,4 @@
-"""Running the trainer on Ray Train, which starts the workers, and starts them again when one dies."""
+"""Running the trainer on Ray Train, which starts the workers, and again when one dies."""
 
 import os
 import socket
@@ -23,13 +23,15 @@ from reframe_env import InputError
 
 _POLL_S = 0.2
 _RAY_TRAIN = {
-    "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "600",  # importing torch from shared storage can take minutes
-    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # it serves only a loop that asks Ray about preemption
+    # Importing torch from shared storage can take minutes.
+    "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "600",
+    # It serves only a loop that asks Ray about preemption.
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
 }
 
 
 def train_on_ray(recipe: Recipe) -> None:
-    """The caller holds the folder's lock. Each start of the workers resumes from the newest checkpoint."""
+    """Train under the caller's lock. Restarted workers resume from the newest checkpoint."""
     check(recipe)  # so that a mistake does not wait for Ray to start
     needed = recipe.workers + recipe.engine_workers
     with (
@@ -54,14 +56,18 @@ def train_on_ray(recipe: Recipe) -> None:
             while not wait([fitted], _POLL_S).done:
                 if stop() and requests.empty():
                     requests.put("stop")
-            if error := fitted.result():
+            error = fitted.result()
+            if error:
                 raise error
 
 
 def _device(recipe: Recipe, resources: dict[str, float], needed: int) -> str:
-    device = recipe.device if recipe.device != "auto" else "cuda" if resources.get("GPU") else "cpu"
+    device = recipe.device
+    if device == "auto":
+        device = "cuda" if resources.get("GPU") else "cpu"
     kind = "GPU" if device == "cuda" else "CPU"
-    if (found := int(resources.get(kind, 0))) < needed:
+    found = int(resources.get(kind, 0))
+    if found < needed:
         shortage = f"workers and engine_workers need {needed} {kind}s, and Ray has {found}."
         if not recipe.ray_address and "RAY_ADDRESS" not in os.environ:
             raise InputError(f"{shortage} Lower them, or give a cluster as ray_address.")
@@ -100,7 +106,7 @@ def _fit(recipe: Recipe, config: dict[str, Any], scratch: str) -> Exception | No
 
     class Launcher(TorchTrainer):  # type: ignore[misc]
         def _create_default_callbacks(self) -> list[Any]:
-            """One of them watches the run through the dashboard, and without one it fails, over and over."""
+            """Leave out the callback that needs a dashboard: without one it keeps failing."""
             callbacks = super()._create_default_callbacks()
             return [
                 c
@@ -126,7 +132,8 @@ def _fit(recipe: Recipe, config: dict[str, Any], scratch: str) -> Exception | No
         return trainer.fit().return_value
     except train.TrainingFailedError as error:
         return InputError(
-            f"The workers failed, and had been started again {recipe.restarts} times, which is what restarts allows. "
+            f"The workers failed, and had been started again {recipe.restarts} times, "
+            "which is what restarts allows. "
             f"The same command resumes from the last checkpoint. The last failure:\n{error}"
         )
 
@@ -136,9 +143,8 @@ def _work(config: dict[str, Any]) -> Exception | None:
 
     from reframe_algos.distributed.ranks import Ranks
 
-    sys.path += [
-        entry for entry in config["path"] if entry not in sys.path
-    ]  # for the user's own modules
+    # For the user's own modules.
+    sys.path += [entry for entry in config["path"] if entry not in sys.path]
     from reframe_algos.distributed.engines import RemoteEngines
 
     recipe = cloudpickle.loads(config["recipe"])  # as the driver has just pickled it
@@ -150,7 +156,8 @@ def _work(config: dict[str, Any]) -> Exception | None:
             os.chdir(config["cwd"])
         if not folder.lock.exists():
             raise InputError(
-                f"The node {socket.gethostname()} cannot see {folder.path}. Put out, and the data and any local model, "
+                f"The node {socket.gethostname()} cannot see {folder.path}. "
+                "Put out, and the data and any local model, "
                 "on storage that every node has at the same path."
             )
 

@@ -19,27 +19,23 @@ from torch import distributed
 from reframe_algos.distributed.sharding import Sharded
 from reframe_algos.team import T, Team
 
-_TIMEOUT = timedelta(
-    hours=3
-)  # a rank may wait long for another's rollouts; Ray notices a dead one within seconds
+# A rank may wait long for another's rollouts. Ray notices a dead one within seconds.
+_TIMEOUT = timedelta(hours=3)
 _AFTER_ERRORS = timedelta(seconds=30)
 
 
 class Ranks(Team):
-    """Tensors go over NCCL on GPUs. Other values go over Gloo, pickled, between our own workers alone."""
+    """Tensors go over NCCL on GPUs. Other values go pickled over Gloo, among our own workers."""
 
     def __init__(self, device: str) -> None:
         context = ray.train.get_context()
         self.rank = context.get_world_rank()
         self.size = context.get_world_size()
-        os.environ.update(
-            RANK=str(self.rank), LOCAL_RANK="0"
-        )  # for vLLM; a worker sees its own GPU alone
+        # For vLLM. A worker sees its own GPU alone.
+        os.environ.update(RANK=str(self.rank), LOCAL_RANK="0")
         host = ray.util.get_node_ip_address()
-        for (
-            interface,
-            addresses,
-        ) in psutil.net_if_addrs().items():  # Gloo would go by the host's name, often loopback's
+        # Gloo would go by the host's name, which is often loopback's.
+        for interface, addresses in psutil.net_if_addrs().items():
             if any(address.address == host for address in addresses):
                 os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
         torch.set_num_threads(max(1, (os.cpu_count() or 1) // context.get_local_world_size()))
@@ -81,7 +77,7 @@ class Ranks(Team):
         return True
 
     def _meet(self, host: str) -> distributed.Store:
-        """Left to itself, torch would listen on every interface. This uses a file, or else the node's own address."""
+        """Meet by a file, or at the node's own address. torch would listen on every interface."""
         if broadcast_from_rank_zero(len(ray.nodes()) == 1):
             path = str(Path(tempfile.gettempdir(), f"reframe-{uuid.uuid4()}"))
             return distributed.FileStore(broadcast_from_rank_zero(path), self.size)

@@ -1,7 +1,8 @@
 """Models sharded by FSDP2.
 
-Each decoder layer is a unit, and everything else that is sharded lies in one root unit. A pass therefore makes the same
-collective calls whatever it holds: pictures or none, cached features or new ones, one chunk of logits or many.
+Each decoder layer is a unit, and everything else that is sharded lies in one root unit. A pass
+therefore makes the same collective calls whatever it holds: pictures or none, cached features or
+new ones, one chunk of logits or many.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -25,7 +26,7 @@ from reframe_env import InputError
 
 
 class _Root(nn.Module):
-    """Our scorer calls a network's parts, never the network, so FSDP is given this to hang its hooks on."""
+    """The module for FSDP's hooks. Our scorer calls a network's parts, never the network."""
 
     def __init__(self, network: nn.Module) -> None:
         super().__init__()
@@ -44,7 +45,7 @@ class Sharded(Layout):
         self.roots: dict[nn.Module, Any] = {}
 
     def shard(self, model: Model) -> None:
-        """A frozen tower stays whole: it is small, several models share it, and a cache hit skips it."""
+        """A frozen tower stays whole: it is small and shared, and a cache hit skips it."""
         tower = [weight for module in model.adapter.tower for weight in module.parameters()]
         trains_tower = any(weight.requires_grad for weight in tower)
         for layer in getattr(model.adapter.decoder, "layers", ()):
@@ -56,13 +57,13 @@ class Sharded(Layout):
             ignored_params=None if trains_tower else set(tower),
         )
         for unit in _units(root):
-            unit.set_gradient_divide_factor(
-                1.0
-            )  # the losses are shares of one total, so their gradients add up
+            # The losses are shares of one total, so their gradients add up.
+            unit.set_gradient_divide_factor(1.0)
             unit.set_force_sum_reduction_for_comms(True)
         if trains_tower:
             root.set_reduce_scatter_unused_params(True, recurse=False)  # a rank may have no picture
-            # FSDP reduces a layer's gradient sooner if its input has one, so that must not depend on pictures.
+            # FSDP reduces a layer's gradient sooner if its input has one, so whether it has
+            # must not depend on pictures.
             model.network.enable_input_require_grads()
         with torch.no_grad():
             root(lambda: None)  # FSDP takes whichever unit runs first for the root
@@ -82,10 +83,11 @@ class Sharded(Layout):
         finally:
             for layer in layers:
                 layer.set_reshard_after_forward(True)
-            root.reset_iter_state()  # shards again, and forgets the passes, of which each rank made its own number
+            # This shards again, and forgets the passes, whose number differs between the ranks.
+            root.reset_iter_state()
 
     def scorer(self, scorer: Scorer) -> Scorer:
-        # Row by row, a pass holds one turn, so computing it again in the backward pass would save nothing.
+        # Row by row, a pass holds one turn, so checkpointing it would save nothing.
         return _InStep(replace(scorer, checkpointing=scorer.checkpointing and scorer.tree), self)
 
     def to_float(self, scalar: Tensor) -> float:
@@ -99,9 +101,8 @@ class Sharded(Layout):
             if model.peft is None or ".lora_" in name
         }
         copies = {}
-        for key, weight in {
-            id(weight): weight for weight in wanted.values()
-        }.items():  # tied weights stay one
+        distinct = {id(weight): weight for weight in wanted.values()}  # tied weights stay one
+        for key, weight in distinct.items():
             full = _full(weight.detach())
             if self.team.leads:
                 copies[key] = full.cpu()
@@ -119,7 +120,7 @@ class Sharded(Layout):
 
 
 class _InStep(Scorer):
-    """Every rank makes as many passes as the busiest, since each pass gathers the weights from them all."""
+    """Every rank makes as many passes as the busiest, since each pass gathers weights from all."""
 
     def __init__(self, scorer: Scorer, layout: Sharded) -> None:
         super().__init__(scorer.temperature, scorer.tree, scorer.checkpointing)

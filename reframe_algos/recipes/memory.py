@@ -1,4 +1,4 @@
-"""An estimate of the memory that one worker needs on its GPU. `docs/scaling.md` explains the arithmetic."""
+"""An estimate of one worker's memory on its GPU. `docs/scaling.md` has the arithmetic."""
 
 import math
 from collections.abc import Sequence
@@ -22,10 +22,12 @@ class Shape:
 
     Attributes:
         language, tower: Parameters of the language model, and of the rest.
-        layer: Parameters of the largest decoder layer. `outside` has those of the language model outside its layers.
-        adapted, adapted_tower: The summed inputs and outputs of the linear layers, which LoRA multiplies by its rank.
-        layer_values: For each decoder layer, the values that its backward pass needs, a token: those that a GPU
-            holds in bfloat16, and those that stay float32.
+        layer: Parameters of the largest decoder layer.
+        outside: Parameters of the language model outside its layers.
+        adapted, adapted_tower: The summed inputs and outputs of the linear layers, which LoRA
+            multiplies by its rank.
+        layer_values: For each decoder layer, the values that its backward pass needs, a token:
+            those that a GPU holds in bfloat16, and those that stay float32.
         key_values: The keys and values of all attention layers, a token.
         state_values: The states of all linear-attention layers, a sequence.
     """
@@ -78,7 +80,8 @@ class Load:
 
     Attributes:
         prompt: Tokens of a first turn's context.
-        reply: Tokens that an episode generates. `returned` has those that a call and its result add.
+        reply: Tokens that an episode generates.
+        returned: Tokens that a call and its result add.
         rollouts: Episodes for each question.
     """
 
@@ -86,6 +89,9 @@ class Load:
     reply: int
     returned: int
     rollouts: int
+
+
+Sizes = dict[str, float]
 
 
 def estimate(
@@ -97,98 +103,136 @@ def estimate(
     on_gpu: bool,
     card_bytes: float = 0,
 ) -> dict[str, dict[str, int]]:
-    """Return bytes by what they are for: at the "start", those "held" from then on, and what each phase adds.
+    """Return bytes by purpose: at the "start", those "held" from then on, and each phase's.
 
     Args:
         frozen: The reference and teachers that do not share the student's network.
     """
-    half = 2 if on_gpu else _FLOAT
-    ranks = recipe.workers
-    sharded = recipe.on_ray
-    tower = shape.tower if recipe.train_vision else 0
-    if recipe.lora:
-        trained = recipe.lora.rank * (shape.adapted + (shape.adapted_tower if tower else 0))
-        weights = (
-            half * ((shape.language + tower) / ranks + shape.tower - tower)
-            + _FLOAT * trained / ranks
-        )
-    else:
-        trained = shape.language + tower
-        weights = _FLOAT * (trained / ranks + shape.tower - tower)
-    held = {
-        "weights": weights,
-        "optimiser": 2 * _FLOAT * trained / ranks,
-        "reference and teachers": sum(
-            half * (other.language / ranks + other.tower) for other in frozen
-        ),
-        "cached pixels": _PIXEL_CACHES
-        * recipe.env.cache_mb
-        * 2**20
-        * (on_gpu and recipe.resize != "pillow"),
-    }
-    whole = [half * (other.language + other.tower) for other in frozen]
-    loading = (half if recipe.lora else _FLOAT) * (shape.language + shape.tower) + max(
-        whole, default=0
-    )
-    start = {"whole models": loading + held["reference and teachers"] * sharded}
-
-    layers = [
-        half * halved + _FLOAT * exact for halved, exact in shape.layer_values
-    ]  # bytes a token
-    questions = math.ceil(recipe.questions / ranks)
-    length = load.prompt + load.reply + load.returned
-    # Sharded weights are gathered for sampling. On one GPU, float32 ones are copied to bfloat16.
-    rollout: dict[str, float] = {
-        "weights to compute with": half * (shape.language + tower if sharded else trained * on_gpu)
-    }
-    if recipe.engine == "transformers":
-        episodes = min(recipe.rollout_batch, questions * load.rollouts)
-        prefilled = math.ceil(episodes / load.rollouts) * load.prompt + episodes * (
-            length - load.prompt
-        )
-        caches = (
-            half * shape.key_values * (episodes * length + prefilled)
-            + 3 * _FLOAT * shape.state_values * episodes
-        )
-        rollout |= {"caches": caches, "activations": prefilled * max(layers) / 2}
-    elif not recipe.engine_workers:
-        rollout["vLLM"] = card_bytes * float(
-            recipe.engine_options.get("gpu_memory_utilization", GPU_SHARE)
-        )
-
-    own = load.reply + load.returned if recipe.prefix_tree else length
-    question = load.rollouts * own + load.prompt * recipe.prefix_tree
-    tokens = max(length, min(recipe.micro_batch_tokens, questions * question))
-    episodes_in_pass = max(1.0, load.rollouts * tokens / question)
-    keys = (
-        half * episodes_in_pass * length * shape.key_values
-    )  # each branch of the tree copies the keys before it
-    if recipe.activation_checkpointing:
-        activations = tokens * (_FLOAT * len(layers) * shape.hidden + 1.25 * max(layers))
-        activations += 2 * keys / max(1, shape.attention_layers)
-    else:
-        activations = tokens * sum(layers) + keys
-    gathered = shape.outside + tower + 3 * shape.layer
-    update = {
-        "gradients": _FLOAT * trained / ranks,
-        "weights to compute with": (half + (half + _FLOAT) * (not recipe.lora)) * gathered
-        if sharded
-        else half * trained * on_gpu,
-        "activations": activations,
-        "logits": 3
-        * _FLOAT
-        * min(LOGITS_PER_CHUNK, episodes_in_pass * load.reply * shape.vocabulary),
-    }
-    parts: dict[str, dict[str, float]] = {
-        "start": start,
-        "held": held,
-        "rollout": rollout,
-        "update": update,
+    worker = _Worker(recipe, shape, frozen, load, on_gpu)
+    phases = {
+        "start": worker.start(),
+        "held": worker.held(),
+        "rollout": worker.rollout(card_bytes),
+        "update": worker.update(),
     }
     return {
         phase: {name: round(size) for name, size in sizes.items() if size}
-        for phase, sizes in parts.items()
+        for phase, sizes in phases.items()
     }
+
+
+class _Worker:
+    """The bytes that one worker needs in each phase."""
+
+    def __init__(
+        self, recipe: Recipe, shape: Shape, frozen: Sequence[Shape], load: Load, on_gpu: bool
+    ) -> None:
+        self.recipe = recipe
+        self.shape = shape
+        self.frozen = frozen
+        self.load = load
+        self.on_gpu = on_gpu
+        self.half = 2 if on_gpu else _FLOAT  # bytes of a value that a GPU holds in bfloat16
+        self.trained_tower = shape.tower if recipe.train_vision else 0
+        self.trained = shape.language + self.trained_tower
+        if recipe.lora:
+            adapted_tower = shape.adapted_tower if recipe.train_vision else 0
+            self.trained = recipe.lora.rank * (shape.adapted + adapted_tower)
+        self.questions = math.ceil(recipe.questions / recipe.workers)
+        self.episode_tokens = load.prompt + load.reply + load.returned
+        self.token_bytes_by_layer = [
+            self.half * halved + _FLOAT * exact for halved, exact in shape.layer_values
+        ]
+
+    def start(self) -> Sizes:
+        """Each model is whole until it is sharded, and no two frozen ones are whole at once."""
+        width = self.half if self.recipe.lora else _FLOAT
+        size: float = width * (self.shape.language + self.shape.tower)
+        size += max((self.half * (m.language + m.tower) for m in self.frozen), default=0)
+        if self.recipe.on_ray:
+            size += self._frozen_bytes()
+        return {"whole models": size}
+
+    def held(self) -> Sizes:
+        recipe = self.recipe
+        frozen_tower = self.shape.tower - self.trained_tower  # which is never sharded
+        if recipe.lora:
+            base = (self.shape.language + self.trained_tower) / recipe.workers + frozen_tower
+            weights = self.half * base + self._trained_bytes()
+        else:
+            weights = _FLOAT * frozen_tower + self._trained_bytes()
+        sizes = {
+            "weights": weights,
+            "optimiser": 2 * self._trained_bytes(),
+            "reference and teachers": self._frozen_bytes(),
+        }
+        if self.on_gpu and recipe.resize != "pillow":
+            sizes["cached pixels"] = _PIXEL_CACHES * recipe.env.cache_mb * 2**20
+        return sizes
+
+    def rollout(self, card_bytes: float) -> Sizes:
+        recipe = self.recipe
+        load = self.load
+        sizes: Sizes = {"weights to compute with": self._copied_bytes()}
+        if recipe.on_ray:  # the shards are gathered for sampling
+            whole = self.shape.language + self.trained_tower
+            sizes["weights to compute with"] = self.half * whole
+        if recipe.engine == "transformers":
+            episodes = min(recipe.rollout_batch, self.questions * load.rollouts)
+            prefilled = math.ceil(episodes / load.rollouts) * load.prompt
+            prefilled += episodes * (load.reply + load.returned)
+            cached = episodes * self.episode_tokens + prefilled
+            states = 3 * _FLOAT * self.shape.state_values * episodes
+            sizes["caches"] = self.half * self.shape.key_values * cached + states
+            sizes["activations"] = prefilled * max(self.token_bytes_by_layer) / 2
+        elif not recipe.engine_workers:
+            share = float(recipe.engine_options.get("gpu_memory_utilization", GPU_SHARE))
+            sizes["vLLM"] = card_bytes * share
+        return sizes
+
+    def update(self) -> Sizes:
+        recipe = self.recipe
+        shape = self.shape
+        load = self.load
+        question_tokens = load.rollouts * self.episode_tokens
+        if recipe.prefix_tree:
+            question_tokens -= (load.rollouts - 1) * load.prompt
+        tokens = min(recipe.micro_batch_tokens, self.questions * question_tokens)
+        tokens = max(tokens, self.episode_tokens)  # an episode is never split
+        episodes = max(1.0, load.rollouts * tokens / question_tokens)
+
+        # Each branch of the tree copies the keys before it.
+        keys = self.half * episodes * self.episode_tokens * shape.key_values
+        layers = self.token_bytes_by_layer
+        if recipe.activation_checkpointing:
+            activations = tokens * (_FLOAT * len(layers) * shape.hidden + 1.25 * max(layers))
+            activations += 2 * keys / max(1, shape.attention_layers)
+        else:
+            activations = tokens * sum(layers) + keys
+
+        computing = self._copied_bytes()
+        if recipe.on_ray:  # the root unit and three layers are whole at a time
+            weight_bytes = self.half
+            gradient_bytes = 0 if recipe.lora else self.half + _FLOAT
+            gathered = shape.outside + self.trained_tower + 3 * shape.layer
+            computing = (weight_bytes + gradient_bytes) * gathered
+        logits = min(LOGITS_PER_CHUNK, episodes * load.reply * shape.vocabulary)
+        return {
+            "gradients": self._trained_bytes(),
+            "weights to compute with": computing,
+            "activations": activations,
+            "logits": 3 * _FLOAT * logits,
+        }
+
+    def _trained_bytes(self) -> float:
+        return _FLOAT * self.trained / self.recipe.workers
+
+    def _frozen_bytes(self) -> float:
+        return sum(self.half * (m.language / self.recipe.workers + m.tower) for m in self.frozen)
+
+    def _copied_bytes(self) -> float:
+        """On one GPU, the float32 weights are copied to bfloat16."""
+        return self.half * self.trained if self.on_gpu else 0
 
 
 def peak(parts: dict[str, dict[str, int]]) -> int:
@@ -197,7 +241,7 @@ def peak(parts: dict[str, dict[str, int]]) -> int:
 
 
 def _saved_values(layer: nn.Module, hidden: int) -> tuple[float, float]:
-    """The factors were read off the tensors that autograd saves, as multiples of the linear layers' outputs."""
+    """The factors are what autograd saves, as multiples of the linear layers' outputs."""
     attention = [module for module in layer.modules() if hasattr(module, "k_proj")]
     exact = 4 * hidden + 3.5 * sum(map(_outputs, _recurrent(layer)))  # the norms and the delta rule
     return 2 * _outputs(layer) + sum(map(_outputs, attention)), exact

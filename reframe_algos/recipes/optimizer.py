@@ -45,7 +45,7 @@ class Optimizer(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
         )
 
     def lr_at(self, done: int, steps: int) -> float:
-        """Return the learning rate of the step that follows `done` others. No step gets a rate of zero."""
+        """Return the learning rate of the step after `done` others. It is never zero."""
         rising = math.ceil(self.warmup * steps)
         if done < rising:
             return self.lr * (done + 1) / rising

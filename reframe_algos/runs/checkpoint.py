@@ -1,6 +1,6 @@
-"""Checkpoints. Each holds a usable model, the optimiser's state and the run's progress, and no pickle.
+"""Checkpoints: a usable model, the optimiser's state and the run's progress, with no pickle.
 
-The schedule, the data's order and all random state derive from the seed and the step, so the step restores them.
+The schedule, the data's order and all random state derive from the seed and the step.
 """
 
 import json
@@ -83,7 +83,7 @@ def save_checkpoint(
 
 
 def newest_whole(folder: Path) -> tuple[Path, Progress] | None:
-    """Return the newest checkpoint that is not damaged, if there is any checkpoint. Newer ones are set aside."""
+    """Return the newest undamaged checkpoint, if there is any. Newer ones are set aside."""
     damaged: dict[Path, str] = {}
     for checkpoint in reversed(list_checkpoints(folder)):
         try:
@@ -104,7 +104,8 @@ def newest_whole(folder: Path) -> tuple[Path, Progress] | None:
             names = (path.with_name(f"{path.name}.damaged{number or ''}") for number in count())
             aside = path.rename(next(name for name in names if not name.exists()))
             stderr.print(
-                f"Warning: {path} is damaged ({reason}). It is now {aside.name}, and is passed over."
+                f"Warning: {path} is damaged ({reason}). "
+                f"It is now {aside.name}, and is passed over."
             )
         return checkpoint, progress
     for path, reason in damaged.items():
@@ -116,7 +117,7 @@ def newest_whole(folder: Path) -> tuple[Path, Progress] | None:
 
 
 def restore_optimizer(checkpoint: Path, model: Model, optimizer: torch.optim.Optimizer) -> None:
-    """Load the optimiser's state for a model that came from `checkpoint`, however many workers saved it."""
+    """Load the optimiser's state from the model's `checkpoint`, however many workers saved it."""
     import torch.distributed.checkpoint as sharded
 
     reader = sharded.HuggingFaceStorageReader(str(checkpoint))
@@ -156,7 +157,7 @@ def _checksums(folder: Path) -> dict[str, int]:
     def checksum(path: Path) -> int:
         value = 0
         with path.open("rb") as file:
-            while block := file.read(_BLOCK):
+            for block in iter(lambda: file.read(_BLOCK), b""):
                 value = zlib.crc32(block, value)
         return value
 

@@ -1,4 +1,4 @@
-"""Writing and removing folders so that a kill, a power cut or a full disk leaves each one whole or absent."""
+"""Writing and removing folders so that a kill or a full disk leaves each whole or absent."""
 
 import shutil
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from reframe_env.files.writing import flush, scratch_for
 
 @contextmanager
 def whole_or_absent(folder: Path, team: Team = ALONE) -> Iterator[Path]:
-    """Yield a scratch folder, which takes `folder`'s name only once every rank has written its part in full."""
+    """Yield a scratch folder, which takes `folder`'s name once every rank has written its part."""
     scratch = scratch_for(folder)
 
     def begin() -> None:
@@ -34,7 +34,8 @@ def whole_or_absent(folder: Path, team: Team = ALONE) -> Iterator[Path]:
     except OSError as error:
         shutil.rmtree(scratch, ignore_errors=True)
         raise InputError(
-            f"{folder} could not be written ({error.strerror or error}). All that was saved before it is whole. "
+            f"{folder} could not be written ({error.strerror or error}). "
+            "All that was saved before it is whole. "
             "Make room on the disk, or mend its permissions, and run the same command again."
         ) from None
 
@@ -59,4 +60,7 @@ def remove(folder: Path) -> None:
 def sweep(folder: Path) -> None:
     """Remove what a killed run was writing or removing in a folder."""
     for path in folder.glob(".*.partial"):
-        shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink()
+        if path.is_dir():
+            shutil.rmtree(path, ignore_errors=True)
+        else:
+            path.unlink()

@@ -1,4 +1,7 @@
-"""Scalars for TensorBoard. Its own writer works in a thread, which a full disk kills, and the run then waits on it."""
+"""Scalars for TensorBoard.
+
+Its own writer works in a thread, which a full disk kills, and the run would then wait for ever.
+"""
 
 import time
 from collections.abc import Mapping

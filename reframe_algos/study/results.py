@@ -20,7 +20,7 @@ class Run(BaseModel, frozen=True, allow_inf_nan=False):
     """One model. Its `condition` is "base" if it was not trained.
 
     Attributes:
-        scores: In percent, on the held-out questions, but for `repair_rate`, which is over the training episodes.
+        scores: In percent. `repair_rate` is of training episodes, the rest of held-out questions.
         curve: Held-out accuracy, by the step after which it was measured.
     """
 
@@ -46,7 +46,8 @@ class Results(BaseModel):
             stored = None
         if not isinstance(stored, dict) or "protocol" not in stored:
             raise InputError(
-                f"{path} does not hold a study's results. Use a file or folder that `reframe study` made."
+                f"{path} does not hold a study's results. "
+                "Use a file or folder that `reframe study` made."
             )
         with error_context(str(path)):
             check_version(stored.get("version"), VERSION)

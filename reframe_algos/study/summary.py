@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import product, starmap
 from statistics import fmean, stdev
 
-import numpy as np
+from scipy import stats
 
 from reframe_algos.study.protocol import BASES, CONDITIONS, CONTRASTS, TEACHERS
 from reframe_algos.study.results import Results, Run
@@ -41,19 +41,15 @@ class Table:
 
 
 def mean_and_margin(values: Sequence[float]) -> tuple[float, float]:
-    """Return the mean, and half the width of its 95% interval by Student's t. One value has no interval: NaN."""
+    """Return the mean and half the width of its 95% t interval, which is NaN for one value."""
     if len(values) < 2:
         return fmean(values), math.nan
-    # With t = sqrt(freedom) * tan(angle), the density of the angle is proportional to cos(angle) ** (freedom - 1).
-    freedom = len(values) - 1
-    edges = np.linspace(0, math.pi / 2, 10_001)
-    mass = np.cumsum(np.cos((edges[1:] + edges[:-1]) / 2) ** (freedom - 1))
-    quantile = math.sqrt(freedom) * math.tan(np.interp(0.95 * mass[-1], mass, edges[1:]))
+    quantile = float(stats.t.ppf(0.975, df=len(values) - 1))
     return fmean(values), quantile * stdev(values) / math.sqrt(len(values))
 
 
 def columns(results: Results) -> dict[str, Column]:
-    """Arrange the runs by task and base. A seed counts on a task only once all its runs there are done."""
+    """Arrange the runs by task and base. A seed counts once all its runs on a task are done."""
     runs = {(run.task, run.seed, run.base, run.condition): run for run in results.runs}
     names = ("base", *CONDITIONS)
     found = {}
@@ -93,9 +89,9 @@ def tables(found: dict[str, Column], measure: str) -> tuple[Table, Table]:
         for label, first, second in CONTRASTS
     ]
     title = MEASURES[measure]
-    return Table(title, ["Condition", *found], means), Table(
-        f"{title}: differences", ["Difference", *found], gaps
-    )
+    of_means = Table(title, ["Condition", *found], means)
+    of_gaps = Table(f"{title}: differences", ["Difference", *found], gaps)
+    return of_means, of_gaps
 
 
 def by_seed(title: str, column: Column) -> Table:
@@ -118,7 +114,8 @@ def legend(found: dict[str, Column]) -> str:
     listed = "; ".join(f"{numbers} on {task}" for task, numbers in seeds.items())
     return (
         f"Percent: the mean over seeds ± its 95% t interval. Seeds: {listed}.\n"
-        "Differences are paired by seed, and † marks an interval that leaves out zero. A dash: some seed has no value."
+        "Differences are paired by seed, and † marks an interval that leaves out zero. "
+        "A dash: some seed has no value."
     )
 
 
@@ -142,14 +139,14 @@ def _measure(run: Run, measure: str) -> float | None:
 
 def _cell(values: Sequence[float | None], *, signed: bool = False) -> str:
     known = [value for value in values if value is not None]
-    if len(known) < len(
-        values
-    ):  # a mean over the other seeds would be over the ones that did better
+    # A mean over the other seeds would be over the ones that did better.
+    if len(known) < len(values):
         return "-"
     mean, margin = mean_and_margin(known)
     text = f"{mean:+z.1f}" if signed else f"{mean:z.1f}"
-    return (
-        text
-        if math.isnan(margin)
-        else f"{text} ± {margin:.1f}" + "†" * (signed and abs(mean) > margin)
-    )
+    if math.isnan(margin):
+        return text
+    text += f" ± {margin:.1f}"
+    if signed and abs(mean) > margin:
+        text += "†"
+    return text

@@ -1,4 +1,4 @@
-"""Grouping rows by their pictures, to keep a group together in a batch or on one side of a split."""
+"""Grouping rows by their pictures, to keep them together in a batch or on one side of a split."""
 
 from collections import defaultdict
 from collections.abc import Sequence

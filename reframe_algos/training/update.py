@@ -54,7 +54,7 @@ class Update:
         self._suspects: set[str] = set()
 
     def backward(self, model: Model, algorithm: Algorithm) -> dict[str, float]:
-        """Add the gradient to the model's, and return the loss's terms and metrics over all ranks."""
+        """Add the gradient to the model's. Return the loss's terms and metrics, over all ranks."""
         sums: dict[str, float] = defaultdict(float)
         counts: dict[str, float] = defaultdict(float)
         self._suspects = set()

@@ -34,7 +34,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     stderr.print(
-        "Reframe's demo: pretrain a tiny Qwen, train two specialists by GD-GRPO, and distil them by OG-MOPD."
+        "Reframe's demo: pretrain a tiny Qwen, train two specialists by GD-GRPO, "
+        "and distil them by OG-MOPD."
     )
     from reframe_algos.demo.stages import Demo
 
@@ -57,7 +58,10 @@ def run(arguments: argparse.Namespace) -> None:
         print_json(demo.results)
         return
     models = demo.results["models"]
-    title = f"\nPercent, on {models['base']['n']} held-out questions a task. Tool gain and dependence are for images."
+    title = (
+        f"\nPercent, on {models['base']['n']} held-out questions a task. "
+        "Tool gain and dependence are for images."
+    )
     rows = [[name, *(scores[key] for key in _COLUMNS)] for name, scores in models.items()]
     if arguments.neglect:
         rows[0][0] = "base (planted neglect)"

@@ -36,7 +36,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     if arguments.summary and arguments.settings:
         raise InputError(
-            f"--summary trains nothing, so {arguments.settings[0]} would have no effect. Leave one out."
+            f"--summary trains nothing, so {arguments.settings[0]} would have no effect. "
+            "Leave one out."
         )
     from reframe_algos.study import summary
     from reframe_algos.study.protocol import read_protocol
@@ -59,13 +60,15 @@ def run(arguments: argparse.Namespace) -> None:
             f"No seed has finished in {out}. Run the study without --summary to go on with it."
         )
     write_whole(out / "tables.md", summary.markdown(found))
-    if drawn := find_spec("matplotlib"):
+    drawn = find_spec("matplotlib")
+    if drawn:
         from reframe_algos.study.figure import draw_curves
 
         draw_curves(found, out / "curves.png")
     else:
         stderr.print(
-            f"The figure needs matplotlib, and then this command with --summary. {how_to_install('study')}"
+            "The figure needs matplotlib, and then this command with --summary. "
+            + how_to_install("study")
         )
     if arguments.json:
         print(results.model_dump_json())

@@ -100,11 +100,13 @@ def _print_plan(recipe: "Recipe", planned: "Plan") -> None:
         for name, size in sizes.items()
     ]
     title = (
-        f"Estimated memory for each {where}, if an episode has {load.prompt} tokens of prompt, {load.returned} "
+        f"Estimated memory for each {where}, if an episode has {load.prompt} tokens of prompt, "
+        f"{load.returned} "
         f"returned and {load.reply} generated:"
     )
     print_table(["", "GB"], [*rows, ("peak", f"{planned.peak_gb:.2f}")], title)
     if planned.card_gb and planned.peak_gb > planned.card_gb:
         print(
-            f"That is more than {planned.card_gb:.0f} GB. Lower micro_batch_tokens or rollout_batch, or add workers."
+            f"That is more than {planned.card_gb:.0f} GB. "
+            "Lower micro_batch_tokens or rollout_batch, or add workers."
         )

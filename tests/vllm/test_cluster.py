@@ -5,7 +5,7 @@ import pytest
 from reframe_agents.runtime.cluster import private_start
 from reframe_algos import train
 from tests.algos.small_runs import metrics_of
-from tests.vllm.test_training import modalities_with_a_second_turn, recipe, warm  # noqa: F401
+from tests.vllm.warm import modalities_with_a_second_turn, recipe, warm  # noqa: F401
 
 # ruff: noqa: F811
 

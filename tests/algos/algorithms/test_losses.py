@@ -160,7 +160,8 @@ def test_the_sampler_weight_is_a_capped_geometric_mean_for_each_turn():
 
 
 def test_gd_grpos_loss():
-    # Rewards 1.7 and 0. The first episode has turns of 2 tokens and 1. The second has 1 token, weighted by a half.
+    # Rewards 1.7 and 0. The first episode has turns of 2 tokens and 1.
+    # The second has 1 token, weighted by a half.
     group = [episode([CALL, RIGHT], (S, S), (S,)), episode([WRONG])]
     size = 0.85 / (0.85 * math.sqrt(2) + 1e-4)
     found = loss_of(
@@ -182,7 +183,8 @@ def distilled():
 
 
 def test_mopds_loss_routes_clips_and_averages_by_trajectory():
-    # The image teacher says -1 and the video teacher -9. The video episode's crop hands its last two turns over.
+    # The image teacher says -1 and the video teacher -9.
+    # The video episode's crop hands its last two turns over.
     old = [-2.0, -7, -3, -5, -0.5, -1, -1, -4]
     found = loss_of(
         Mopd(teachers=TEACHERS), distilled(), old, frozen={"image": -1.0, "video": -9.0}

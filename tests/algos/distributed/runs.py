@@ -51,7 +51,7 @@ def metrics(run):
 
 
 class Lopsided(Algorithm, frozen=True):
-    """Of two questions, the second always has pictures to learn from. The first has text alone, then nothing."""
+    """The second of two questions always has pictures. The first has text alone, then nothing."""
 
     def targets(self, trajectories, score):
         first, second = trajectories

@@ -1,4 +1,4 @@
-"""The Ray that we start, with none of the settings that `tools/loopback` adds, but still within its closed network."""
+"""The Ray that we start, without the settings of `tools/loopback` but in its closed network."""
 
 import json
 import os
@@ -28,7 +28,8 @@ with ray_session() as ray:
     log = pathlib.Path(ray._private.worker._global_node.get_logs_dir_path(), "dashboard.log")
     while "Usage reporting is" not in log.read_text():  # written after any look-up
         time.sleep(0.2)
-    seen = {"worker": variables, "log": log.read_text(), "sockets": subprocess.getoutput("ss -Hltun")}
+    sockets = subprocess.getoutput("ss -Hltun")
+    seen = {"worker": variables, "log": log.read_text(), "sockets": sockets}
 print(json.dumps(seen))
 """
 

@@ -39,7 +39,7 @@ def ray():
 
 @pytest.fixture(scope="module")
 def warm(checkpoints, tmp_path_factory):
-    """A Qwen3.5 that has learnt to call, so that its episodes have several turns and differ in reward."""
+    """A Qwen3.5 that calls, so that its episodes have several turns and differ in reward."""
     env = SMALL.replace(turn_tokens=64).model_dump(exclude_defaults=True)
     keys = {
         "steps": 70,
@@ -212,7 +212,9 @@ def test_sigterm_saves_and_a_mistake_on_one_rank_stops_all_with_its_message(
 
 
 def spoilt_on_resuming(trajectory):
-    return float("nan") if os.path.exists("spoil") else sum(trajectory.turns[0].reply.logprobs)  # noqa: PTH110
+    if os.path.exists("spoil"):  # noqa: PTH110
+        return float("nan")
+    return sum(trajectory.turns[0].reply.logprobs)
 
 
 def test_a_mistake_that_the_others_cannot_be_told_of_does_not_leave_them_waiting(recipe, tmp_path):

@@ -1,35 +1,39 @@
 import pytest
 
 from reframe_algos import load_recipe
-from reframe_algos.recipes.schema import shipped_recipes
+from reframe_algos.recipes.schema import recipe_text, shipped_recipes
 from reframe_env import InputError
 
 
-@pytest.mark.parametrize("name", shipped_recipes())
-def test_shipped_recipes_load(name):
+def shipped(name, checkpoints):
     teachers = ["algorithm.teachers={image: a, video: b}"] * name.endswith("mopd")
-    assert load_recipe(name, ["data=rows.jsonl", *teachers]).data == "rows.jsonl"
+    return load_recipe(name, ["data=rows.jsonl", f"model={checkpoints['qwen3_5']}", *teachers])
 
 
-def test_the_papers_recipes_have_its_numbers():
-    video, student = (load_recipe(f"paper/{name}", data="x") for name in ("video-rl", "og-mopd"))
-    assert (video.model, video.questions, video.algorithm.rollouts, video.algorithm.mode) == (
-        "Qwen/Qwen3.5-9B",
-        128,
-        8,
-        "video",
-    )
-    assert (video.optimizer.lr, video.sampling.top_p, video.algorithm.kl_weight, video.lora) == (
-        1e-6,
-        0.95,
-        0.03,
-        None,
-    )
-    assert (student.questions, student.algorithm.updates_per_batch, student.env.episode_tokens) == (
-        224,
-        4,
-        2048,
-    )
+@pytest.mark.parametrize("name", shipped_recipes())
+def test_a_shipped_recipe_is_stored_as_text_that_reads_back_the_same(name, checkpoints, tmp_path):
+    recipe = shipped(name, checkpoints)
+    for run in list(recipe.planned_stages().values()) or [recipe]:
+        (tmp_path / "recipe.yaml").write_text(recipe_text(run))
+        assert load_recipe(tmp_path / "recipe.yaml").model_dump() == run.model_dump()
+
+
+@pytest.mark.parametrize(
+    ("baseline", "method", "differences"),
+    [
+        ("paper/grpo", "paper/image-rl", {"shaping", "drop_probability"}),
+        ("paper/mix-rl", "paper/image-rl", {"mode"}),
+        ("paper/video-rl", "paper/image-rl", {"mode"}),
+        ("paper/mopd", "paper/og-mopd", {"name", "nll_weight"}),
+    ],
+)
+def test_a_baseline_differs_from_the_method_only_in_what_it_ablates(
+    baseline, method, differences, checkpoints
+):
+    ours, theirs = (shipped(name, checkpoints).model_dump() for name in (baseline, method))
+    assert {key for key in theirs if ours[key] != theirs[key]} == {"out", "algorithm"}
+    changed = {k for k, value in theirs["algorithm"].items() if ours["algorithm"].get(k) != value}
+    assert changed == differences
 
 
 def test_a_recipe_as_people_type_it(tmp_path):

@@ -11,7 +11,7 @@ from reframe_cli.main import main
 
 @pytest.fixture(scope="module")
 def big(checkpoints, tmp_path_factory):
-    """Qwen3.5-9B's shape, which is transformers' default for the family, with a tiny tokenizer and no weights."""
+    """Qwen3.5-9B's shape, the family's default in transformers, with no weights."""
     folder = tmp_path_factory.mktemp("big") / "model"
     shutil.copytree(checkpoints["qwen3_5"], folder, ignore=shutil.ignore_patterns("*.safetensors"))
     ids = {
@@ -59,11 +59,13 @@ def test_it_prints_the_resolved_recipe_and_the_memory(dry_run):
 
 
 def test_what_is_held_is_twelve_bytes_a_parameter_shared_by_the_workers(dry_run):
-    held = {
-        n: dry_run("paper/image-rl", f"workers={n}", "--json")["memory"]["held"] for n in (8, 32)
-    }
-    assert held[8]["optimiser"] == pytest.approx(8 * 8.95e9 / 8, rel=0.01)
-    assert held[32]["optimiser"] == pytest.approx(held[8]["optimiser"] / 4)
+    eight, many = (
+        dry_run("paper/image-rl", f"workers={n}", "--json")["memory"]["held"] for n in (8, 32)
+    )
+    assert eight["optimiser"] == pytest.approx(8 * 8.95e9 / 8, rel=0.01)
+    # The frozen tower is whole on every worker, so it cancels here.
+    saved = sum(eight[part] - many[part] for part in ("weights", "optimiser"))
+    assert saved == pytest.approx(12 * 8.95e9 * (1 / 8 - 1 / 32), rel=0.01)
     assert "reference and teachers" not in dry_run("1-gpu/image-rl", "--json")["memory"]["held"]
 
 

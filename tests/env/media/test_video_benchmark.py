@@ -2,7 +2,7 @@ from importlib.util import find_spec
 
 import pytest
 
-from tests.test_perf import run
+from tests.perf_scripts import run
 
 
 @pytest.mark.skipif(find_spec("decord") is None, reason="the decord extra is not installed")
