@@ -8,7 +8,7 @@ from reframe_agents import Policy, load_policy
 from reframe_agents.engines.engine import EngineName
 from reframe_agents.engines.registry import DEFAULT_MODEL
 from reframe_env import Settings
-from reframe_env.files.text import read_overrides
+from reframe_env.files.overrides import read_overrides
 
 
 def positive(text: str) -> int:

@@ -19,6 +19,13 @@ class ContextTooLongError(InputError):
     """A question and its pictures do not fit in the context."""
 
 
+class StorageError(InputError):
+    """A file or folder that the whole run needs has changed, or cannot be written.
+
+    It is no row's fault, so whoever skips bad rows must stop at this.
+    """
+
+
 @contextmanager
 def error_context(place: str) -> Iterator[None]:
     """Put a place, such as a file or a row, in front of any complaint about it."""

@@ -14,7 +14,7 @@ from reframe_algos.algorithms.og_mopd import OgMopd
 from reframe_algos.algorithms.sft import Sft
 from reframe_env import InputError
 from reframe_env.errors import explain, suggest
-from reframe_env.files.text import merge
+from reframe_env.files.overrides import merge
 from reframe_env.plugins import load_object
 
 _DEFAULT = "gd-grpo"

@@ -13,7 +13,8 @@ from reframe_algos.curation.probes import Examiner, audit
 from reframe_algos.curation.verifier import CachedPolicy, Verifier
 from reframe_env import ContextTooLongError, MediaError
 from reframe_env.datasets import reframe_100k
-from reframe_env.datasets.tables import Row, open_table
+from reframe_env.datasets.records import Row
+from reframe_env.datasets.tables import open_table
 
 
 class Auditor:

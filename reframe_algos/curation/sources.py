@@ -18,8 +18,10 @@ from reframe_agents.runtime.seeds import derive_seed
 from reframe_env import InputError, Sample, Settings, load_dataset
 from reframe_env.datasets import Data, fields, own_rows
 from reframe_env.datasets.files import RowDataset
+from reframe_env.datasets.json_table import MAX_WHOLE_FILE_BYTES
 from reframe_env.datasets.lazy import Lazy
-from reframe_env.datasets.tables import MAX_WHOLE_FILE_BYTES, Row, open_table, split_encoding
+from reframe_env.datasets.records import Row
+from reframe_env.datasets.tables import open_table, split_encoding
 from reframe_env.errors import error_context
 from reframe_env.files.text import read_text
 from reframe_env.media.images import probe_image

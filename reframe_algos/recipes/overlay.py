@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from reframe_algos.algorithms.registry import keys_for, merge_algorithms
 from reframe_env import InputError
 from reframe_env.errors import suggest
-from reframe_env.files.text import merge
+from reframe_env.files.overrides import merge
 
 Keys = Mapping[str, Any]
 # These belong to the whole recipe: they say where its first stage starts and where all are kept.

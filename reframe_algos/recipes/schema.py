@@ -36,8 +36,9 @@ from reframe_algos.recipes.optimizer import Optimizer
 from reframe_algos.recipes.overlay import NOT_IN_A_STAGE, overlay, override
 from reframe_env import InputError, Settings
 from reframe_env.errors import error_context, explain, suggest
-from reframe_env.files.text import read_overrides, read_yaml
+from reframe_env.files.overrides import read_overrides
 from reframe_env.files.versions import check_version
+from reframe_env.files.yaml_files import read_yaml
 
 VERSION = 1
 RESOLVED = "# The resolved recipe of this run.\n"

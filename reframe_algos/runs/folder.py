@@ -20,8 +20,9 @@ from reframe_algos.runs.checkpoint import list_checkpoints
 from reframe_algos.runs.durable import sweep
 from reframe_algos.runs.tensorboard import Board
 from reframe_env import InputError
-from reframe_env.files.text import MAX_YAML_BYTES, read_text, read_yaml
+from reframe_env.files.text import MAX_YAML_BYTES, read_text
 from reframe_env.files.writing import flush, hold_lock, replacing, write_whole
+from reframe_env.files.yaml_files import read_yaml
 from reframe_env.rules.settings import Scope, keys_of
 
 VERSION = 1

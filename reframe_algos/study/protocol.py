@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BaseModel, PositiveInt, ValidationError
 from reframe_algos.algorithms.registry import dotted_keys
 from reframe_env import InputError
 from reframe_env.errors import explain
-from reframe_env.files.text import read_overrides
+from reframe_env.files.overrides import read_overrides
 
 Task = Literal["crowded", "image"]
 BASES = ("plain", "neglect")

@@ -17,7 +17,7 @@ from reframe_algos.runs.durable import whole_or_absent
 from reframe_algos.study.protocol import BASES, CONDITIONS, Protocol, Task
 from reframe_algos.study.results import Results, Run
 from reframe_env import InputError
-from reframe_env.files.text import merge
+from reframe_env.files.overrides import merge
 from reframe_env.files.writing import hold_lock
 
 _BATCH = 200

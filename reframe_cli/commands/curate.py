@@ -11,7 +11,7 @@ from reframe_agents.runtime.progress import stderr
 from reframe_cli import options
 from reframe_cli.output import print_json, print_table, printable
 from reframe_env import InputError
-from reframe_env.files.text import read_overrides
+from reframe_env.files.overrides import read_overrides
 
 _STEPS = ("Pool", "Text alone", "Full input", "Evidence alone", "Review")
 _MANY_UNANSWERED = 0.1

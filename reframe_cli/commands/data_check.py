@@ -23,6 +23,7 @@ from reframe_env import (
 )
 from reframe_env.datasets import fields, own_rows, reframe_100k
 from reframe_env.datasets.files import FileDataset, RowDataset
+from reframe_env.datasets.questions import option_columns
 from reframe_env.datasets.tables import split_encoding
 from reframe_env.drawing.contact_sheet import CARDS, contact_sheet
 from reframe_env.errors import error_context
@@ -137,7 +138,7 @@ class _Reader:
 
     def _unread_fields(self, row: dict[str, Any]) -> Iterator[str]:
         """Other fields are welcome. One that looks like a slip for a field that the row lacks is worth a word."""
-        unread = row.keys() - _READ - set(own_rows.option_columns(row))
+        unread = row.keys() - _READ - set(option_columns(row))
         if (
             unread >= {"a", "b"}
             and fields.is_absent(row.get("options"))

@@ -17,7 +17,7 @@ from reframe_cli.output import markdown, print_json, print_page, printable
 from reframe_cli.report import report_on
 from reframe_env import InputError
 from reframe_env.benchmarks import BENCHMARKS, expand_names
-from reframe_env.files.text import read_overrides
+from reframe_env.files.overrides import read_overrides
 
 # --rescore takes these from its folder.
 _STORED = (

@@ -14,8 +14,9 @@ from typing import Any
 
 from reframe_env import InputError
 from reframe_env.errors import error_context
-from reframe_env.files.text import read_text, read_yaml
+from reframe_env.files.text import read_text
 from reframe_env.files.versions import check_version
+from reframe_env.files.yaml_files import read_yaml
 
 MAX_RUNS = 256
 _VERSION = 1  # of metrics.jsonl and results.json

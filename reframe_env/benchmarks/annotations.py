@@ -1,18 +1,18 @@
 """The benchmarks' tables. Several embed gigabytes of pictures, so that column is read apart, a cell at a time."""
 
-import csv
 import threading
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from itertools import accumulate, islice, pairwise
+from itertools import pairwise
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from reframe_env.datasets import fields
-from reframe_env.datasets.tables import Row, open_table
+from reframe_env.datasets.csv_table import CsvTable
+from reframe_env.datasets.parquet_table import ParquetTable
+from reframe_env.datasets.records import Rows
+from reframe_env.datasets.tables import open_table
 from reframe_env.errors import InputError, MediaError
-from reframe_env.files.text import decode
 from reframe_env.media.embedded import MAX_EMBEDDED_BYTES
 
 _PICTURE_COLUMNS = ("image", "bytes")
@@ -22,7 +22,7 @@ _LONGEST_REFERENCE = 64  # in VLMEvalKit's tables, a shorter image cell is the i
 
 @dataclass(frozen=True, slots=True)
 class Cell:
-    """Where a row's embedded pictures are. `position` is the row's number from 0, or in a TSV file its first byte."""
+    """Where a row's embedded pictures are. `position` is the row's number, from 0."""
 
     path: Path
     position: int
@@ -86,15 +86,11 @@ def read_records(folder: Path, path: Path) -> Iterator[Record]:
 
 
 class CellReader:
-    """Keeps its place in the last Parquet row group, so that reading forwards passes over each group once."""
+    """Keeps each table open, so that reading forwards passes over a Parquet row group once."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._tables: dict[Path, Sequence[Row]] = {}
-        # the rows that `_values` has yet to yield
-        self._path = Path()
-        self._ahead = range(0)
-        self._values: Iterator[Any] = iter(())
+        self._tables: dict[Path, Rows] = {}
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return CellReader, ()
@@ -102,117 +98,62 @@ class CellReader:
     def read(self, cell: Cell) -> list[bytes | str]:
         """Return each picture's bytes or base64 text."""
         with self._lock:
-            pictures = _pictures(self._value(cell))
+            if cell.path not in self._tables:
+                self._tables[cell.path] = _open(cell.path, cell.column)
+            _, row = self._tables[cell.path][cell.position]
+        pictures = _pictures(row.get(cell.column))
         if not pictures:
             raise MediaError(
                 f"its {cell.column} in {cell.path} holds no picture. Download the file again."
             )
         return pictures
 
-    def _value(self, cell: Cell) -> Any:
-        if cell.path.suffix == ".tsv":
-            return next(_tsv_lines(cell.path, cell.position))[1].get(cell.column)
-        if cell.path.suffix != ".parquet":
-            if cell.path not in self._tables:
-                self._tables[cell.path] = open_table(cell.path)
-            return self._tables[cell.path][cell.position][1].get(cell.column)
-        # a read that fails leaves no place to go on from
-        ahead = self._ahead
-        self._ahead = range(0)
-        if cell.path != self._path or cell.position not in ahead:
-            with _parquet(cell.path) as file:
-                groups = enumerate(_row_groups(file))
-                group, ahead = next(
-                    ((n, rows) for n, rows in groups if cell.position in rows), (0, range(0))
-                )
-            self._path = cell.path
-            self._values = _column(cell.path, group, cell.column)
-        value = next(islice(self._values, cell.position - ahead.start, None), None)
-        self._ahead = range(cell.position + 1, ahead.stop)
-        return None if value is None else value.as_py()
+
+def _open(path: Path, column: str) -> Rows:
+    if path.suffix == ".parquet":
+        return Rows(ParquetTable(path, [column]))
+    return Rows(_tsv_table(path)) if path.suffix == ".tsv" else open_table(path)
 
 
 def _pictures(value: Any) -> list[Any]:
     """Return the pictures in a cell, or none unless all of them are there."""
     items = value if isinstance(value, list) else [value]
     pictures = [item.get("bytes") if isinstance(item, dict) else item for item in items]
-    return (
-        pictures
-        if all(picture and isinstance(picture, bytes | str) for picture in pictures)
-        else []
-    )
+    is_whole = all(picture and isinstance(picture, bytes | str) for picture in pictures)
+    return pictures if is_whole else []
 
 
-@contextmanager
-def _parquet(path: Path) -> Iterator[Any]:
-    from pyarrow import ArrowException, parquet  # slow to import, and only Parquet needs it
-
-    try:
-        # With a buffer, a column is read a page at a time. Without, its whole row group is held as well.
-        with parquet.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
-            yield file
-    except (ArrowException, OSError):
-        raise InputError(f"{path} is not a whole Parquet file. Download it again.") from None
+def _parquet_rows(path: Path) -> Iterator[tuple[dict[str, Any], Cell | None]]:
+    names = ParquetTable(path).names
+    column = next((name for name in _PICTURE_COLUMNS if name in names), None)
+    empty = set(_empty_cells(ParquetTable(path, [column]), column)) if column else set()
+    table = ParquetTable(path, [name for name in names if name not in _UNREAD_COLUMNS])
+    for position, (_, row) in enumerate(table):
+        yield row, Cell(path, position, column) if column and position not in empty else None
 
 
-def _row_groups(file: Any) -> list[range]:
-    sizes = (file.metadata.row_group(group).num_rows for group in range(file.num_row_groups))
-    return [range(start, stop) for start, stop in pairwise(accumulate(sizes, initial=0))]
-
-
-def _column(path: Path, group: int, column: str) -> Iterator[Any]:
-    with _parquet(path) as file:
-        for batch in file.iter_batches(1, [group], [column], use_threads=False):
-            yield batch[0][0]
-
-
-def _parquet_rows(path: Path) -> list[tuple[dict[str, Any], Cell | None]]:
-    with _parquet(path) as file:
-        names = file.schema_arrow.names
-        rows = file.read([name for name in names if name not in _UNREAD_COLUMNS]).to_pylist()
-        column = next((name for name in _PICTURE_COLUMNS if name in names), None)
-        empty = set(_empty_cells(path, file, column)) if column else set()
-    return [
-        (row, Cell(path, n, column) if column and n not in empty else None)
-        for n, row in enumerate(rows)
-    ]
-
-
-def _empty_cells(path: Path, file: Any, column: str) -> Iterator[int]:
+def _empty_cells(table: ParquetTable, column: str) -> Iterator[int]:
     """Yield the rows without a picture. Only a row group whose statistics count a null is read."""
-    leaves = [
-        n
-        for n in range(len(file.schema))
-        if file.schema.column(n).path in (column, f"{column}.bytes")
-    ]
-    for group, rows in enumerate(_row_groups(file)):
-        statistics = (file.metadata.row_group(group).column(leaf).statistics for leaf in leaves)
+    leaves = [n for n, leaf in enumerate(table.leaves) if leaf in (column, f"{column}.bytes")]
+    for group, (start, stop) in enumerate(pairwise(table.starts)):
+        statistics = (table.metadata.row_group(group).column(leaf).statistics for leaf in leaves)
         if any(found is not None and found.null_count for found in statistics):
-            values = zip(rows, _column(path, group, column), strict=True)
-            yield from (position for position, value in values if not _pictures(value.as_py()))
+            yield from (n for n in range(start, stop) if not _pictures(table[n][1][column]))
 
 
-def _tsv_lines(path: Path, start: int = 0) -> Iterator[tuple[int, dict[str, str]]]:
-    """Yield each row's first byte and its cells. They stay text, so an option that reads None or NA is kept."""
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_EMBEDDED_BYTES))
+def _tsv_table(path: Path) -> CsvTable:
     try:
-        with path.open("rb") as file:
-            lines = iter(lambda: file.readline(MAX_EMBEDDED_BYTES), b"")
-            rows = csv.reader((decode(line, path) for line in lines), delimiter="\t")
-            header = next(rows, [])
-            position = file.seek(start or file.tell())
-            for cells in rows:
-                if cells:
-                    yield position, dict(zip(header, cells, strict=False))
-                position = file.tell()
-    except (OSError, csv.Error) as error:
-        raise InputError(f"Cannot read {path} ({error}). Download it again.") from None
+        return CsvTable(path, "utf-8", max_row_chars=MAX_EMBEDDED_BYTES)
+    except OSError as error:
+        raise InputError(f"Cannot read {path} ({error.strerror}). Download it again.") from None
 
 
 def _tsv_rows(path: Path) -> list[tuple[dict[str, Any], Cell | None]]:
     rows = []
     cells = {}
-    for position, row in _tsv_lines(path):
+    for position, (_, row) in enumerate(_tsv_table(path)):
+        if isinstance(row, InputError):
+            raise row
         holder = row.pop("image", "")
         if len(holder) > _LONGEST_REFERENCE:
             holder = row.get("index", "")

@@ -12,9 +12,8 @@ from reframe_env.errors import InputError
 from reframe_env.rules.sample import Sample
 from reframe_env.rules.settings import Settings
 
-Data = (
-    str | os.PathLike[str] | Sequence[Sample] | Sequence[Mapping[str, Any]]
-)  # or a Hugging Face `Dataset`
+# A Hugging Face `Dataset` serves as a sequence of rows.
+Data = str | os.PathLike[str] | Sequence[Sample] | Sequence[Mapping[str, Any]]
 
 
 def load_dataset(
@@ -23,10 +22,11 @@ def load_dataset(
     *,
     media_root: str | os.PathLike[str] | None = None,
 ) -> Sequence[Sample]:
-    """Return the samples of a file, of drawn tasks such as "drawn:video", of a list or of a Hugging Face `Dataset`.
+    """Return the samples of a file, of drawn tasks such as "drawn:video", or of a sequence.
 
-    A list holds samples or rows. Rows are read, and their media's headers opened, only when they are asked for.
-    Relative media paths start from `media_root`, which defaults to the file's folder, or else the current one.
+    A sequence is a list of samples or rows, or a Hugging Face `Dataset`. Rows are read, and their
+    media's headers opened, only when they are asked for. Relative media paths start from
+    `media_root`, which defaults to the file's folder, or else the current one.
     """
     settings = settings or Settings()
     root = Path(media_root).expanduser() if media_root else None

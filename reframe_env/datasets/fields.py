@@ -7,6 +7,8 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from datetime import date
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +20,7 @@ from reframe_env.media.embedded import store_embedded
 from reframe_env.rules.settings import Settings
 
 MEDIA = ("image", "images", "video")
-# What R, pandas, databases and people put in a cell that has no value. An answer is never read as one of these.
+# What R, pandas, databases and people put in a cell that has no value. An answer is never one.
 _NO_VALUE = {"na", "n/a", "#n/a", "<na>", "nan", "none", "null", "-", "[]"}
 # JSON reads the backslash in "pics\new.png" as the start of an escape.
 _UNESCAPED = str.maketrans({"\b": "/b", "\f": "/f", "\n": "/n", "\r": "/r", "\t": "/t", "\\": "/"})
@@ -27,16 +29,18 @@ _UNESCAPED = str.maketrans({"\b": "/b", "\f": "/f", "\n": "/n", "\r": "/r", "\t"
 def is_blank(value: object) -> bool:
     if isinstance(value, float):
         return math.isnan(value)
-    return not value.strip() if isinstance(value, str) else value is None or value == []
+    if isinstance(value, str):
+        return not value.strip()
+    return value is None or value == []
 
 
 def is_absent(value: object) -> bool:
-    """Return whether a field that holds media, evidence or options is blank or says that it has no value."""
+    """Return whether a field of media, evidence or options is blank or says that it is empty."""
     return is_blank(value) or (isinstance(value, str) and value.strip().lower() in _NO_VALUE)
 
 
 def as_text(value: object, name: str) -> str:
-    if not isinstance(value, str | int | float):
+    if not isinstance(value, str | int | float | Decimal | date):
         raise InputError(f"{name} is {value!r:.60}, which is not text. Give one string.")
     text = json.dumps(value) if isinstance(value, bool) else str(value)
     return text.replace("\r\n", "\n").strip().encode(errors="replace").decode()
@@ -47,7 +51,7 @@ def text(row: Mapping[str, Any], name: str) -> str:
 
 
 def items(row: Mapping[str, Any], name: str) -> list[Any]:
-    """Return a field as a list. A cell may hold a list in square brackets, and any other value is a list of one."""
+    """Return a field as a list. Text in square brackets is one, and any other value is an item."""
     value = row.get(name)
     if is_blank(value):
         return []
@@ -61,8 +65,9 @@ def texts(row: Mapping[str, Any], name: str) -> list[str]:
 
 
 def as_answers(answers: Iterable[str]) -> tuple[str, ...]:
-    """Drop empty answers and compose accents as models write them, since grading compares code points."""
-    return tuple(unicodedata.normalize("NFC", answer) for answer in answers if answer)
+    """Drop empty and repeated answers, and compose accents as models write them."""
+    composed = (unicodedata.normalize("NFC", answer) for answer in answers if answer)
+    return tuple(dict.fromkeys(composed))
 
 
 def flag(row: Mapping[str, Any], name: str) -> bool:
@@ -73,15 +78,15 @@ def flag(row: Mapping[str, Any], name: str) -> bool:
 
 
 def number_lists(row: Mapping[str, Any], name: str, layout: str) -> list[list[float]]:
-    """Return a list of lists, each laid out like `layout`. One bare list counts as a list of one."""
+    """Return a list of lists, each laid out like `layout`. One bare list is a list of one."""
     given = row.get(name)
     size = layout.count(",") + 1
     if is_absent(given):
         return []
-    values = (
-        read_number_lists(given, size, name, layout) if isinstance(given, str) else items(row, name)
-    )
-    values = [values] if values and not isinstance(values[0], list | tuple) else values
+    is_text = isinstance(given, str)
+    values = read_number_lists(str(given), size, name, layout) if is_text else items(row, name)
+    if values and not isinstance(values[0], list | tuple):
+        values = [values]
     found = []
     for value in values:
         numbers = [_as_number(item) for item in value] if isinstance(value, list | tuple) else []
@@ -92,12 +97,10 @@ def number_lists(row: Mapping[str, Any], name: str, layout: str) -> list[list[fl
 
 
 def _as_number(value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, str | int | float | Decimal):
+        return math.nan
     try:
-        return (
-            float(value)
-            if isinstance(value, str | int | float) and not isinstance(value, bool)
-            else math.nan
-        )
+        return float(value)
     except (ValueError, OverflowError):
         return math.nan
 
@@ -105,18 +108,16 @@ def _as_number(value: object) -> float:
 def paths(
     row: Mapping[str, Any], name: str, root: Path, settings: Settings | None = None
 ) -> list[Path]:
-    """Return the files that a field names. Media that it holds itself are first stored in the cache of `settings`."""
+    """Return the files that a field names. Media that it embeds are first stored in the cache."""
     values = _media_items(row.get(name), name, root)
     found = (_path(value, name, root, settings or Settings()) for value in values)
     return [path for path in found if path]
 
 
-def named_files(cells: Iterable[object], root: Path) -> Iterator[str]:
-    """Yield the files that media cells name, passing over bad cells and embedded media."""
+def named_files(rows: Iterable[Mapping[str, Any]], root: Path) -> Iterator[str]:
+    """Yield the media files that rows name, passing over bad cells and embedded media."""
     folder = f"{root}{os.sep}"
-    for cell in cells:
-        if cell is None:
-            continue
+    for cell in (row[name] for row in rows for name in MEDIA if row.get(name)):
         if isinstance(cell, str) and os.path.isfile(folder + cell):  # noqa: PTH113
             yield folder + cell  # the usual case, at a tenth of the cost of a Path
             continue
@@ -130,16 +131,15 @@ def named_files(cells: Iterable[object], root: Path) -> Iterator[str]:
 
 
 def _media_items(given: object, name: str, root: Path) -> list[Any]:
-    if isinstance(given, str) and not given.lstrip().startswith("data:"):
-        if is_absent(given):
-            return []
-        if is_bracketed(given):  # a lone backslash is a folder's here, and no escape
-            given = read_list(
-                re.sub(r'\\(?:[\\"/]|u[0-9a-fA-F]{4})?', _keep_backslash, given), name
-            )
-        elif len(parts := split(given, ",")) > 1 and all(Path(part).suffix for part in parts):
-            given = given if _exists(_locate(given.strip(), root)) else parts
-    return items({name: given}, name)
+    if not isinstance(given, str) or given.lstrip().startswith("data:"):
+        return items({name: given}, name)
+    if is_absent(given):
+        return []
+    if is_bracketed(given):  # a lone backslash is a folder's here, and no escape
+        return read_list(re.sub(r'\\(?:[\\"/]|u[0-9a-fA-F]{4})?', _keep_backslash, given), name)
+    parts = split(given, ",")
+    is_several = len(parts) > 1 and all(Path(part).suffix for part in parts)
+    return parts if is_several and not _exists(_locate(given.strip(), root)) else [given]
 
 
 def _keep_backslash(escape: re.Match[str]) -> str:
@@ -147,10 +147,8 @@ def _keep_backslash(escape: re.Match[str]) -> str:
 
 
 def _path(value: object, name: str, root: Path, settings: Settings) -> Path | None:
-    if isinstance(value, Mapping) and value.keys() & {
-        "bytes",
-        "path",
-    }:  # as Hugging Face stores an image or a video
+    # Hugging Face stores an image or a video like this.
+    if isinstance(value, Mapping) and value.keys() & {"bytes", "path"}:
         value = value.get("bytes") or value.get("path")
         if value is None:
             return None
@@ -159,7 +157,8 @@ def _path(value: object, name: str, root: Path, settings: Settings) -> Path | No
     typed = as_text(value, name)
     if re.match(r"[a-z][a-z0-9+.-]+://", typed, re.IGNORECASE):
         raise InputError(
-            f"{name} is the URL {typed:.80}, and URLs are never opened. Download it and give its path."
+            f"{name} is the URL {typed:.80}, and URLs are never opened. "
+            "Download it and give its path."
         )
     if (
         "\0" in typed
@@ -173,10 +172,12 @@ def _path(value: object, name: str, root: Path, settings: Settings) -> Path | No
 def _locate(typed: str, root: Path) -> Path:
     if _exists(root / typed):
         return root / typed
-    meant = os.path.expanduser(typed.strip('"').translate(_UNESCAPED))  # noqa: PTH111, since Path's can raise
+    # Path's own expanduser raises for an unknown user.
+    meant = os.path.expanduser(typed.strip('"').translate(_UNESCAPED))  # noqa: PTH111
     spellings = (root / unicodedata.normalize(form, meant) for form in ("NFC", "NFD"))
     return next(filter(_exists, spellings), root / meant)
 
 
 def _exists(path: Path) -> bool:
-    return os.path.exists(path)  # noqa: PTH110, since Path's raises on a name that is too long or not readable
+    """Return false where `Path.exists` raises: for a name that is too long, or is not readable."""
+    return os.path.exists(path)  # noqa: PTH110

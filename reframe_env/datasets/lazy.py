@@ -18,6 +18,6 @@ class Lazy(Sequence[T]):
     def __getitem__(self, index: slice) -> list[T]: ...
     def __getitem__(self, index: int | slice) -> T | list[T]:
         chosen = range(len(self))[index]
-        return (
-            self._get(chosen) if isinstance(chosen, int) else [self._get(place) for place in chosen]
-        )
+        if isinstance(chosen, int):
+            return self._get(chosen)
+        return [self._get(place) for place in chosen]

@@ -10,7 +10,8 @@ from PIL import Image
 
 from reframe_env.datasets.files import RowDataset
 from reframe_env.datasets.lazy import Lazy
-from reframe_env.datasets.tables import Row, as_row, name_answer
+from reframe_env.datasets.parquet_table import name_answer
+from reframe_env.datasets.records import Record, Rows
 from reframe_env.errors import InputError
 from reframe_env.rules.sample import Sample
 from reframe_env.rules.settings import Settings
@@ -20,7 +21,7 @@ def from_object(data: Any, settings: Settings, root: Path) -> Sequence[Sample]:
     """Return the samples of anything but a name. A sequence of samples is returned as it is."""
     datasets = sys.modules.get("datasets")  # whoever holds a Dataset has imported it
     if isinstance(data, getattr(datasets, "Dataset", ())):
-        return RowDataset(_HuggingFaceRows(data), settings, root)
+        return RowDataset(Rows(_HuggingFaceRecords(data)), settings, root)
     if type(data).__name__ == "DatasetDict":
         splits = list(data)
         raise InputError(
@@ -34,8 +35,8 @@ def from_object(data: Any, settings: Settings, root: Path) -> Sequence[Sample]:
         or not hasattr(data, "__getitem__")
     ):
         raise InputError(
-            f"data is a {type(data).__name__}, whose rows cannot be counted and picked by number. Give a file, a list "
-            "of samples or rows, or a datasets.Dataset that is not streamed."
+            f"data is a {type(data).__name__}, whose rows cannot be counted and picked by number. "
+            "Give a file, a list of samples or rows, or a datasets.Dataset that is not streamed."
         )
     if not isinstance(data, list | tuple) or all(isinstance(item, Sample) for item in data):
         return data
@@ -53,7 +54,7 @@ class _Listed(RowDataset):
                     '{"question": ..., "image": ..., "answer": ...}.'
                 )
         self.items = tuple(items)
-        super().__init__(_ListedRows(self.items), settings, root)
+        super().__init__(Rows(_ListedRecords(self.items)), settings, root)
 
     def describe(self) -> tuple[object, Iterable[str]]:
         rows, files = super().describe()
@@ -65,37 +66,36 @@ class _Listed(RowDataset):
         return item if isinstance(item, Sample) else super()._get(index)
 
 
-class _ListedRows(Lazy[Row]):
+class _ListedRecords(Lazy[Record]):
     def __init__(self, records: Any) -> None:
         self.records = records
 
     def __len__(self) -> int:
         return len(self.records)
 
-    def _get(self, index: int) -> Row:
-        return as_row(f"data[{index}]", _plain(self._record(index)))
+    def _get(self, index: int) -> Record:
+        return f"data[{index}]", _plain(self._record(index))
 
     def _record(self, index: int) -> Any:
         return self.records[index]
 
 
-class _HuggingFaceRows(_ListedRows):
-    """Reads what is stored, so that an image arrives as its file's bytes, undecoded. A transform is left in place."""
+class _HuggingFaceRecords(_ListedRecords):
+    """Reads what is stored, so that an image arrives undecoded. A transform is left in place."""
 
     def __init__(self, dataset: Any) -> None:
         self.is_transformed = dataset.format["type"] == "custom"
-        self.features = {
-            "answer": {"names": getattr(dataset.features.get("answer"), "names", None)}
-        }
+        self.answer_names = getattr(dataset.features.get("answer"), "names", None)
         super().__init__(dataset if self.is_transformed else dataset.with_format("arrow"))
 
     def _record(self, index: int) -> Any:
         record = self.records[index]
-        return name_answer(record if self.is_transformed else record.to_pylist()[0], self.features)
+        fields = record if self.is_transformed else record.to_pylist()[0]
+        return name_answer(fields, self.answer_names)
 
 
 def _plain(value: Any) -> Any:
-    """Return a value with its paths as text, and its tuples and NumPy or torch values as JSON would give them."""
+    """Return a value with its paths, tuples and NumPy or torch values as JSON would give them."""
     if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

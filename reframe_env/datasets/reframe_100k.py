@@ -1,14 +1,15 @@
 """Rows in the layout of Reframe-100K, whose evidence is already expanded and on the grid."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from reframe_env.datasets import fields
 from reframe_env.datasets.own_rows import candidate_frames
 from reframe_env.errors import InputError
-from reframe_env.media.images import probe_image
+from reframe_env.media.images import exif_orientation, probe_image
 from reframe_env.media.videos import index_video
 from reframe_env.rules import geometry
 from reframe_env.rules.attempt import Call
@@ -26,29 +27,36 @@ def read_row(row: Mapping[str, Any], default_id: str, root: Path, settings: Sett
         raise InputError("image is empty. Give the images, the video or its frames.")
     if metadata.get("video_media_format") != "video":
         sources = tuple(probe_image(path, settings) for path in paths)
-    elif numbers := _integers(metadata, "video_sampled_frame_numbers"):
+    elif metadata.get("video_sampled_frame_numbers"):
+        numbers = _integers(metadata, "video_sampled_frame_numbers")
         sources = tuple(map(index_video(paths[0], settings).source, numbers))
     else:
         sources = candidate_frames(paths, settings)
+    evidence = read_evidence(metadata, settings)
+    is_curated = "curation" in row  # `reframe curate` wrote it, from a user's own rows
+    if not is_curated and sources[0].kind == "image":
+        evidence = _made_upright(evidence, paths, settings)
+    # The paper takes a list's first answer alone. Other sets that share these columns list several.
+    listed = fields.texts(row, "answer") if isinstance(row.get("answer"), list) else []
+    further = listed if "tool_metadata" not in row else []
     return Sample(
         id=fields.text(row, "qid") or fields.text(row, "id") or default_id,
         question=fields.text(row, "question"),
-        answers=read_answers(row),
+        answers=fields.as_answers([*read_answers(row), *further]),
         sources=sources,
         modality="video" if fields.flag(row, "is_video") else "image",
-        evidence=read_evidence(metadata, settings),
-        grader="paper",
+        evidence=evidence,
+        grader="standard" if is_curated else "paper",
     )
 
 
 def read_answers(row: Mapping[str, Any]) -> tuple[str, ...]:
-    gold = row.get("answer")
+    is_listed = isinstance(row.get("answer"), list)
+    answers = fields.texts(row, "answer")[:1] if is_listed else [fields.text(row, "answer")]
     extra = row.get("extra_answer")
-    listed = isinstance(extra, list) or (isinstance(extra, str) and extra.startswith("["))
-    answers = (
-        fields.texts(row, "answer")[:1] if isinstance(gold, list) else [fields.text(row, "answer")]
-    )
-    return fields.as_answers(answers + (fields.texts(row, "extra_answer") if listed else []))
+    if isinstance(extra, list) or (isinstance(extra, str) and extra.startswith("[")):
+        answers += fields.texts(row, "extra_answer")
+    return fields.as_answers(answers)
 
 
 def read_evidence(metadata: Mapping[str, Any], settings: Settings) -> Evidence:
@@ -69,15 +77,16 @@ def read_evidence(metadata: Mapping[str, Any], settings: Settings) -> Evidence:
         )
     elif boxes:
         focus = geometry.enclose(boxes)
+    focus_box = None
+    if focus and len(set(images)) <= 1:
+        focus_box = geometry.to_grid(focus, (geometry.GRID,) * 2)
     return Evidence(
         tool=tool if tool in ("crop", "select") else None,
         applicability=_applicability(metadata),
         boxes=boxes,
         original_boxes=original_boxes,
         box_images=images,
-        focus_box=geometry.to_grid(focus, (geometry.GRID,) * 2)
-        if focus and len(set(images)) <= 1
-        else None,
+        focus_box=focus_box,
         frames=_integers(metadata, "evidence_frames"),
         original_frames=_integers(metadata, "original_evidence_frames"),
         plan=_plan(metadata.get("canonical_tool_plan"), settings),
@@ -85,11 +94,57 @@ def read_evidence(metadata: Mapping[str, Any], settings: Settings) -> Evidence:
     )
 
 
+def _made_upright(evidence: Evidence, paths: Sequence[Path], settings: Settings) -> Evidence:
+    """Turn the boxes with their pictures. The authors' code ignores a file's EXIF orientation."""
+    if not (evidence.boxes or evidence.plan) or evidence.frames:
+        return evidence
+    orientations = dict(enumerate(map(exif_orientation, paths), 1))
+    if set(orientations.values()) == {1}:
+        return evidence
+    images = evidence.box_images or (1,)
+
+    def upright(boxes: Sequence[geometry.Box]) -> tuple[geometry.Box, ...]:
+        on = images if len(images) == len(boxes) else images[:1] * len(boxes)
+        return tuple(map(_upright_box, boxes, (orientations.get(image, 1) for image in on)))
+
+    def upright_call(call: Call) -> Call:
+        # A crop of an earlier crop is turned as that crop's image is, since all of it is.
+        target = call.arguments.get("target_image")
+        image = target if isinstance(target, int) and target in orientations else images[0]
+        turned = {}
+        for name in call.arguments.keys() & {"bbox_2d", "bboxes_2d"}:
+            boxes = read_boxes({name: call.arguments[name]}, settings.max_boxes) or ()
+            lists = [list(_upright_box(box, orientations.get(image, 1))) for box in boxes]
+            if lists:
+                turned[name] = lists[0] if name == "bbox_2d" else lists
+        return Call(call.name, {**call.arguments, **turned})
+
+    return replace(
+        evidence,
+        boxes=upright(evidence.boxes),
+        original_boxes=upright(evidence.original_boxes),
+        focus_box=evidence.focus_box and upright([evidence.focus_box])[0],
+        plan=evidence.plan and tuple(map(upright_call, evidence.plan)),
+    )
+
+
+def _upright_box(box: geometry.Box, orientation: int) -> geometry.Box:
+    """Return where a box on the stored pixels lies once they are shown in an EXIF orientation."""
+    x1, y1, x2, y2 = box
+    if orientation in (5, 6, 7, 8):
+        x1, y1, x2, y2 = y1, x1, y2, x2
+    if orientation in (2, 3, 6, 7):
+        x1, x2 = geometry.GRID - x2, geometry.GRID - x1
+    if orientation in (3, 4, 7, 8):
+        y1, y2 = geometry.GRID - y2, geometry.GRID - y1
+    return x1, y1, x2, y2
+
+
 def _metadata(value: object) -> Mapping[str, Any]:
+    if fields.is_blank(value):
+        return {}
     try:
-        metadata = (
-            {} if fields.is_blank(value) else json.loads(value) if isinstance(value, str) else value
-        )
+        metadata = json.loads(value) if isinstance(value, str) else value
     except (ValueError, RecursionError):
         metadata = None
     if not isinstance(metadata, dict):
@@ -116,7 +171,8 @@ def _boxes(metadata: Mapping[str, Any], key: str) -> tuple[geometry.Box, ...]:
     boxes = tuple(filter(None, map(geometry.as_box, values))) if isinstance(values, list) else ()
     if not boxes or len(boxes) < len(values):
         raise InputError(
-            f"{key} is {values!r:.80}. Give boxes of whole numbers, 0 <= x1 < x2 <= 1000 and so for y."
+            f"{key} is {values!r:.80}. "
+            "Give boxes of whole numbers, 0 <= x1 < x2 <= 1000 and so for y."
         )
     return boxes
 
@@ -142,6 +198,7 @@ def _plan(steps: Any, settings: Settings) -> tuple[Call, ...] | None:
         for call in plan
     ):
         raise InputError(
-            f"canonical_tool_plan has a crop with bad boxes. Give 1 to {settings.max_boxes} legal boxes."
+            f"canonical_tool_plan has a crop with bad boxes. "
+            f"Give 1 to {settings.max_boxes} legal boxes."
         )
     return plan

@@ -1,4 +1,7 @@
-"""Lists and numbers as people and programs write them inside one cell. Two sound readings are an error."""
+"""Lists and numbers as people and programs write them inside one cell.
+
+A cell that has two sound readings is an error.
+"""
 # ruff: noqa: RUF001
 
 import ast
@@ -15,7 +18,8 @@ from reframe_env.files.text import TypedFloat
 MAX_TYPED_NUMBERS_CHARS = 5000
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[“„][^“”]*[”“]|‘.*?’(?=\s*(?:[,;]|$))"""
 _QUOTED_ITEM = re.compile(rf"\s*({_QUOTED}|-?[\d.]+(?=\s*(?:[,;]|$)))\s*[,;]?", re.DOTALL)
-_NUMPY_WORDS = re.compile(r"np\.\w+|array|tensor|,\s*dtype=[\w.]+")
+# What NumPy, torch and R print around numbers.
+_PRINTED_WORDS = re.compile(r"np\.\w+|array|tensor|,\s*dtype=[\w.]+|\b(?:c|list)(?=\()")
 _NUMBER = re.compile(r"(?:\d+:){0,2}(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?")
 _BASE64_START = re.compile(r"\s*data:[\w/.+;=-]*,|(?:/9j/|iVBORw0K|R0lGOD|UklGR)[\w+/=\s-]{32,}$")
 
@@ -36,33 +40,40 @@ def is_base64(cell: str) -> bool:
 
 
 def split(cell: str, last_resort: str = "") -> list[str]:
-    """Cut a cell at line breaks, or else at bars, semicolons or `last_resort`, but never inside brackets."""
-    for separator in "\n|;" + last_resort:
+    """Cut at line breaks, or else at bars, semicolons or `last_resort`, but not in brackets."""
+    cell = cell.strip()
+    lines = [line.strip() for line in cell.splitlines()]
+    if len(lines) > 1:
+        return [line for line in lines if line]
+    for separator in "|;" + last_resort:
         outside_brackets = rf"{re.escape(separator)}(?![^()\[\]{{}}]{{0,200}}[)\]}}])"
-        parts = (
-            re.split(outside_brackets, cell.strip())
-            if separator != "\n"
-            else cell.strip().splitlines()
-        )
-        parts = [part.strip() for part in parts]
+        parts = [part.strip() for part in re.split(outside_brackets, cell)]
         if len(parts) > 1 and not parts[-1] and separator != "|":
             parts.pop()
-        if len(parts) > 1 and (separator == "\n" or all(parts)):  # "|x|" is no list
-            return list(filter(None, parts))
-    return [cell.strip()]
+        if len(parts) > 1 and all(parts):  # "|x|" is no list
+            return parts
+    return [cell]
+
+
+def quoted_list(cell: str) -> list[Any] | None:
+    """Return the items of a cell that is a list of quoted strings, or None for any other text."""
+    inside = cell.strip()[1:-1].strip()
+    return _quoted_items(inside) if is_bracketed(cell) and inside[:1] in ("'", '"') else None
 
 
 def read_list(cell: str, name: str) -> list[Any]:
-    """Read a list in square brackets: JSON, what Python or NumPy prints, or items without quotes."""
+    """Read a list in square brackets: JSON, what Python or NumPy prints, or unquoted items."""
     try:
         return json.loads(cell, parse_float=TypedFloat)
     except (ValueError, RecursionError):
         inside = cell.strip()[1:-1].strip()
-    if (quoted := _quoted_items(inside)) is not None:
+    quoted = _quoted_items(inside)
+    if quoted is not None:
         return quoted
     if re.search(r"""(^|[,;])\s*['"“„‘\[{]""", inside):
         raise InputError(
-            f'{name} is not a list that can be read: {cell!r:.60}. Write it like ["a", "b"] or [1, 2].'
+            f"{name} is not a list that can be read: {cell!r:.60}. "
+            'Write it like ["a", "b"] or [1, 2].'
         )
     return _unquoted_items(inside, name)
 
@@ -70,6 +81,8 @@ def read_list(cell: str, name: str) -> list[Any]:
 def parse_options(cell: str) -> list[str]:
     """Read options that have no square brackets around them."""
     cell = cell.strip()
+    if cell.startswith("c(") and cell.endswith(")"):  # as R prints a vector
+        cell = cell[1:]
     inside = cell[1:-1].strip() if cell[0] + cell[-1] in ("()", "{}") else cell
     return _lettered_items(cell) or _quoted_items(inside) or _unquoted_items(cell, "options")
 
@@ -79,7 +92,8 @@ def _quoted_items(text: str) -> list[Any] | None:
     items = []
     position = 0
     while position < len(text):
-        if not (found := _QUOTED_ITEM.match(text, position)):
+        found = _QUOTED_ITEM.match(text, position)
+        if not found:
             return None
         items.append(found[1])
         position = found.end()
@@ -87,65 +101,60 @@ def _quoted_items(text: str) -> list[Any] | None:
         return None
     try:
         with warnings.catch_warnings(action="ignore"):  # of an unknown escape, which stays as typed
-            return [
-                ast.literal_eval(item)
-                if item[0] in "'\""
-                else item[1:-1]
-                if item[0] in "“„‘"
-                else item
-                for item in items
-            ]
+            return [_without_quotes(item) for item in items]
     except (ValueError, SyntaxError):
         return None
 
 
+def _without_quotes(item: str) -> str:
+    if item[0] in "'\"":
+        return str(ast.literal_eval(item))
+    return item[1:-1] if item[0] in "“„‘" else item
+
+
 def _lettered_items(text: str) -> list[str]:
     """Read `A. cat B. dog`, in which the letters themselves show where each option starts."""
-    if not (style := re.match(r"(\(?)([Aa])([.):])\s", text)):
+    style = re.match(r"(\(?)([Aa])([.):])\s", text)
+    if not style:
         return []
-    items = list[str]()
+    letters = ascii_uppercase if style[2] == "A" else ascii_uppercase.lower()
+    before_mark = r"\n[^\S\n]*" if "\n" in text else r"(?:[,;|]\s*|\s)"
+    items = []
     rest = text[style.end() :]
-    for letter in (ascii_uppercase if style[2] == "A" else ascii_uppercase.lower())[1:]:
-        mark = re.escape(style[1] + letter + style[3])
-        cuts = (
-            re.split(rf"\n\s*{mark}\s", rest)
-            if "\n" in text
-            else re.split(rf"(?:[,;|]\s*|\s){mark}\s", rest)
-        )
+    for letter in letters[1:]:
+        cuts = re.split(rf"{before_mark}{re.escape(style[1] + letter + style[3])}\s", rest)
         if len(cuts) > 2:
             raise InputError(
                 f'options has {letter} twice: {text!r:.60}. Write a list like ["cat", "dog"].'
             )
         if len(cuts) == 1:
             break
-        items = [*items, cuts[0].strip(" |\r")]
+        items.append(cuts[0].strip(" |\r\n"))
         rest = cuts[1]
     return [*items, rest.strip()] if items else []
 
 
 def _unquoted_items(text: str, name: str) -> list[str]:
-    if len(items := split(text)) > 1:
+    items = split(text)
+    if len(items) > 1:
         return items
-    spaced = ", " in text  # then the comma in "1,5, 2,5" or "1,000, 2,000" belongs to a number
-    items = [
-        item.strip()
-        for item in re.split(r"(?:,\s|(?<!\d),|,(?!\d))(?![^()]{0,200}\))" if spaced else ",", text)
-    ]
+    is_spaced = ", " in text  # then the comma in "1,5, 2,5" or "1,000, 2,000" belongs to a number
+    comma = r"(?:,\s|(?<!\d),|,(?!\d))(?![^()]{0,200}\))" if is_spaced else ","
+    items = [item.strip() for item in re.split(comma, text)]
     begin_alike = len({item[0].isupper() for item in items if item[:1].isalpha()}) < 2
     is_prose = any(re.match(r"(and|or|but) ", item) for item in items[1:])
     is_prose |= not begin_alike and any(" " in item for item in items)
-    if len(items) > 1 and (
-        is_prose or not all(items) or (not spaced and re.search(r"\d,0\d", text))
-    ):
+    may_cut_a_number = not is_spaced and re.search(r"\d,0\d", text)
+    if len(items) > 1 and (is_prose or may_cut_a_number or not all(items)):
         raise InputError(
-            f"{name} is {text!r:.60}, in which a comma may or may not end an item. Put ; or | between the items, or "
-            'write a list like ["a", "b"].'
+            f"{name} is {text!r:.60}, in which a comma may or may not end an item. "
+            'Put ; or | between the items, or write a list like ["a", "b"].'
         )
     return items
 
 
 def read_number_lists(cell: str, size: int, name: str, layout: str) -> list[Any]:
-    """Read groups of `size` numbers. A comma between digits either parts two numbers or is a decimal comma."""
+    """Read groups of `size` numbers. A comma between digits parts two, or is a decimal comma."""
     with suppress(ValueError, RecursionError):
         values = json.loads(cell)
         if isinstance(values, list) and all(
@@ -154,42 +163,44 @@ def read_number_lists(cell: str, size: int, name: str, layout: str) -> list[Any]
             return values
     if len(cell) > MAX_TYPED_NUMBERS_CHARS:
         raise InputError(
-            f"{name} is over {MAX_TYPED_NUMBERS_CHARS} characters and not JSON. Give a list of {layout}."
+            f"{name} is over {MAX_TYPED_NUMBERS_CHARS} characters and not JSON. "
+            f"Give a list of {layout}."
         )
-    text = _NUMPY_WORDS.sub("", cell.lower()).strip()
-    readings = [_groups(text, size)]
-    if (commas := re.findall(r"[\d.,]*\d,\d[\d.]*(?:,\d[\d.]*)*", text)) and all(
-        re.fullmatch(r"\d+,\d+", c.lstrip(",")) for c in commas
-    ):
-        readings.append(_groups(re.sub(r"(?<=\d),(?=\d)", ".", text), size))
-        if readings[-1] and all(re.fullmatch(r",?[1-9]\d{0,2},\d{3}", number) for number in commas):
-            readings.append(
-                _groups(re.sub(r"(?<=\d),(?=\d)", "", text), size)
-            )  # a mark for thousands
-    sound = [reading for reading in readings if reading]
+    sound = _readings(_PRINTED_WORDS.sub("", cell.lower()).strip(), size)
     if len(sound) > 1 and size == 2:  # spans run forwards
         sound = [spans for spans in sound if all(start <= end for start, end in spans)] or sound
     if not sound:
         raise InputError(f"{name} holds {cell!r:.60}. Give a list of {layout}.")
     if len(sound) > 1:
+        readings = " or ".join(f"{reading!s:.60}" for reading in sound)
         raise InputError(
-            f"{name} is {cell!r:.60}, which could mean {' or '.join(f'{reading!s:.60}' for reading in sound)}. "
+            f"{name} is {cell!r:.60}, which could mean {readings}. "
             "Write the one that you mean in that way."
         )
     return sound[0]
 
 
+def _readings(text: str, size: int) -> list[list[list[float]]]:
+    """Return the sound readings, with commas as separators, decimal marks and thousands' marks."""
+    readings = [_groups(text, size)]
+    words = (word.strip(",") for word in re.findall(r"[\d.,]+", text))
+    with_comma = [word for word in words if re.search(r"\d,\d", word)]
+    if with_comma and all(re.fullmatch(r"\d+,\d+", word) for word in with_comma):
+        readings.append(_groups(re.sub(r"(?<=\d),(?=\d)", ".", text), size))
+        if readings[-1] and all(re.fullmatch(r"[1-9]\d{0,2},\d{3}", word) for word in with_comma):
+            readings.append(_groups(re.sub(r"(?<=\d),(?=\d)", "", text), size))
+    return [reading for reading in readings if reading]
+
+
 def _groups(text: str, size: int) -> list[list[float]] | None:
-    """Return the numbers by bracket, or else by line or semicolon, or else as one group, if all have `size`."""
+    """Return groups of `size` numbers: by bracket, or else by line or semicolon, or else as one."""
     innermost = r"[\[(]([^\[\]()]*)[\])]"
     text = re.sub(r"\(([^()\[\],;\s]*)\)", r"\1", text)  # what np.float64(1.5) has left
-    if brackets := re.findall(innermost, text):
+    brackets = re.findall(innermost, text)
+    if brackets:
         is_clean = not re.search(r"[^\s,;|\[\]()]", re.sub(innermost, "", text))
-        choices = (
-            [brackets]
-            if is_clean and len(re.findall(r"[\[(]", text)) == len(re.findall(r"[\])]", text))
-            else []
-        )
+        is_balanced = len(re.findall(r"[\[(]", text)) == len(re.findall(r"[\])]", text))
+        choices = [brackets] if is_clean and is_balanced else []
     else:
         choices = [split(text), [text], text.split(", ")]
     for groups in choices:
@@ -205,10 +216,10 @@ def _numbers(text: str, size: int) -> list[float]:
         text = re.sub(r"(?<=\d)\s*(?:[–—]|to)\s*|(?<=\d)-|(?<=\d)\s+-\s+", " ", text)
     numbers = []
     for word in re.findall(r"""[^\s,;|'"]+""", text):
-        if not _NUMBER.fullmatch(digits := word.removeprefix("-")) or (":" in word and size != 2):
+        digits = word.removeprefix("-")
+        if not _NUMBER.fullmatch(digits) or (":" in word and size != 2):
             return []
-        value = sum(
-            float(part) * 60**power for power, part in enumerate(reversed(digits.split(":")))
-        )
+        parts = reversed(digits.split(":"))  # seconds, minutes and hours
+        value = sum(float(part) * 60**power for power, part in enumerate(parts))
         numbers.append(value if digits == word else -value)
     return numbers

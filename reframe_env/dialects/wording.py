@@ -7,7 +7,7 @@ from pathlib import Path
 from string import Template
 
 from reframe_env.errors import InputError, suggest
-from reframe_env.files.text import read_yaml
+from reframe_env.files.yaml_files import read_yaml
 
 SHIPPED = Path(__file__).parent / "prompts"
 _shipped = cache(read_yaml)

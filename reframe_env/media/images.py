@@ -37,8 +37,14 @@ def probe_image(path: Path, settings: Settings) -> Source:
         _check_size(image, path, settings)
         if _has_frames(image):
             warn_once(f"{path} has several frames or pages, and only the first is used.")
-        size = image.size[::-1] if _is_sideways(image, file) else image.size
+        size = image.size[::-1] if _orientation(image, file) in (5, 6, 7, 8) else image.size
         return Source("image", str(path), size, modified_ns=path.stat().st_mtime_ns)
+
+
+def exif_orientation(path: Path) -> int:
+    """Return the EXIF orientation that Pillow leaves to its caller to apply. 1 means none."""
+    with _explained(path), path.open("rb") as file, _open(file, path) as image:
+        return _orientation(image, file)
 
 
 def is_still(path: Path) -> bool:
@@ -123,12 +129,14 @@ def _in_rgb(image: Image.Image) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def _is_sideways(image: Image.Image, file: IO[bytes]) -> bool:
-    if image.format == "TIFF":  # Pillow already reports a TIFF's upright size
-        return False
-    if image.format == "PNG" and (exif := _png_exif(file)):
+def _orientation(image: Image.Image, file: IO[bytes]) -> int:
+    if image.format == "TIFF":  # Pillow turns a TIFF by itself, and reports its upright size
+        return 1
+    exif = _png_exif(file) if image.format == "PNG" else None
+    if exif:
         image.info["exif"] = exif
-    return Image.Image.getexif(image).get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+    orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
+    return int(orientation) if orientation in range(1, 9) else 1
 
 
 def _png_exif(file: IO[bytes]) -> bytes | None:

@@ -15,11 +15,11 @@ from reframe_env import InputError, MediaError
 from reframe_env.benchmarks import (
     BENCHMARKS,
     SUITES,
-    annotations,
     expand_names,
     load_benchmark,
     load_benchmarks,
 )
+from reframe_env.datasets.parquet_table import ParquetTable
 from tests.env.benchmarks.downloads import clip, hr_bench_rows, picture, put, write
 
 
@@ -197,11 +197,11 @@ def test_reading_forwards_opens_each_row_group_once_however_many_rows_are_skippe
     load, monkeypatch
 ):
     opened = []
-    column = annotations._column
-    monkeypatch.setattr(
-        annotations, "_column", lambda *args: opened.append(args[1]) or column(*args)
-    )
+    batches = ParquetTable._batches
     benchmark = load("hr-bench-4k")
+    monkeypatch.setattr(
+        ParquetTable, "_batches", lambda table, group: opened.append(group) or batches(table, group)
+    )
     assert [benchmark[place].sources[0].size[0] for place in (0, 2, 3, 5, 7, 0)] == [
         96,
         96,

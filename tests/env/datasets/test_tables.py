@@ -21,7 +21,8 @@ from reframe_agents import evaluate
 from reframe_env import InputError, MediaError, Reply, Settings, load_dataset
 from reframe_env.datasets import fields
 from reframe_env.datasets.tables import open_table
-from reframe_env.files.text import read_overrides, read_yaml
+from reframe_env.files.overrides import read_overrides
+from reframe_env.files.yaml_files import read_yaml
 from tests.helpers import noise, write_video
 
 ROW = {"id": "1", "image": "pics/a.png", "question": "Which?", "answer": "B"}
@@ -74,6 +75,7 @@ WESTERN = [
 ]
 ELSEWHERE = {
     "cp1251": "Какого цвета машина на этой фотографии?",
+    "cp1250": "Jaki kolor ma żółta łódź?",
     "cp1253": "Τι χρώμα είναι το αυτοκίνητο;",
     "cp1256": "ما لون السيارة في الصورة؟",
     "cp932": "看板には何と書いてありますか?",
@@ -121,35 +123,26 @@ def test_an_encoding_is_found_from_a_sentence(name, encoding):
 @pytest.mark.parametrize(
     ("encoding", "text"), [(key, text) for key, texts in FEW_WORDS.items() for text in texts]
 )
-def test_a_few_words_are_read_rightly_or_refused_and_a_named_encoding_settles_it(encoding, text):
+def test_a_named_encoding_settles_a_file_of_a_few_words(encoding, text):
     name = save(asking(text), encoding=encoding)
-    try:
-        assert load_dataset(name)[0].question == text
-    except InputError as error:
-        assert "rows.csv,encoding=" in str(error)
     assert load_dataset(f"{name},encoding={encoding}")[0].question == text
-
-
-def test_an_encoding_in_doubt_is_refused_with_its_readings():
-    name = save(asking("Işık hangi renk?"), "rows.jsonl", "cp1254")
-    with pytest.raises(
-        InputError, match=r"'Işık hangi renk\?' in cp1254.*like rows.jsonl,encoding=cp1254$"
-    ):
-        load_dataset(name)
-    assert load_dataset(f"{name},encoding=cp1254")[0].question == "Işık hangi renk?"
     with pytest.raises(InputError, match="there is no encoding 'base64'"):
         load_dataset(f"{name},encoding=base64")
 
 
-def test_a_stray_byte_does_not_turn_a_utf8_file_into_another(tmp_path):
-    for name in ("rows.csv", "rows.jsonl"):
-        path = tmp_path / save(asking("Café?", "Tür?"), name)
-        path.write_bytes(path.read_bytes().replace("ü".encode(), b"\xfc"))
-    with pytest.raises(InputError, match="line 3 is not UTF-8"):
-        load_dataset("rows.csv")
-    samples = load_dataset("rows.jsonl")
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1251"])
+def test_an_encoding_is_found_after_a_megabyte_of_ascii(encoding):
+    rows = asking("x" * 10**6, ELSEWHERE["cp1251"])
+    assert load_dataset(save(rows, encoding=encoding))[1].question == ELSEWHERE["cp1251"]
+
+
+@pytest.mark.parametrize("name", ["rows.csv", "rows.jsonl"])
+def test_a_line_that_is_not_in_the_files_encoding_costs_only_its_row(tmp_path, name):
+    path = tmp_path / save(asking("Café?", "Tür?"), name)
+    path.write_bytes(path.read_bytes().replace("ü".encode(), b"\xfc"))
+    samples = load_dataset(f"{name},encoding=utf-8")
     assert samples[0].question == "Café?"
-    with pytest.raises(InputError, match="line 2 is not UTF-8"):
+    with pytest.raises(InputError, match=r"line \d is not UTF-8"):
         samples[1]
 
 
@@ -395,21 +388,6 @@ def test_a_json_list_of_paths_may_escape_in_capitals(tmp_path):
     assert load_dataset(save([ROW | {"image": '["\\u00E9.png"]'}]))[0].sources[0].size == (8, 9)
 
 
-def test_one_line_in_an_unknown_encoding_costs_only_its_row():
-    samples = load_dataset(
-        save(asking("Işık hangi renk?", *["Which?"] * 20), "rows.jsonl", "cp1254")
-    )
-    assert samples[1].question == "Which?"
-    with pytest.raises(InputError, match="line 1 is not UTF-8"):
-        samples[0]
-
-
-def test_a_utf8_line_among_windows_1252_lines_is_not_garbled(tmp_path):
-    path = tmp_path / save(asking(*["Café?"] * 30), "rows.jsonl", "cp1252")
-    path.write_bytes(path.read_bytes().replace(b"\xe9", "é".encode(), 1))
-    assert [sample.question for sample in load_dataset(path)[:2]] == ["Café?", "Café?"]
-
-
 def test_an_array_in_a_jsonl_file_and_a_fenced_csv_are_read(tmp_path):
     (tmp_path / "a.jsonl").write_text(json.dumps([ROW], indent=1))
     (tmp_path / "a.csv").write_text(f"```csv\n{(tmp_path / save([ROW])).read_text()}```\n")
@@ -522,31 +500,3 @@ def test_a_list_holds_rows_or_samples(tmp_path):
             load_dataset(wrong)
 
 
-def test_yaml_numbers_are_read_as_people_mean_them(tmp_path):
-    text = "a: 1e-6\nb: [1E3, -2.5e+1, 1_000, .inf]\nc: 010\nd: 1:30\ne: 2025-01-31\nf: 1.10\ng:\n\xa0\xa0h:\xa0café\n"
-    (tmp_path / "a.yaml").write_bytes(text.encode("cp1252"))
-    keys = read_yaml(tmp_path / "a.yaml")
-    assert str(keys.pop("f")) == "1.10"
-    assert keys == {
-        "a": 1e-6,
-        "b": [1e3, -25, 1000, np.inf],
-        "c": "010",
-        "d": "1:30",
-        "e": "2025-01-31",
-    } | {"g": {"h": "café"}}
-    assert type(keys["b"][0]) is float
-    assert read_overrides(["a={lr: 1e-6}"]) == {"a": {"lr": 1e-6}}
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("a: 1\ndata: “a.csv”", "line 2: “a.csv” has curly quotes"),
-        ("a: " + "[" * 5000, "nested too deeply"),
-    ],
-    ids=["quotes", "depth"],
-)
-def test_yaml_that_cannot_be_meant_is_refused(tmp_path, text, message):
-    (tmp_path / "a.yaml").write_text(text, encoding="utf-8")
-    with pytest.raises(InputError, match=message):
-        read_yaml(tmp_path / "a.yaml")

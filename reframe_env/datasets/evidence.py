@@ -1,0 +1,146 @@
+"""The evidence in one of our rows. It is tight and in real units, and is expanded here, once."""
+
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from reframe_env.datasets import fields
+from reframe_env.errors import InputError
+from reframe_env.rules.sample import Evidence, box_evidence, frame_evidence
+from reframe_env.rules.settings import Settings
+from reframe_env.rules.view import Source
+
+BOX = "[x1, y1, x2, y2]"
+SPAN = "[start, end]"
+MAX_BOXES = 256
+_SAME_BOX_PX = 1  # rounding moves an edge by this much
+
+# Names that other datasets give to evidence, in one column or in one for each number.
+_BOX_NAME = re.compile(
+    r"box|evidence|(?:^|_)(?:bb|rects?|rectangles?|regions?|rois?|coords?|coordinates|xyxy|xywh"
+    r"|crops?|locations?)(?:_|$)"
+)
+_SPAN_NAME = re.compile(
+    r"span|evidence|(?:^|_)(?:segments?|time_?stamps?|intervals?|windows?|moments?|ranges?|times?"
+    r"|ts|locations?|start_end)(?:_|$)"
+)
+_BOX_COLUMNS = (
+    ("x1", "y1", "x2", "y2"),
+    ("x0", "y0", "x1", "y1"),
+    ("xmin", "ymin", "xmax", "ymax"),
+    ("x_min", "y_min", "x_max", "y_max"),
+    ("left", "top", "right", "bottom"),
+    ("left", "top", "width", "height"),
+    ("x", "y", "w", "h"),
+    ("x", "y", "width", "height"),
+)
+_SPAN_COLUMNS = tuple(
+    (f"start{suffix}", f"end{suffix}") for suffix in ("", "_s", "_time", "_sec", "_seconds")
+)
+
+
+def read_boxes(row: Mapping[str, Any], sources: Sequence[Source], settings: Settings) -> Evidence:
+    """Return the evidence of `boxes_px` and `box_images`. A box that is repeated counts once."""
+    boxes = fields.number_lists(row, "boxes_px", BOX)
+    if not boxes:
+        return Evidence(tool="crop")
+    if len(boxes) > MAX_BOXES:
+        raise InputError(f"boxes_px holds {len(boxes)} boxes. Give {MAX_BOXES} at most.")
+    distinct: list[tuple[list[float], int]] = []
+    for box, image in zip(boxes, _box_images(row, len(boxes), len(sources)), strict=True):
+        _check_box(box, sources[image - 1])
+        if not any(on == image and _is_same_box(box, other) for other, on in distinct):
+            distinct.append((box, image))
+    images = [image for _, image in distinct]
+    return box_evidence([box for box, _ in distinct], images, sources, settings)
+
+
+def read_spans(row: Mapping[str, Any], sources: Sequence[Source], settings: Settings) -> Evidence:
+    """Return the evidence of `spans_s`: the candidate frames in each span, or else the nearest."""
+    spans = fields.number_lists(row, "spans_s", SPAN)
+    if not spans:
+        return Evidence(tool="select")
+    times_s = [source.time_s for source in sources if source.time_s is not None]
+    if not times_s:
+        raise InputError(
+            "spans_s needs a video file, since separate frames have no times. "
+            "Give the file, or no spans."
+        )
+    frames = []
+    for start, end in spans:
+        if not 0 <= start <= end or start > times_s[-1] + 1:
+            raise InputError(
+                f"spans_s holds [{start:g}, {end:g}], which is reversed or outside the video's "
+                f"{times_s[-1]:.1f} seconds. Give [start, end] in seconds."
+            )
+        distances_s = [max(start - time, time - end, 0) for time in times_s]
+        within = [number for number, gap in enumerate(distances_s, 1) if gap < 1e-9]
+        frames += within or [distances_s.index(min(distances_s)) + 1]
+    return frame_evidence(frames, len(sources), settings)
+
+
+def refuse_misnamed(row: Mapping[str, Any], modality: str) -> None:
+    """Raise if a row holds evidence under another name only, which would be lost in silence."""
+    if "boxes_px" in row or "spans_s" in row or "tool_metadata" in row:
+        return
+    if modality == "image":
+        names = _misnamed(row, _BOX_NAME, BOX, _BOX_COLUMNS)
+        fix = f"boxes_px, as a list of {BOX} in pixels"
+    else:
+        names = _misnamed(row, _SPAN_NAME, SPAN, _SPAN_COLUMNS)
+        fix = f"spans_s, as a list of {SPAN} in seconds"
+    if names:
+        raise InputError(
+            f"it seems to hold evidence in {', '.join(names):.80}, which is not read. Give it in "
+            f"the field {fix}. If it is something else, rename it _{names[0]:.40}."
+        )
+
+
+def _misnamed(
+    row: Mapping[str, Any], pattern: re.Pattern[str], layout: str, groups: Sequence[Sequence[str]]
+) -> Sequence[str]:
+    for name, value in row.items():
+        if not name.startswith("_") and pattern.search(name) and _holds(value, layout, groups):
+            return [name]
+    for group in groups:
+        if all(name in row for name in group) and _holds([row[n] for n in group], layout, ()):
+            return group
+    return ()
+
+
+def _holds(value: object, layout: str, groups: Sequence[Sequence[str]]) -> bool:
+    """Return whether a value reads as boxes or spans: as numbers, or as objects with such keys."""
+    first = value[0] if isinstance(value, list) and value else value
+    if isinstance(first, Mapping):
+        return any(set(group) <= first.keys() for group in groups)
+    with suppress(InputError):
+        return bool(fields.number_lists({"value": value}, "value", layout))
+    return False
+
+
+def _box_images(row: Mapping[str, Any], num_boxes: int, num_images: int) -> list[int]:
+    given = "" if fields.is_absent(row.get("box_images")) else str(row["box_images"])
+    numbers = [re.sub(r"\.0+$", "", word) for word in re.findall(r"[^\s,;|'\"\[\]()]+", given)]
+    if not numbers and num_images == 1:
+        return [1] * num_boxes
+    if len(numbers) != num_boxes or not set(numbers) <= {str(n + 1) for n in range(num_images)}:
+        raise InputError(
+            f"box_images must give each of the {num_boxes} box(es) an image from 1 to {num_images}."
+        )
+    return [int(number) for number in numbers]
+
+
+def _check_box(box: Sequence[float], source: Source) -> None:
+    x1, y1, x2, y2 = box
+    width, height = source.size
+    is_inside = min(x1, y1) >= -1 and x2 <= width + 1 and y2 <= height + 1  # but for rounding
+    if not is_inside or min(x2 - x1, y2 - y1) < 1:
+        raise InputError(
+            f"boxes_px holds [{x1:g}, {y1:g}, {x2:g}, {y2:g}], which is under a pixel across or "
+            f"outside the {width} x {height} image. Give {BOX} in pixels of the upright image."
+        )
+
+
+def _is_same_box(a: Sequence[float], b: Sequence[float]) -> bool:
+    return all(abs(ours - theirs) <= _SAME_BOX_PX for ours, theirs in zip(a, b, strict=True))
