@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from reframe_env.datasets import fields
@@ -14,6 +15,7 @@ from reframe_env.rules.view import Source
 BOX = "[x1, y1, x2, y2]"
 SPAN = "[start, end]"
 MAX_BOXES = 256
+_NEAR_S = 0.5  # a frame this near to a span is taken to show it
 _SAME_BOX_PX = 1  # rounding moves an edge by this much
 
 # Names that other datasets give to evidence, in one column or in one for each number.
@@ -57,8 +59,14 @@ def read_boxes(row: Mapping[str, Any], sources: Sequence[Source], settings: Sett
 
 
 def read_spans(row: Mapping[str, Any], sources: Sequence[Source], settings: Settings) -> Evidence:
-    """Return the evidence of `spans_s`: the candidate frames in each span, or else the nearest."""
+    """Return the evidence of `spans_s`: the candidate frames in each span, or else the nearest.
+
+    `boxes_px` beside it says where in those frames to look.
+    """
     spans = fields.number_lists(row, "spans_s", SPAN)
+    boxed = read_boxes({"boxes_px": row.get("boxes_px")}, sources[:1], settings)
+    if boxed.boxes and not spans:
+        raise InputError("boxes_px on a video needs spans_s, to say when. Give both, or no boxes.")
     if not spans:
         return Evidence(tool="select")
     times_s = [source.time_s for source in sources if source.time_s is not None]
@@ -68,6 +76,7 @@ def read_spans(row: Mapping[str, Any], sources: Sequence[Source], settings: Sett
             "Give the file, or no spans."
         )
     frames = []
+    missed = []
     for start, end in spans:
         if not 0 <= start <= end or start > times_s[-1] + 1:
             raise InputError(
@@ -76,8 +85,22 @@ def read_spans(row: Mapping[str, Any], sources: Sequence[Source], settings: Sett
             )
         distances_s = [max(start - time, time - end, 0) for time in times_s]
         within = [number for number, gap in enumerate(distances_s, 1) if gap < 1e-9]
-        frames += within or [distances_s.index(min(distances_s)) + 1]
-    return frame_evidence(frames, len(sources), settings)
+        nearest = distances_s.index(min(distances_s)) + 1
+        if min(distances_s) <= _NEAR_S:
+            frames += within or [nearest]
+        else:
+            missed.append(nearest)
+    evidence = frame_evidence(frames or missed, len(sources), settings)
+    if not frames and "zoom" not in (settings.tools or ()):
+        # No tool can show the event. A reward for the nearest frame would teach a wrong look.
+        evidence = Evidence(tool="select")
+    return replace(
+        evidence,
+        spans_s=tuple(dict.fromkeys((start, end) for start, end in spans)),
+        boxes=boxed.boxes,
+        original_boxes=boxed.original_boxes,
+        box_step=boxed.box_step,
+    )
 
 
 def refuse_misnamed(row: Mapping[str, Any], modality: str) -> None:

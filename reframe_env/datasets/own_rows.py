@@ -41,8 +41,6 @@ def read_row(
     question, answers = read_question(row, style)
     row_id = fields.text(row, "id") or fields.text(row, "qid") or default_id
     if video:
-        if not fields.is_absent(row.get("boxes_px")):
-            raise InputError("boxes_px does not apply to a video. Use spans_s.")
         sources = candidate_frames(video, settings)
         evidence = read_spans(row, sources, settings)
         return Sample(row_id, question, answers, sources, "video", evidence)

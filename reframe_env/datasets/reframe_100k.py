@@ -36,9 +36,10 @@ def read_row(row: Mapping[str, Any], default_id: str, root: Path, settings: Sett
     is_curated = "curation" in row  # `reframe curate` wrote it, from a user's own rows
     if not is_curated and sources[0].kind == "image":
         evidence = _made_upright(evidence, paths, settings)
+    is_the_papers = not is_curated and ("tool_metadata" in row or "extra_answer" in row)
     # The paper takes a list's first answer alone. Other sets that share these columns list several.
     listed = fields.texts(row, "answer") if isinstance(row.get("answer"), list) else []
-    further = listed if "tool_metadata" not in row else []
+    further = [] if is_the_papers else listed
     return Sample(
         id=fields.text(row, "qid") or fields.text(row, "id") or default_id,
         question=fields.text(row, "question"),
@@ -46,7 +47,7 @@ def read_row(row: Mapping[str, Any], default_id: str, root: Path, settings: Sett
         sources=sources,
         modality="video" if fields.flag(row, "is_video") else "image",
         evidence=evidence,
-        grader="standard" if is_curated else "paper",
+        grader="paper" if is_the_papers else "standard",
     )
 
 

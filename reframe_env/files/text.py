@@ -17,8 +17,8 @@ _CONTEXT_BYTES = 32
 _LONG_ASCII = re.compile(rb"(?<=[\x01-\x7f]{%d})[\x01-\x7f]{2,}" % _CONTEXT_BYTES)
 # Unicode, and what Excel and Notepad write by default around the world.
 _ENCODINGS = (
-    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
-    *("utf-32-le", "utf-32-be"),
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"),
+    *("utf-32", "utf-32-le", "utf-32-be"),
     *(f"cp{page}" for page in (*range(1250, 1258), 874, 932, 949)),
     *("gb18030", "big5hkscs", "mac_roman"),
 )

@@ -256,3 +256,14 @@ def test_a_file_that_is_written_again_is_not_served_from_the_cache(load, tmp_pat
     before = env.reset()[0]["originals"][0]
     noise(tmp_path / "pics" / "a.png", 200, 100, seed=1)
     assert (env.reset()[0]["originals"][0] != before).any()
+
+
+def test_a_span_that_no_candidate_shows_is_evidence_only_for_zoom(load, tmp_path):
+    write_video(tmp_path / "a.mp4", 101)
+    row = {"question": "?", "video": "a.mp4", "spans_s": [[0.9, 1.1]], "boxes_px": [[1, 1, 9, 9]]}
+    blind = load(row, video_frames=3)[0].evidence
+    assert (blind.applicability, blind.frames) == ("unannotated", ())
+    zoomed = load(row, video_frames=3, tools=["zoom", "crop"], frame_expansion=0)[0].evidence
+    assert (zoomed.graded, zoomed.spans_s, len(zoomed.boxes)) == (True, ((0.9, 1.1),), 1)
+    with pytest.raises(InputError, match="boxes_px on a video needs spans_s"):
+        load(row | {"spans_s": None})[0]

@@ -74,7 +74,7 @@ def test_rows_are_the_same_in_any_order_and_in_another_process(tmp_path, name, e
 
 def test_a_csv_is_not_held_in_memory(tmp_path):
     path = write(tmp_path / "a.csv", [{"question": "x" * 400, "answer": "y"}] * 10_000)
-    open_table(write(tmp_path / "first.csv", numbered(1)))  # chardet loads its tables once
+    open_table(path)  # the libraries load their tables once
     tracemalloc.start()
     try:
         assert open_table(path)[9999][1]["answer"] == "y"

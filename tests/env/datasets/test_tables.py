@@ -21,8 +21,6 @@ from reframe_agents import evaluate
 from reframe_env import InputError, MediaError, Reply, Settings, load_dataset
 from reframe_env.datasets import fields
 from reframe_env.datasets.tables import open_table
-from reframe_env.files.overrides import read_overrides
-from reframe_env.files.yaml_files import read_yaml
 from tests.helpers import noise, write_video
 
 ROW = {"id": "1", "image": "pics/a.png", "question": "Which?", "answer": "B"}
@@ -498,5 +496,3 @@ def test_a_list_holds_rows_or_samples(tmp_path):
     ]:
         with pytest.raises(InputError, match=message):
             load_dataset(wrong)
-
-
