@@ -30,6 +30,9 @@ import av
 import numpy as np
 from PIL import Image, ImageCms, ImageDraw, ImageFont, features
 
+from reframe_env import Settings
+from reframe_env.media.videos import sample_frames
+
 RED = (220, 30, 30)
 GREEN = (30, 200, 60)
 GREY = (128, 128, 128)
@@ -59,6 +62,12 @@ def card(number: int, width: int = 320, height: int = 180) -> Image.Image:
 def pixel(picture, x: float, y: float) -> np.ndarray:
     array = np.asarray(picture)
     return array[int(y * array.shape[0]), int(x * array.shape[1])].astype(int)
+
+
+def read_frames(index, numbers):
+    """Decode frames with no cache, and yield them upright and in order."""
+    for number, pixels in sample_frames(index, numbers, Settings(disk_cache_mb=0)):
+        yield number, Image.fromarray(pixels)
 
 
 def read_card(picture) -> dict:

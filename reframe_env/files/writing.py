@@ -1,9 +1,13 @@
-"""Writing results: a file is the old one or the new, whatever stops the writer, and a folder has one writer."""
+"""Writing results.
+
+A file is the old one or the new, whatever stops the writer, and a folder has one writer.
+"""
 
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from uuid import uuid4
 
 from filelock import FileLock, Timeout
 
@@ -16,7 +20,7 @@ def user_cache() -> Path:
 
 
 def hold_lock(path: Path, refusal: str) -> AbstractContextManager[object]:
-    """Take a lock now, or raise `refusal`. The system frees it when the process ends, however that ends."""
+    """Take a lock now, or raise `refusal`. The system frees it however the process ends."""
     try:
         return FileLock(path, blocking=False).acquire()
     except Timeout:
@@ -30,12 +34,18 @@ def write_whole(path: Path, text: str) -> None:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch file, which then replaces `path`."""
-    scratch = scratch_for(path)
+def replacing(path: Path, *, shared: bool = False) -> Iterator[Path]:
+    """Yield a scratch file, which then replaces `path`.
+
+    Args:
+        shared: Several processes may write this file at once, as in a cache. The scratch file
+            then has a name of its own, and nobody waits for it to reach the disk.
+    """
+    scratch = path.with_name(f"{uuid4().hex}.partial") if shared else scratch_for(path)
     try:
         yield scratch
-        flush(scratch)
+        if not shared:
+            flush(scratch)
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)

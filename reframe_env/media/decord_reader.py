@@ -1,6 +1,7 @@
 """Reading frames with decord, faults and all, to match other people's pipelines.
 
-It runs in a process of its own. It can hang in native code, and it loads its own FFmpeg's symbols globally.
+It runs in a process of its own. It can hang in native code, and it loads its own FFmpeg's symbols
+globally.
 """
 
 import json
@@ -27,17 +28,15 @@ _WORKER = Path(__file__).with_name("decord_worker.py")
 
 def build_index(path: Path, modified_ns: int, key: str, settings: Settings) -> VideoIndex:
     require_extra("decord", "video_reader=decord, unlike pyav,", "decord")
-    exact = pyav_reader.build_index(path, modified_ns, key, settings)  # it enforces the limits
-    if exact.notice:
-        raise MediaError(
-            f"{path} is cut short, on which decord may hang. Replace it, or set video_reader=pyav."
-        )
+    # This enforces the limits, and refuses a file that is cut short, on which decord may hang.
+    exact = pyav_reader.build_index(path, modified_ns, key, settings)
     with _worker(path, ()) as (facts, _):
         size = tuple(facts["size"])
         times_s = facts["times_s"]
     notice = (
-        f"decord sees {len(times_s)} frames of {size[0]} x {size[1]} in {path}, which has {len(exact.stamps)} of "
-        f"{exact.size[0]} x {exact.size[1]}. Set video_reader=pyav for exact frames."
+        f"decord sees {len(times_s)} frames of {size[0]} x {size[1]} in {path}, which has "
+        f"{len(exact.stamps)} of {exact.size[0]} x {exact.size[1]}. "
+        "Set video_reader=pyav for exact frames."
     )
     return replace(
         exact,
@@ -54,7 +53,7 @@ def build_index(path: Path, modified_ns: int, key: str, settings: Settings) -> V
 
 def decode(index: VideoIndex, frames: Collection[int]) -> Iterator[tuple[int, av.VideoFrame]]:
     numbers = sorted(set(frames))
-    (width, height) = index.size
+    width, height = index.size
     with _worker(index.path, numbers) as (_, read):
         for number in numbers:
             pixels = np.frombuffer(read(3 * width * height), np.uint8).reshape(height, width, 3)
@@ -65,7 +64,7 @@ def decode(index: VideoIndex, frames: Collection[int]) -> Iterator[tuple[int, av
 def _worker(
     path: Path, numbers: Sequence[int]
 ) -> Iterator[tuple[dict[str, Any], Callable[[int], bytes]]]:
-    """Yield what decord says of the file, and a function that reads so many bytes of its frames."""
+    """Yield what decord says of the file, and a function that reads bytes of its frames."""
     command = [
         sys.executable,
         "-P",
@@ -84,12 +83,14 @@ def _worker(
         output = child.stdout
 
         def read(count: int) -> bytes:
-            if len(data := output.read(count)) < count:
+            data = output.read(count)
+            if len(data) < count:
                 raise failure
             return data
 
         try:
-            if not (line := output.readline()).endswith(b"\n"):
+            line = output.readline()
+            if not line.endswith(b"\n"):
                 raise failure
             yield json.loads(line), read
         finally:

@@ -4,22 +4,19 @@ import os
 import re
 import shutil
 import time
-import uuid
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 from filelock import FileLock
 
-from reframe_env.files.writing import user_cache
+from reframe_env.files.writing import replacing, user_cache
 from reframe_env.rules.settings import Settings
 
-_OURS = re.compile(
-    r"[0-9a-f]{32}[-.][\w.]+"
-)  # nothing with another name is ever counted or deleted
-_WRITTEN_NS = (
-    10**18
-)  # every file's modification time, so that one written again gives an equal `Source`
+# Nothing with another name is ever counted or deleted.
+_OURS = re.compile(r"[0-9a-f]{32}[-.][\w.]+")
+# Every file's modification time, so that one written again gives an equal `Source`.
+_WRITTEN_NS = 10**18
 _BLOCK_BYTES = 4096
 _SLACK = 0.1  # a sweep frees this share, so that the folder is listed rarely
 
@@ -37,11 +34,12 @@ def cost_bytes(data: bytes | memoryview) -> int:
 class DiskCache:
     """Drops the least recently used files to stay within `disk_cache_mb`.
 
-    Writers keep a running total under a lock, and readers take none. A file's name starts with 32 hexadecimal digits.
+    Writers keep a running total under a lock, and readers take none. A file's name starts with
+    32 hexadecimal digits.
 
     Args:
         name: The folder, within the cache's root.
-        spare_s: A file that was used this recently is kept, even if the folder then outgrows its bound.
+        spare_s: A file that was used this recently is kept, even if the folder outgrows its bound.
     """
 
     def __init__(self, name: str, settings: Settings, *, spare_s: float = 0) -> None:
@@ -63,7 +61,8 @@ class DiskCache:
     def write(self, files: Mapping[str, bytes | memoryview], *, leave_bytes: int = 0) -> None:
         """Store files. Raises `OSError` if the disk refuses, or has under `leave_bytes` free.
 
-        They are written in place, which costs half as much as renaming, so a reader must check that one is whole.
+        They are written in place, which costs half as much as renaming, so a reader must check that
+        one is whole.
         """
         with self._locked():
             if shutil.disk_usage(self.folder).free < leave_bytes:
@@ -73,33 +72,24 @@ class DiskCache:
                 (self.folder / name).write_bytes(data)
 
     def write_chunks(self, name: str, num_bytes: int, chunks: Iterable[bytes]) -> None:
-        """Store a file of any size, which appears whole or not at all, without making other writers wait."""
+        """Store a file of any size, whole or not at all, without making other writers wait."""
         with self._locked():
             self._reserve(num_bytes + _BLOCK_BYTES)
-        partial = (
-            self.folder / f"{uuid.uuid4().hex}.partial"
-        )  # one that a killed writer leaves is swept like any other
-        try:
-            with partial.open("wb") as file:
+        with replacing(self.folder / name, shared=True) as scratch:
+            with scratch.open("wb") as file:
                 file.writelines(chunks)
-            os.utime(partial, ns=(time.time_ns(), _WRITTEN_NS))
-            partial.replace(self.folder / name)
-        except BaseException:
-            partial.unlink(missing_ok=True)
-            raise
+            os.utime(scratch, ns=(time.time_ns(), _WRITTEN_NS))
 
     def _locked(self) -> AbstractContextManager[object]:
-        self.folder.parent.mkdir(
-            mode=0o700, parents=True, exist_ok=True
-        )  # the pictures may be private
+        # The pictures may be private.
+        self.folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.folder.mkdir(exist_ok=True)
         return FileLock(self.folder / "lock").acquire(timeout=60, poll_interval=0.002)
 
     def _reserve(self, num_bytes: int) -> None:
-        """Add to the total before writing, so that a killed writer leaves it too high, which a sweep corrects."""
-        with os.fdopen(
-            os.open(self.folder / "total", os.O_RDWR | os.O_CREAT, 0o666), "r+b"
-        ) as ledger:
+        """Add to the total before writing. A killed writer leaves it too high, until a sweep."""
+        descriptor = os.open(self.folder / "total", os.O_RDWR | os.O_CREAT, 0o666)
+        with os.fdopen(descriptor, "r+b") as ledger:
             try:
                 used, sweep_at = map(int, ledger.read().split())
             except ValueError:
@@ -110,14 +100,16 @@ class DiskCache:
             ledger.write(b"%20d %20d\n" % (used + num_bytes, sweep_at))
 
     def _sweep(self, needed_bytes: int) -> tuple[int, int]:
-        """Delete the stalest files. Return the bytes left and, if spared files fill the folder, when to try again."""
+        """Delete the stalest files.
+
+        Return the bytes left and, if spared files fill the folder, the total at which to try again.
+        """
         files = []
         for entry in os.scandir(self.folder):
             if _OURS.fullmatch(entry.name):
                 with suppress(FileNotFoundError):
-                    files.append(
-                        (entry.stat().st_atime_ns, entry.stat().st_size + _BLOCK_BYTES, entry.name)
-                    )
+                    status = entry.stat()
+                    files.append((status.st_atime_ns, status.st_size + _BLOCK_BYTES, entry.name))
         used = sum(size for _, size, _ in files)
         for used_ns, size, name in sorted(files):
             if used + needed_bytes <= self.max_bytes * (1 - _SLACK):

@@ -1,6 +1,7 @@
-"""Video indexes and sampled frames on disk, so that no process decodes what any has decoded before.
+"""Video indexes and sampled frames on disk, so that no frame is decoded twice, by any process.
 
-A frame is kept at full size and without loss, so every view of it, a crop included, is the same as from the video.
+A frame is kept at full size and without loss, so every view of it, a crop included, is the same as
+from the video.
 """
 
 import struct
@@ -34,7 +35,7 @@ def is_compact(frame: av.VideoFrame, index: VideoIndex) -> bool:
 
 
 def outlasts_memory(settings: Settings) -> bool:
-    """Return whether the disk can be expected to keep a frame for longer than a renderer's own cache would."""
+    """Return whether the disk should keep a frame for longer than a renderer's own cache would."""
     return (
         settings.disk_cache_mb > settings.cache_mb
         and FrameCache(settings).disk.folder not in _REFUSING
@@ -60,7 +61,8 @@ class FrameCache:
             self.flush()
 
     def get(self, index: VideoIndex, number: int) -> av.VideoFrame | None:
-        if (data := self._read(f"{index.key}-{number}.frame")) is None:
+        data = self._read(f"{index.key}-{number}.frame")
+        if data is None:
             return None
         name, width, height, colorspace, color_range = _HEADER.unpack_from(data)
         layout = name.rstrip(b"\0").decode()
@@ -84,7 +86,7 @@ class FrameCache:
             self._write(f"{index.key}-{number}.frame", _HEADER.pack(*tags), *_unpadded(frame))
 
     def flush(self) -> None:
-        """Write what has been put. Taking the lock for each frame would cost as much as decoding a small one."""
+        """Write what has been put. A lock for each frame would cost as much as decoding it."""
         pending = self._pending
         self._pending = {}
         self._pending_bytes = 0
@@ -96,13 +98,15 @@ class FrameCache:
             self.is_writable = False
             _REFUSING.add(self.disk.folder)
             warn_once(
-                f"Frames cannot be cached in {self.disk.folder} ({error.strerror or error}), so they may be decoded "
-                "again when needed. Set cache_dir to another folder, or disk_cache_mb to 0."
+                f"Frames cannot be cached in {self.disk.folder} ({error.strerror or error}), so "
+                "they may be decoded again when needed. Set cache_dir to another folder, or "
+                "disk_cache_mb to 0."
             )
 
     def _read(self, name: str) -> memoryview | None:
         with suppress(OSError):  # another process has just dropped it
-            if self.disk.max_bytes and (path := self.disk.find(name)):
+            path = self.disk.find(name) if self.disk.max_bytes else None
+            if path:
                 data = memoryview(path.read_bytes())
                 if len(data) > 4 and data[-4:] == _checksum(data[:-4]):
                     return data[:-4]
@@ -111,11 +115,13 @@ class FrameCache:
     def _write(self, name: str, header: bytes, *planes: NDArray[Any]) -> None:
         """Queue an entry as one buffer, which takes one copy and one call to the system."""
         entry = np.empty(len(header) + sum(plane.size for plane in planes) + 4, np.uint8)
-        if (cost := cost_bytes(entry.data)) > self.disk.max_bytes / 2:
+        cost = cost_bytes(entry.data)
+        if cost > self.disk.max_bytes / 2:
             return
         if self._pending_bytes + cost > min(_BATCH_BYTES, self.disk.max_bytes / 2):
             self.flush()
-        entry.data[: (at := len(header))] = header
+        at = len(header)
+        entry.data[:at] = header
         for plane in planes:
             entry[at : at + plane.size].reshape(plane.shape)[:] = plane
             at += plane.size

@@ -23,11 +23,12 @@ class VideoIndex:
 
     Attributes:
         key: Names this state of this file, as this reader sees it, in the caches.
-        stamps: Each frame's timestamp, in the stream's own units; `keyframes` are those that a seek can land on.
+        stamps: Each frame's timestamp, in the stream's own units.
+        keyframes: The stamps that a seek can land on.
         seekable: Whether the stamps can be trusted. If not, frames are counted from the start.
         stored_size: The size in square pixels, before `transpose` turns it upright.
-        max_pixels: The largest frame that may be decoded, since a stream can change its size half way.
-        notice: What a user should know about a file that can be read all the same.
+        max_pixels: The largest frame that may be decoded, since a stream can change its size.
+        notice: How decord's frames differ from the file's, if they do.
     """
 
     path: Path
@@ -45,17 +46,15 @@ class VideoIndex:
     notice: str = ""
 
     def __post_init__(self) -> None:
-        for name, code in (
-            ("stamps", "q"),
-            ("keyframes", "q"),
-            ("times_s", "d"),
-        ):  # a quarter of a list's memory
+        # An array takes a quarter of a list's memory.
+        for name, code in {"stamps": "q", "keyframes": "q", "times_s": "d"}.items():
             object.__setattr__(self, name, array(code, getattr(self, name)))
 
     def source(self, frame: int) -> Source:
         if not 0 <= frame < len(self.stamps):
             raise MediaError(
-                f"{self.path} has frames 0 to {len(self.stamps) - 1}, not {frame}. Is the file cut short?"
+                f"{self.path} has frames 0 to {len(self.stamps) - 1}, not {frame}. "
+                "Is the file cut short?"
             )
         return Source(
             "video", str(self.path), self.size, frame, self.times_s[frame], self.modified_ns
@@ -64,7 +63,7 @@ class VideoIndex:
     def spread(self, count: int) -> list[int]:
         """Return up to `count` different frames from the first to the last, evenly spaced in time.
 
-        With decord they are evenly spaced by number, as in the pipelines that it is there to match.
+        With decord they are evenly spaced by number, as in the pipelines that it must match.
         """
         times = self.times_s
         if len(times) <= count:
@@ -74,12 +73,11 @@ class VideoIndex:
         frames: list[int] = []
         for place, time in enumerate(np.linspace(0, times[-1], count)):
             after = min(bisect_left(times, time), len(times) - 1)
-            nearest = (
-                after - 1 if after and time - times[after - 1] < times[after] - time else after
-            )
-            frames.append(
-                min(max(nearest, frames[-1] + 1 if frames else 0), len(times) - count + place)
-            )
+            is_before_nearer = after and time - times[after - 1] < times[after] - time
+            nearest = after - 1 if is_before_nearer else after
+            # Repeat no frame, and leave one for each of the places still to come.
+            earliest = frames[-1] + 1 if frames else 0
+            frames.append(min(max(nearest, earliest), len(times) - count + place))
         return frames
 
     def to_json(self) -> bytes:
@@ -99,11 +97,11 @@ class VideoIndex:
 def check_limits(path: Path, size: Size, duration_s: float, settings: Settings) -> None:
     if max(size) > settings.max_video_side_px:
         raise MediaError(
-            f"{path} is {size[0]} x {size[1]} pixels, over the limit of {settings.max_video_side_px} a side. "
-            "Shrink it or raise max_video_side_px."
+            f"{path} is {size[0]} x {size[1]} pixels, over the limit of "
+            f"{settings.max_video_side_px} a side. Shrink it or raise max_video_side_px."
         )
     if duration_s > settings.max_video_hours * 3600:
         raise MediaError(
-            f"{path} lasts {duration_s / 3600:.1f} hours or more, over the limit of {settings.max_video_hours:g}. "
-            "Trim it or raise max_video_hours."
+            f"{path} lasts {duration_s / 3600:.1f} hours or more, over the limit of "
+            f"{settings.max_video_hours:g}. Trim it or raise max_video_hours."
         )

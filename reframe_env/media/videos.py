@@ -19,7 +19,7 @@ from reframe_env.media.notices import warn_once
 from reframe_env.media.video_index import VideoIndex
 from reframe_env.rules.settings import Settings
 
-__all__ = ["VideoIndex", "index_video", "read_frames", "sample_frames"]
+__all__ = ["VideoIndex", "index_video", "sample_frames"]
 
 _READERS = {"pyav": pyav_reader, "decord": decord_reader}
 _INDEXES: ByteCache[str, VideoIndex] = ByteCache(2**27)
@@ -27,10 +27,14 @@ _SAMPLED_BYTES = 2**14
 
 
 def index_video(path: Path, settings: Settings) -> VideoIndex:
+    """Return a video's index from memory, from the disk cache, or from one pass over the file."""
     key, modified_ns = _identify(path, settings)
-    if (index := _INDEXES.get(key)) is None:
+    index = _INDEXES.get(key)
+    if index is None:
         cache = FrameCache(settings)
-        if (index := cache.get_index(key, path)) is None:
+        index = cache.get_index(key, path)
+        # 0.1.0 cached the index of a file that is cut short, with a notice. It is now refused.
+        if index is None or (index.notice and index.reader == "pyav"):
             index = _READERS[settings.video_reader].build_index(path, modified_ns, key, settings)
             cache.put_index(index)
         _INDEXES.put(key, index, 8 * (2 * len(index.stamps) + len(index.keyframes)))
@@ -39,16 +43,10 @@ def index_video(path: Path, settings: Settings) -> VideoIndex:
     return index
 
 
-def read_frames(index: VideoIndex, frames: Collection[int]) -> Iterator[tuple[int, Image.Image]]:
-    """Decode the frames with these numbers, and yield them upright and in order."""
-    for number, pixels in sample_frames(index, frames, Settings(disk_cache_mb=0)):
-        yield number, Image.fromarray(pixels)
-
-
 def sample_frames(
     index: VideoIndex, frames: Collection[int], settings: Settings
 ) -> Iterator[tuple[int, NDArray[np.uint8]]]:
-    """Yield frames as upright RGB: first those in the disk cache, then the others, which are added to it."""
+    """Yield frames as upright RGB: first those in the disk cache, then the others, now cached."""
     cache = FrameCache(settings)
     reformatter = VideoReformatter()  # the shared one, with its threads, hangs in a forked process
 
@@ -57,15 +55,14 @@ def sample_frames(
 
     def upright(rgb: av.VideoFrame) -> NDArray[np.uint8]:
         pixels = np.ascontiguousarray(rgb.to_ndarray(), np.uint8)
-        return (
-            pixels
-            if index.transpose is None
-            else np.array(Image.fromarray(pixels).transpose(index.transpose))
-        )
+        if index.transpose is None:
+            return pixels
+        return np.array(Image.fromarray(pixels).transpose(index.transpose))
 
     missing = []
     for number in sorted(set(frames)):
-        if (frame := cache.get(index, number)) is None:
+        frame = cache.get(index, number)
+        if frame is None:
             missing.append(number)
         else:
             yield number, upright(in_rgb(frame))
@@ -77,7 +74,7 @@ def sample_frames(
 
 
 def _identify(path: Path, settings: Settings) -> tuple[str, int]:
-    """Return a key that changes whenever the file or the way that it is read does, and when the file last changed."""
+    """Return a key that changes with the file or the way it is read, and the file's time."""
     if not path.is_file():
         raise MediaError(
             f"{path} {'is not a file' if path.exists() else 'does not exist'}. Check the path."
@@ -85,9 +82,8 @@ def _identify(path: Path, settings: Settings) -> tuple[str, int]:
     try:
         with path.open("rb") as file:
             stat = os.fstat(file.fileno())
-            digest = hashlib.sha256(
-                file.read(_SAMPLED_BYTES)
-            )  # copying tools may keep the time of what they replace
+            # Copying tools may keep the time of what they replace.
+            digest = hashlib.sha256(file.read(_SAMPLED_BYTES))
             file.seek(max(0, stat.st_size - _SAMPLED_BYTES))
             digest.update(file.read(_SAMPLED_BYTES))
     except OSError as error:

@@ -15,7 +15,7 @@ from reframe_env import CropImage, MediaError, SelectFrames, Settings, View
 from reframe_env.media import decord_reader, images, pyav_reader, videos
 from reframe_env.media.renderer import PillowRenderer
 from tests import awkward_media
-from tests.awkward_media import pixel, read_card
+from tests.awkward_media import pixel, read_card, read_frames
 
 needs_decord = pytest.mark.skipif(
     find_spec("decord") is None, reason="the decord extra is not installed"
@@ -94,7 +94,7 @@ def test_frames_reached_by_a_seek_are_the_ones_named(media):
     for name, facts in listed(media, "video").items():
         index = videos.index_video(media / name, Settings())
         wanted = [number for number in (29, 88, 91, 149) if number < len(facts["ids"])]
-        numbers = [read_card(image)["number"] for _, image in videos.read_frames(index, wanted)]
+        numbers = [read_card(image)["number"] for _, image in read_frames(index, wanted)]
         assert numbers == [facts["ids"][number] for number in wanted], name
 
 
@@ -130,21 +130,12 @@ def test_every_broken_file_is_refused_by_name(media, start, kind, count):
             start(media / name, kind)
 
 
-def test_a_video_that_is_cut_short_says_so_once_and_gives_only_true_frames(media, start, caplog):
+def test_a_video_that_is_cut_short_is_a_bad_row(media, start):
     found = listed(media, "video", "partial")
     assert len(found) == 2
     for name in found:
-        caplog.clear()
-        _, seen, sources = start(media / name, "video")
-        assert [read_card(picture)["number"] for picture in seen["originals"]] == [
-            source.frame for source in sources
-        ]
-        assert 70 < sources[-1].frame < 100
-        assert [f"{name} seems to be cut short" in message for message in caplog.messages] == [True]
-        with pytest.raises(
-            MediaError, match=f"{name} has frames 0 to"
-        ):  # the last that its header advertises
-            videos.index_video(media / name, Settings()).source(149)
+        with pytest.raises(MediaError, match=f"line 1: .*{name} is cut short after"):
+            start(media / name, "video")
 
 
 @pytest.mark.parametrize(
@@ -158,15 +149,14 @@ def test_a_video_that_is_cut_short_says_so_once_and_gives_only_true_frames(media
         "h264.ts",
     ],
 )
-def test_wherever_a_video_is_cut_no_frame_stands_in_for_another(media, tmp_path, name):
+def test_wherever_a_video_is_cut_it_is_refused(media, tmp_path, name):
     data = (media / name).read_bytes()
+    path = tmp_path / name
     for share in np.linspace(0.3, 0.9, 9):
-        (path := tmp_path / name).write_bytes(data[: int(share * len(data))])
-        index = videos.index_video(path, Settings())
-        tail = range(len(index.stamps))[-6:]
-        assert [read_card(image)["number"] for _, image in videos.read_frames(index, tail)] == list(
-            tail
-        ), share
+        # An odd length: a transport stream that ends between two blocks shows no sign of a cut.
+        path.write_bytes(data[: int(share * len(data)) | 1])
+        with pytest.raises(MediaError, match="is cut short"):
+            videos.index_video(path, Settings())
 
 
 @pytest.mark.parametrize(
@@ -220,7 +210,7 @@ def test_real_videos_give_the_frames_of_a_plain_decode(real, start, caplog):
                 frame for number, frame in enumerate(decoded) if number == sources[1].frame
             )
             plain = frame.to_image(threads=1).rotate(frame.rotation, expand=True)
-        ((_, ours),) = videos.read_frames(videos.index_video(path, Settings()), [sources[1].frame])
+        ((_, ours),) = read_frames(videos.index_video(path, Settings()), [sources[1].frame])
         assert ours.size != plain.size or ours.tobytes() == plain.tobytes(), name
         assert np.abs(np.asarray(plain.resize(ours.size), float) - ours).mean() < 3, (
             name
@@ -391,6 +381,6 @@ def test_an_image_that_grew_past_the_limit_after_its_row_was_read_is_not_decoded
 
 def test_a_video_that_outgrows_the_limit_half_way_is_refused_there(media):
     index = videos.index_video(media / "size_change.ts", Settings(max_video_side_px=320))
-    assert len(list(videos.read_frames(index, [10]))) == 1
+    assert len(list(read_frames(index, [10]))) == 1
     with pytest.raises(MediaError, match=r"size_change\.ts"):
-        list(videos.read_frames(index, [140]))
+        list(read_frames(index, [140]))

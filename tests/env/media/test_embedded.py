@@ -2,16 +2,19 @@ import base64
 import io
 import os
 import pickle
+import tempfile
 import time
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from reframe_env import InputError, MediaError, Settings
+from reframe_env import MediaError, Settings
+from reframe_env.errors import StorageError
 from reframe_env.media import embedded, images, videos
 from reframe_env.media.embedded import store_embedded
 from reframe_env.rules.settings import from_storage
+from tests.awkward_media import read_frames
 from tests.helpers import frame_number, noise, write_video
 
 
@@ -56,7 +59,7 @@ def test_a_video_can_be_embedded(tmp_path, settings):
     index = videos.index_video(
         store_embedded((tmp_path / "a.mp4").read_bytes(), settings), settings
     )
-    assert [frame_number(image) for _, image in videos.read_frames(index, [3, 19])] == [3, 19]
+    assert [frame_number(image) for _, image in read_frames(index, [3, 19])] == [3, 19]
 
 
 def test_bad_embedded_media_are_refused_before_anything_is_written(tmp_path, settings, monkeypatch):
@@ -87,11 +90,15 @@ def test_a_full_cache_spares_files_in_use_and_a_dropped_one_comes_back_the_same(
     assert images.probe_image(store_embedded(png(0), settings), settings) == source
 
 
-def test_a_cache_that_cannot_be_written_is_not_blamed_on_the_row(tmp_path):
+def test_a_cache_that_cannot_be_written_costs_no_row(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
-    with pytest.raises(InputError, match="Set cache_dir") as caught:
-        store_embedded(png(0), Settings(cache_dir=tmp_path / "file"))
-    assert not isinstance(caught.value, MediaError)
+    blocked = Settings(cache_dir=tmp_path / "file")
+    assert store_embedded(png(0), blocked).read_bytes() == png(0)
+
+    embedded._temporary_folder.cache_clear()
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "file"))
+    with pytest.raises(StorageError, match="Set cache_dir"):
+        store_embedded(png(0), blocked)
 
 
 def test_a_stored_file_does_not_choose_the_cache():

@@ -13,6 +13,7 @@ from reframe_env.media import images, videos
 from reframe_env.media.cache import ByteCache
 from reframe_env.media.renderer import PillowRenderer
 from reframe_env.media.torch_renderer import _has_kernel, resize_by_kernel, resize_by_products
+from tests.awkward_media import read_frames
 from tests.helpers import frame_number, noise, write_video
 
 SETTINGS = Settings()
@@ -85,7 +86,7 @@ def test_the_frame_returned_is_the_frame_named(tmp_path, name):
     write_video(tmp_path / name, 100)
     index = videos.index_video(tmp_path / name, SETTINGS)
     wanted = [0, 1, 11, 12, 13, 59, 99]
-    assert [(n, frame_number(image)) for n, image in videos.read_frames(index, wanted)] == [
+    assert [(n, frame_number(image)) for n, image in read_frames(index, wanted)] == [
         (n, n) for n in wanted
     ]
     assert index.source(50).time_s == pytest.approx(2)
@@ -115,7 +116,7 @@ def test_real_files_have_their_expected_sizes(real):
             index = videos.index_video(path, SETTINGS)
             sizes = {
                 index.size,
-                *(image.size for _, image in videos.read_frames(index, index.spread(2))),
+                *(image.size for _, image in read_frames(index, index.spread(2))),
             }
         elif path.suffix != ".heic":
             sizes = {images.probe_image(path, SETTINGS).size, images.read_image(path).size}
