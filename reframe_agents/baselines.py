@@ -5,29 +5,31 @@ import re
 from collections.abc import Sequence
 
 from reframe_agents.policy import Context
-from reframe_env import Answer, Call, CropImage, Reply, SelectFrames
+from reframe_env import Answer, Call, Reply
 from reframe_env.dialects.base import Dialect
 from reframe_env.dialects.registry import load_dialect
 from reframe_env.rules.answers import extract_answer
 from reframe_env.rules.gate import canonical_call
-from reframe_env.rules.geometry import GRID
+from reframe_env.rules.tools import known
 
 
 class OraclePolicy:
-    """Makes the canonical calls, then gives the gold answer. It reads both from the row and looks at nothing."""
+    """Makes the canonical calls, then gives the gold answer. It reads both from the row."""
 
     def act(self, contexts: Sequence[Context], *, seeds: Sequence[int]) -> list[Reply]:
         return [Reply(self._turn(context)) for context in contexts]
 
     def _turn(self, context: Context) -> str:
-        if (call := canonical_call(context.episode)) and (text := _write(call, context)):
+        call = canonical_call(context.episode)
+        text = call and _write(call, context)
+        if text:
             return text
         gold = next(iter(context.episode.sample.answers), "")
         return _write(Answer(extract_answer(gold) or gold), context)
 
 
 class RandomPolicy:
-    """Makes a random well-formed call half of the time, then picks one of the question's options."""
+    """Makes a random well-formed call half of the time, then picks one of the options."""
 
     def act(self, contexts: Sequence[Context], *, seeds: Sequence[int]) -> list[Reply]:
         return [
@@ -38,27 +40,19 @@ class RandomPolicy:
     def _turn(self, context: Context, rng: random.Random) -> str:
         episode = context.episode
         calls = not episode.attempts and episode.calls_left and rng.random() >= 0.5
-        if calls and (text := _write(self._call(context, rng), context)):
+        text = calls and _write(self._call(context, rng), context)
+        if text:
             return text
         letters = re.findall(r"^\(?([A-Z])[.):]\s", episode.sample.question, re.MULTILINE)
         return _write(Answer(rng.choice(letters or ["A"])), context)
 
     def _call(self, context: Context, rng: random.Random) -> Call:
         episode = context.episode
-        count = len(context.episode.sample.sources)
-        if (
-            episode.sample.modality == "video"
-            and "select" in episode.tools
-            and _dialect(context).selects
-        ):
-            return SelectFrames(
-                sorted(rng.sample(range(1, count + 1), rng.randint(1, max(1, count // 2))))
-            ).as_call()
-        width = rng.randint(100, 700)
-        height = rng.randint(100, 700)
-        x = rng.randint(0, GRID - width)
-        y = rng.randint(0, GRID - height)
-        return CropImage(rng.randint(1, count), (x, y, x + width, y + height)).as_call()
+        tools = [known(episode.settings)[name] for name in _dialect(context).tools(episode)]
+        suitable = [tool for tool in tools if episode.sample.modality in tool.modalities] or tools
+        # Drawing among one would still move the generator, and change a seeded baseline's score.
+        tool = rng.choice(suitable) if len(suitable) > 1 else suitable[0]
+        return tool.example(rng, episode).as_call()
 
 
 def _dialect(context: Context) -> Dialect:

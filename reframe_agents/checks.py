@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from reframe_agents.baselines import RandomPolicy
 from reframe_agents.engines.registry import evaluation_settings
 from reframe_agents.engines.transformers_engine import TransformersPolicy
 from reframe_agents.models.loading import load_model
@@ -25,10 +27,12 @@ from reframe_env import (
     Move,
     Reply,
     SelectFrames,
+    Settings,
     load_dataset,
 )
 from reframe_env.rules.actions import Action
 from reframe_env.rules.attempt import Call
+from reframe_env.tools.trials import try_tools
 
 __all__ = ["Check", "assert_model_works", "check_model"]
 
@@ -64,7 +68,8 @@ def check_model(
     settings = settings.replace(
         **{key: min(most, getattr(settings, key)) for key, most in _SMALL.items()}
     )
-    probe = _Probe(load_model(name, settings, adapter=adapter, device=device))
+    # The model's own checks use crop and select, whichever tools it is given.
+    probe = _Probe(load_model(name, settings.replace(tools=None), adapter=adapter, device=device))
     checks: dict[str, Callable[[], str]] = {
         "every picture reaches the model": probe.pictures_arrive,
         "dropout removes the pixels": probe.dropout_removes,
@@ -73,6 +78,8 @@ def check_model(
         "the sampler agrees with the scorer": probe.sampler_agrees,
         "it can be played": probe.calls_tools,
     }
+    if settings.tools:
+        checks["its tools can be called"] = partial(probe.tools_work, settings)
     results = []
     for title, check in checks.items():
         try:
@@ -231,6 +238,17 @@ class _Probe:
             "" if valid else ". Warm it up with algorithm=sft before any reinforcement learning"
         )
         return f"{valid} of {_SAMPLED_EPISODES} sampled episodes made a valid call{advice}"
+
+    def tools_work(self, settings: Settings) -> str:
+        samples = [self.images[0], load_dataset("drawn:brief,split=check", settings)[0]]
+        # Their schemas must fit in the context, and pass through the model's chat template.
+        rollouts = Rollouts(RandomPolicy(), settings, chat=self.model.chat)
+        list(rollouts.play([EpisodeSpec(sample) for sample in samples]))
+        trials = try_tools(samples, settings)
+        for trial in trials:
+            if not trial.passed:
+                raise _Failure(str(trial))
+        return " ".join(map(str, trials))
 
     def _turns(self, spec: EpisodeSpec, action: Action) -> tuple[Turn, ...]:
         episode = Episode(spec, self.model.settings)

@@ -17,12 +17,13 @@ class Context:
     """What a policy needs for one turn.
 
     Attributes:
-        messages: The conversation so far, as text and views. If the last is the assistant's, the reply continues it.
+        messages: The conversation so far, as text and views. If the last is the assistant's, the
+            reply continues it.
         max_tokens: The most that the reply may take.
         stop: Strings that end the reply, and stay in it.
         answer_start: Text that the reply should begin with. It is already in `segments`.
         segments: The same conversation as tokens, for a policy that has a `chat`.
-        episode: The whole state, gold answer included. It is there for baselines: a model must not look.
+        episode: The whole state, gold answer included. It is for baselines: a model must not look.
         render: Turns views into read-only uint8 RGB arrays.
         dialect: The one in which the reply will be read.
     """
@@ -38,7 +39,7 @@ class Context:
 
     @property
     def continues(self) -> bool:
-        """Whether the reply carries on an unfinished assistant message, which holds a tool's result."""
+        """Whether the reply carries on an assistant's message, which holds a tool's result."""
         return self.messages[-1].role == "assistant"
 
     @property
@@ -49,4 +50,4 @@ class Context:
 
 class Policy(Protocol):
     def act(self, contexts: Sequence[Context], *, seeds: Sequence[int]) -> list[Reply]:
-        """Return one reply for each context, in order. A reply must depend on its own context and seed alone."""
+        """Return a reply for each context, in order. Each depends on its context and seed alone."""

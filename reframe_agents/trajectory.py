@@ -28,7 +28,8 @@ class Turn:
         text: What was played, which differs if text followed the call or the call was replaced.
         injected: The call that replaced the policy's own, if one did.
         context: The tokens from which the turn was sampled.
-        ids: The tokens played, each with its mark. Sampled ones come first and line up with `reply.logprobs`.
+        ids: The tokens played, each with its mark. Sampled ones come first and line up with
+            `reply.logprobs`.
         pieces: Each token's text, if the whole turn is a demonstration.
         origin: Its episode's place in a training batch, and its own in that episode, from 0.
     """
@@ -45,7 +46,7 @@ class Turn:
 
 @dataclass(frozen=True, slots=True)
 class Trajectory:
-    """A finished episode. One that ran out of tokens before a turn could start ends with an empty turn."""
+    """A finished episode. One that had no tokens left for a turn ends with an empty one."""
 
     episode: Episode
     turns: tuple[Turn, ...]

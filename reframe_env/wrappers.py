@@ -16,10 +16,10 @@ from reframe_env.errors import InputError
 from reframe_env.plugins import how_to_install
 from reframe_env.rules.actions import Action, Answer
 from reframe_env.rules.geometry import GRID
-from reframe_env.rules.tools import preview
+from reframe_env.rules.tools import known, preview
 from reframe_env.task import Info, Observation
-from reframe_env.tools.crop import CropImage
-from reframe_env.tools.select import SelectFrames
+from reframe_env.tools.crop import Crop, CropImage
+from reframe_env.tools.select import Select, SelectFrames
 
 __all__ = ["FixedShape", "make_fixed_shape", "register_with_rllib"]
 
@@ -28,14 +28,17 @@ _SHAPE = ("side_px", "grid", "frames", "choices", "word_slots")
 
 
 class FixedShape(gym.Wrapper[Arrays, Any, Observation, Action], gym.utils.RecordConstructorArgs):
-    """Gives a `Dict` of `Box`es and takes a `Discrete`. The rules and the reward are the environment's own.
+    """Gives a `Dict` of `Box`es and takes a `Discrete`, under the environment's own rules.
 
-    The actions are the letters from A, then a crop of each cell, row by row, then a selection of each frame.
+    The actions are the letters from A, then a crop of each cell, row by row, then a selection of
+    each frame.
 
     Args:
         side_px: Every picture is stretched to a square with this side.
-        grid: A crop takes one cell of a `grid` x `grid` division of the image, or of the frame last selected.
-        frames: How many of a video's candidates are shown, evenly spaced. With 0, only the first picture is.
+        grid: A crop takes one cell of a `grid` x `grid` division of the image, or of the frame
+            last selected.
+        frames: How many of a video's candidates are shown, evenly spaced. With 0, only the first
+            picture is.
         choices: How many letters can be answered.
         word_slots: The question's words are hashed into so many flags.
     """
@@ -63,7 +66,14 @@ class FixedShape(gym.Wrapper[Arrays, Any, Observation, Action], gym.utils.Record
         base = env.unwrapped
         if not isinstance(base, ReframeEnv) or base.task.renderer is None or base.task.device:
             raise InputError(
-                "FixedShape wraps a Reframe-v0 that gives NumPy pixels. Leave out pictures and device."
+                "FixedShape wraps a Reframe-v0 that gives NumPy pixels. "
+                "Leave out pictures and device."
+            )
+        others = set(known(base.task.settings)) - {Crop.name, Select.name}
+        if others:
+            raise InputError(
+                f"FixedShape has numbers for crop and select only, not for {min(others)}. "
+                "Take it out of tools, or use the environment unwrapped."
             )
         self._base = base
         self._side_px = side_px
@@ -93,7 +103,8 @@ class FixedShape(gym.Wrapper[Arrays, Any, Observation, Action], gym.utils.Record
         sample = self._base.episode.sample
         if sample.modality == "video" and not self._frames:
             raise InputError(
-                f"Row {sample.id!r} is a video, but frames is 0. Give frames=8, say, or only images."
+                f"Row {sample.id!r} is a video, but frames is 0. "
+                "Give frames=8, say, or only images."
             )
         return self._arrays(observation), info
 
@@ -105,7 +116,8 @@ class FixedShape(gym.Wrapper[Arrays, Any, Observation, Action], gym.utils.Record
         """Return what a number stands for in the current episode."""
         if not self.action_space.contains(action):
             raise InputError(
-                f"The action is {action!r}, which is not in {self.action_space}. Give one whole number."
+                f"The action is {action!r}, which is not in {self.action_space}. "
+                "Give one whole number."
             )
         place = int(action) - len(self._letters)
         return Answer(self._letters[int(action)]) if place < 0 else self._call(place)
@@ -118,7 +130,7 @@ class FixedShape(gym.Wrapper[Arrays, Any, Observation, Action], gym.utils.Record
         return SelectFrames((self._picture_in(place - len(self._cells)) + 1,))
 
     def _picture_in(self, slot: int) -> int:
-        """Return which original a slot shows, from 0. It is past the last if there are fewer of them than slots."""
+        """Return which original a slot shows, from 0. A spare slot's is past the last."""
         sample = self._base.episode.sample
         count = len(sample.sources) if sample.modality == "video" else 0
         return (2 * slot + 1) * count // (2 * self._frames) if count > self._frames else slot
@@ -158,7 +170,7 @@ class FixedShape(gym.Wrapper[Arrays, Any, Observation, Action], gym.utils.Record
 
 
 def make_fixed_shape(config: Mapping[str, Any] | None = None) -> FixedShape:
-    """Return the wrapped environment. `config` holds the options of `FixedShape` and of `Reframe-v0` side by side."""
+    """Return the wrapped environment. `config` holds `FixedShape`'s options and `Reframe-v0`'s."""
     options = dict(config or {})
     shape = {name: options.pop(name) for name in _SHAPE if name in options}
     if options.get("data") is None:
@@ -167,7 +179,7 @@ def make_fixed_shape(config: Mapping[str, Any] | None = None) -> FixedShape:
 
 
 def register_with_rllib(name: str = "reframe") -> str:
-    """Make `make_fixed_shape` known to RLlib, and return the name to give to `AlgorithmConfig.environment`."""
+    """Register `make_fixed_shape`, and return the name for `AlgorithmConfig.environment`."""
     try:
         from ray.tune import register_env
     except ImportError:

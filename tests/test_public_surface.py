@@ -10,7 +10,9 @@ SURFACE = {
         Source ToolContext View load_dataset tool""",
     "reframe_env.benchmarks": """BENCHMARKS Benchmark Question SUITES expand_names load_benchmark load_benchmarks paper
         suite_means""",
-    "reframe_env.strategies": "actions boxes calls crops episode_specs samples selections texts",
+    "reframe_env.strategies": """actions bad_calls boxes calls crops episode_specs samples
+        selections texts tool_calls""",
+    "reframe_env.testing": "assert_tool_works",
     "reframe_env.wrappers": "FixedShape make_fixed_shape register_with_rllib",
     "reframe_agents": """Adapter Context Mark OraclePolicy Policy RandomPolicy Reply Rollouts Trajectory Turn evaluate
         load_policy""",

@@ -3,6 +3,7 @@
 import random
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
@@ -75,37 +76,52 @@ _ADAM_LR = 4e-3
 
 
 def pretrain(folder: Path, seed: int, *, until_it_aims: bool = True) -> None:
-    """On some seeds the model has not learnt to aim a crop by the end. With `until_it_aims`, those get more lessons."""
+    """Save a new base model. With `until_it_aims`, one that cannot aim a crop gets more steps."""
+    with new_model(phrases(), SETTINGS, seed) as (model, rng):
+        corpus = Corpus(model.chat, SETTINGS, rng)
+        teach(model, corpus, STEPS, _SCENES_PER_STEP)
+        for _ in range(MORE_ROUNDS if until_it_aims else 0):
+            if _aim(model) >= _GOOD_AIM:
+                break
+            with progress_bar("base, until it aims", MORE_STEPS) as report:
+                losses = _teach_language(model, corpus, MORE_STEPS, _MORE_SCENES)
+                for step, loss in enumerate(losses, 1):
+                    report(step, f"language loss {loss:.2f}")
+        model.save(folder)
+
+
+@contextmanager
+def new_model(
+    vocabulary: Sequence[str], settings: Settings, seed: int
+) -> Iterator[tuple[Model, random.Random]]:
+    """Yield a model with random weights, and the generator for its pretraining."""
     rng = random.Random(derive_seed(seed, "pretrain"))
     torch.manual_seed(rng.getrandbits(32))
     with tempfile.TemporaryDirectory() as scratch:
         write_random_qwen(
             Path(scratch),
             "qwen3_vl",
-            phrase_tokenizer(phrases()),
+            phrase_tokenizer(vocabulary),
             text=_TEXT,
             vision=_VISION,
             seed=rng.getrandbits(32),
         )
-        model = load_model(scratch, SETTINGS, device="cpu", train=True)
+        model = load_model(scratch, settings, device="cpu", train=True)
         model.adapter.decoder.embed_tokens.weight.data *= _EMBEDDING_GAIN
-        corpus = Corpus(model.chat, SETTINGS, rng)
-        with progress_bar("base", tower.STEPS + STEPS) as report:
-            done = iter(range(1, 10**6))
-            tower.pretrain_tower(
-                model, corpus, rng, lambda loss: report(next(done), f"vision loss {loss:.2f}")
-            )
-            for loss in _teach_language(model, corpus, STEPS, _SCENES_PER_STEP):
-                report(next(done), f"language loss {loss:.2f}")
-        for _ in range(MORE_ROUNDS if until_it_aims else 0):
-            if _aim(model) >= _GOOD_AIM:
-                break
-            with progress_bar("base, until it aims", MORE_STEPS) as report:
-                for step, loss in enumerate(
-                    _teach_language(model, corpus, MORE_STEPS, _MORE_SCENES), 1
-                ):
-                    report(step, f"language loss {loss:.2f}")
-        model.save(folder)
+        yield model, rng
+
+
+def teach(
+    model: Model, corpus: Corpus, steps: int, scenes_per_step: Mapping[str, tuple[int, int]]
+) -> None:
+    """Train the vision tower, and then the language model for `steps`."""
+    with progress_bar("base", tower.STEPS + steps) as report:
+        done = iter(range(1, 10**6))
+        tower.pretrain_tower(
+            model, corpus, corpus.rng, lambda loss: report(next(done), f"vision loss {loss:.2f}")
+        )
+        for loss in _teach_language(model, corpus, steps, scenes_per_step):
+            report(next(done), f"language loss {loss:.2f}")
 
 
 def _aim(model: Model) -> float:

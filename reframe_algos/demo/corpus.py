@@ -22,10 +22,12 @@ from reframe_env import (
 from reframe_env.datasets.drawn import BOX_STEP, QUESTION, ask_about, round_box
 from reframe_env.dialects.qwen import QwenDialect
 from reframe_env.dialects.qwen_calls import write_block
+from reframe_env.media.renderer import PillowRenderer
 from reframe_env.media.scenes import COLOURS, scene
 from reframe_env.rules.answers import extract_answer
-from reframe_env.rules.episode import step
 from reframe_env.rules.geometry import GRID
+from reframe_env.tools.running import ToolRunner
+from reframe_env.turns import play_turn
 
 _CALL_SHARE = 0.3  # how often a first turn is a call, whatever the question
 _ALONE_SHARE = 0.25  # how often a close-up is the only picture
@@ -71,6 +73,7 @@ class Corpus:
         self.settings = settings
         self.rng = rng
         self.dialect = QwenDialect(settings)
+        self._runner = ToolRunner(PillowRenderer(settings))
         self._names = (
             f"pretrain-{prefix}-{number}" for prefix in [rng.getrandbits(32)] for number in count()
         )
@@ -79,6 +82,9 @@ class Corpus:
         """Return the question about each tile of a new scene."""
         name = f"tiny/{modality}/{next(self._names)}"
         return [ask_about(name, tile, self.settings) for tile in scene(name).tiles]
+
+    def rough_call(self, sample: Sample) -> Call:
+        return rough_call(sample, self.rng)
 
     def caption(self, samples: list[Sample]) -> Turn:
         """A scene, then each question followed at once by the stripes and the place: the quickest way to learn."""
@@ -102,9 +108,9 @@ class Corpus:
         episode = Episode(
             EpisodeSpec(sample, drop_original=self.rng.random() < _ALONE_SHARE), self.settings
         )
-        call = self.dialect.write(rough_call(sample, self.rng))
+        call = self.dialect.write(self.rough_call(sample))
         before = self.chat.encode(self.dialect.conversation(episode, ()))
-        called = step(episode, self.dialect.read(call))
+        called = play_turn(episode, call, self.dialect, self._runner).after
         after = self.chat.encode(self.dialect.conversation(called, [Message("assistant", (call,))]))
         end = (self.chat.end_of_turn,)
         return [

@@ -74,10 +74,9 @@ def pretrain_tower(
 
 def _views(corpus: Corpus, rng: random.Random) -> dict[int, list[View]]:
     views: dict[int, list[View]] = {side: [] for side in _VIEWS_PER_STEP}
+    settings = corpus.settings.replace(tools=None)  # close-ups come from the paper's tools
     for modality in ["image"] * _SCENES + ["video"] * (_SCENES // 2):
-        episodes = [
-            Episode(EpisodeSpec(sample), corpus.settings) for sample in corpus.new_scene(modality)
-        ]
+        episodes = [Episode(EpisodeSpec(sample), settings) for sample in corpus.new_scene(modality)]
         close_ups = [
             p.view
             for episode in episodes

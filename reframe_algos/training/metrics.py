@@ -7,10 +7,16 @@ from contextlib import contextmanager
 from statistics import fmean
 
 from reframe_agents import Trajectory
+from reframe_env.tools.function import FAULTS
 
 Metrics = dict[str, float]
 
-_EPISODE_LABELS = {"reward/total": "reward", "reward/answer": "right", "call_rate": "calls"}
+_EPISODE_LABELS = {
+    "reward/total": "reward",
+    "reward/answer": "right",
+    "call_rate": "calls",
+    "tool_fault_rate": "tool faults",
+}
 _SCORE_LABELS = {"accuracy": "right", "failed_call_rate": "failed calls", "hold_rate": "holds"}
 _SCORED_ON = {"eval": "held out", "train_eval": "on training rows"}
 # What the trainer itself measures. Anything else without a prefix is an algorithm's own metric.
@@ -35,6 +41,9 @@ def episode_metrics(trajectories: Sequence[Trajectory]) -> dict[str, float]:
             "generated_tokens": sum(len(turn.reply.ids or ()) for turn in turns),
             **({"iou": outcome.iou} if outcome.valid_calls else {}),
         }
+        if episode.settings.tools is not None:
+            faults = [attempt.error in FAULTS for attempt in episode.attempts]
+            measured["tool_fault_rate"] = any(faults)
         for name, value in measured.items():
             values[name].append(value)
     return {name: fmean(found) for name, found in values.items()}

@@ -339,7 +339,7 @@ class Trainer:
         progress = self.done / self.steps
         specs = self.algorithm.episodes(samples, progress=progress, rng=random.Random(seed))
         own = {
-            place: spec
+            place: spec.for_own_modality()  # or a video could only be cropped, and fined for it
             for place, spec in enumerate(specs)
             if ranks.get(spec.sample.id, 0) == self.team.rank
         }

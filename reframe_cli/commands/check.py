@@ -7,9 +7,11 @@ from typing import Any
 
 from reframe_cli import options
 from reframe_cli.output import print_json, print_table, printable
-from reframe_env import InputError, Settings
+from reframe_env import InputError, Settings, load_dataset
+from reframe_env.tools.trials import try_tools
 
 _FOR_FILES = ("media_root", "limit", "quick", "sheet")
+_ROWS_FOR_TOOLS = 16
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -108,17 +110,26 @@ def _check_benchmarks(arguments: argparse.Namespace, changes: dict[str, Any]) ->
 def _check_data(arguments: argparse.Namespace, name: str, changes: dict[str, Any]) -> int:
     from reframe_cli.commands.data_check import check_data
 
+    settings = Settings().replace(**changes)
     result = check_data(
         name,
-        Settings().replace(**changes),
+        settings,
         media_root=arguments.media_root,
         limit=arguments.limit,
         decode=not arguments.quick,
         sheet=arguments.sheet,
     )
+    trials = []
+    if settings.tools and not result["bad_rows"] and not arguments.quick:
+        rows = load_dataset(name, settings, media_root=arguments.media_root)
+        trials = try_tools(rows[: min(_ROWS_FOR_TOOLS, result["checked"])], settings)
+        result["tools"] = [asdict(trial) | {"passed": trial.passed} for trial in trials]
+        result["passed"] = result["passed"] and all(trial.passed for trial in trials)
     if arguments.json:
         print_json(result)
     else:
+        for trial in trials:
+            print(printable(f"{'tool ' if trial.passed else 'BAD  '} {trial}"))
         _print_data(result)
     return 0 if result["passed"] else 1
 

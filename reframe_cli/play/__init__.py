@@ -58,7 +58,8 @@ def run(arguments: argparse.Namespace) -> None:
         file, data = None, file
     if file and arguments.media_root:
         raise InputError(
-            f"--media-root is for rows, and {file} is not a table. Leave it out, and give the whole path."
+            f"--media-root is for rows, and {file} is not a table. "
+            "Leave it out, and give the whole path."
         )
 
     changes = options.read_settings(pairs)
@@ -99,7 +100,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _drawn_tasks(settings: Settings) -> str:
-    """Return held-out scenes: the tiny ones for a model, like the demo's, that could not make out any larger."""
+    """Return held-out scenes. They are tiny for a model, like the demo's, that sees little."""
     tiny = settings.image_tokens * settings.pixels_per_token**2 <= _TINY_SCENE_PX**2
     return f"drawn:mix,size={'tiny' if tiny else 'full'},split=test,seed=1,rows=1000"
 

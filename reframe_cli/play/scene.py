@@ -14,7 +14,7 @@ from reframe_env import Call, Episode, Settings, View
 from reframe_env.media.cache import ByteCache
 from reframe_env.media.renderer import PillowRenderer
 from reframe_env.rules.answers import extract_answer
-from reframe_env.rules.attempt import Picture
+from reframe_env.rules.attempt import Attempt, Picture
 from reframe_env.rules.gate import Verdict, canonical_call
 from reframe_env.rules.options import split_options
 from reframe_env.rules.rewards import reward_of
@@ -121,7 +121,7 @@ def _turn(gallery: Gallery, turn: Played, verdict: Verdict) -> Json:
         "error": attempt.reason,
         "output": attempt.text,
         "pictures": [
-            {**shown, "id": picture.id, **_mark(picture)}
+            {**shown, "id": picture.id, **_mark(picture), **_time(picture, attempt)}
             for picture, shown in zip(attempt.pictures, added, strict=True)
         ],
     }
@@ -134,6 +134,12 @@ def _spell(call: Call) -> str:
 
 def _mark(picture: Picture) -> Json:
     return {"root": picture.root, "box": picture.root_box if picture.box else None}
+
+
+def _time(picture: Picture, attempt: Attempt) -> Json:
+    """Return the time of a frame that is not a candidate, and so has no number."""
+    time_s = picture.view.source.time_s
+    return {} if attempt.pure or time_s is None else {"time": round(time_s, 2)}
 
 
 def _result(episode: Episode) -> Json:

@@ -1,4 +1,4 @@
-"""Does a model's answer depend on what its calls returned? Ask again, with other pixels and the same text."""
+"""Does an answer depend on what the calls returned? Ask again, with other pixels."""
 
 from dataclasses import dataclass, replace
 
@@ -17,7 +17,7 @@ from reframe_env.rules.rewards import Outcome, reward_of
 
 @dataclass(frozen=True)
 class Swap:
-    """The model's last turn in one of the dependence study's conditions, having been shown `views`."""
+    """The model's last turn in one of the dependence study's conditions, shown `views`."""
 
     condition: str
     views: tuple[View, ...]
@@ -26,7 +26,7 @@ class Swap:
 
 
 def swap_pictures(rollouts: Rollouts, trajectory: Trajectory, seed: int) -> list[Swap]:
-    """Swap the pictures of the model's own calls. If they returned none, the study's call is made for it."""
+    """Swap the pictures of the model's own calls, or of the study's if they returned none."""
     if trajectory.episode.returned:
         contexts = _own_contexts(rollouts, trajectory)
     else:
@@ -34,7 +34,8 @@ def swap_pictures(rollouts: Rollouts, trajectory: Trajectory, seed: int) -> list
         contexts = forced_contexts(rollouts, trajectory.episode.sample)
     if not contexts or min(context.max_tokens for context in contexts.values()) < 1:
         raise InputError(
-            "There is nothing to swap: the model answered from no close-up, and none can be fetched for it."
+            "There is nothing to swap: the model answered from no close-up, and none can be "
+            "fetched for it."
         )
     swaps = []
     replies = rollouts.act(list(contexts.values()), [seed] * len(contexts))

@@ -38,7 +38,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def write_report(folders: Sequence[Path], out: Path | None = None) -> Path:
-    """Write the report on the runs in `folders`, finished or not, and return its path: by default in the first."""
+    """Write a report on the runs in `folders`, by default in the first, and return its path."""
     from reframe_cli.report.page import write_page
 
     if not folders:
@@ -50,7 +50,7 @@ def write_report(folders: Sequence[Path], out: Path | None = None) -> Path:
 
 
 def report_on(folder: Path) -> Path | None:
-    """Write a report for a command that has just finished. The run is safe by then, so a failure is only a warning."""
+    """Write a report after a command. The run is safe by then, so a failure only warns."""
     try:
         return write_report([folder])
     except Exception as error:

@@ -17,7 +17,7 @@ _LOSSLESS_PX = 96 * 96  # where every pixel can be seen
 
 
 class Album:
-    """Hands out pictures' numbers at once, and draws them together later, so that a source is decoded once.
+    """Numbers pictures at once, and draws them together later, so that a source is decoded once.
 
     Attributes:
         pictures: Each one's size as the agent saw it, and its `src`, or else why it is `missing`.
@@ -32,7 +32,11 @@ class Album:
         self._renderers: dict[str, PillowRenderer] = {}
 
     def add(self, view: View, side_px: int, settings: Settings) -> int:
-        """The readers number a video's frames differently, so the run's own is used. Its other settings are not."""
+        """Return a view's number.
+
+        The readers number a video's frames differently, so the run's own is used. Its other
+        settings are not.
+        """
         reader = settings.video_reader if view.source.kind == "video" else "pyav"
         if reader not in self._renderers:
             self._renderers[reader] = PillowRenderer(

@@ -137,6 +137,7 @@ def _call(attempt: Attempt, album: Album, settings: Settings) -> dict[str, Any]:
                 ),
                 "id": picture.id,
                 "root": picture.root,
+                "time": None if attempt.pure else _short(picture.view.source.time_s),
                 "box": [round(side, 1) for side in picture.root_box] if picture.box else None,
             }
             for picture in attempt.pictures

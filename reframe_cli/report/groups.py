@@ -1,4 +1,4 @@
-"""Choosing which logged episodes a report offers to show, and in what order, however many there are."""
+"""Choosing which logged episodes a report shows, and in what order, however many there are."""
 
 import json
 import re
@@ -39,7 +39,7 @@ def _list_logs(run: Run) -> list[Path]:
 
 
 def offer_groups(run: Run, max_bytes: int) -> Iterator[Group]:
-    """Yield groups so that any first few cover the run: its steps from first to last, and each kind of outcome.
+    """Yield groups so that any first few cover the run's steps, and each kind of outcome.
 
     About `max_bytes` are read, from the starts of the files.
     """
@@ -49,7 +49,7 @@ def offer_groups(run: Run, max_bytes: int) -> Iterator[Group]:
 
 
 def is_whole(run: Run, shown: int) -> bool:
-    """Return whether `shown` episodes, from those that were offered, are all that the run logged."""
+    """Return whether `shown` episodes, of those offered, are all that the run logged."""
     return shown == run.records_read and len(_list_logs(run)) <= MAX_LOGS
 
 
@@ -59,7 +59,7 @@ def take_turns(queues: Iterable[Iterable[T]]) -> Iterator[T]:
 
 
 def _coarse_to_fine(count: int) -> Sequence[int]:
-    """Return places in an order that halves the gaps: the last, the first, the middle, the quarters and so on."""
+    """Return places in an order that halves the gaps: last, first, middle, quarters and so on."""
     order = [count - 1, 0][:count]
     gaps = [(0, count - 1)]
     for low, high in gaps:
@@ -82,7 +82,7 @@ def _by_kind(run: Run, path: Path, max_bytes: int) -> Iterator[Group]:
 
 
 def _records(run: Run, path: Path) -> Iterator[tuple[object, int, bytes, tuple[bool, ...]]]:
-    """Yield each record's question, line number and line, and whether it was wrong, fined, repaired or on video."""
+    """Yield each record's question, line number, line and traits, such as being wrong or fined."""
     with path.open("rb") as file, error_context(str(path)):
         for number, line in enumerate(file, 1):
             try:

@@ -54,7 +54,8 @@ def write_page(folders: Sequence[Path], path: Path) -> None:
     room = MAX_BYTES - len(_html(data).encode()) - _NOTES_BYTES * len(runs)
     if room < 0:
         raise InputError(
-            f"These {len(runs)} runs' curves and settings alone overfill a report. Give fewer folders."
+            f"These {len(runs)} runs' curves and settings alone overfill a report. "
+            "Give fewer folders."
         )
     episodes = _episodes(runs, room)
     for shown, run in zip(data["runs"], runs, strict=True):  # reading the episodes adds notes
@@ -88,7 +89,7 @@ def _in_order_of_training(runs: list[Run], results: dict[Path, dict[str, Any]]) 
 
 
 def _episodes(runs: Sequence[Run], room: int) -> dict[str, Any]:
-    """Take groups from each run in turn, until there is no more room or enough work has been done."""
+    """Take groups from each run in turn, until the room or the allowed work is used up."""
     offers = [offer_groups(run, _MAX_READ_BYTES // len(runs)) for run in runs]
     queue = take_turns(
         zip([place] * MAX_EPISODES, offer, strict=False) for place, offer in enumerate(offers)

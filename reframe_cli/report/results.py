@@ -25,7 +25,7 @@ _MAX_RECOUNTED = 10**6
 
 
 def result_rows(run: Run, results: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """Return a row for each model of a demo, or one for an evaluation and each of its suites and benchmarks."""
+    """Return a row for each model of a demo, or for an evaluation and each of its parts."""
     rows = [
         _row(name, scores, ("image_accuracy", "video_accuracy"))
         for name, scores in _entries(results, "models")
@@ -66,7 +66,8 @@ def _row(name: str, scores: Mapping[str, Any], plain: Sequence[str] = ()) -> dic
     """Each score is its value, then the ends of its interval if it has one.
 
     Args:
-        plain: The scores that are shares of all `n` questions, whose intervals can be worked out if none was stored.
+        plain: The scores that are shares of all `n` questions, whose intervals can be worked out
+            if none was stored.
     """
     intervals = _mapping(scores.get("intervals"))
     count = _number(scores.get("n"))
@@ -106,7 +107,7 @@ def _row(name: str, scores: Mapping[str, Any], plain: Sequence[str] = ()) -> dic
 
 
 def _caveats(scores: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a benchmark's metric if it is not plain accuracy, and how its files differ from the published ones."""
+    """Return a benchmark's metric, unless it is accuracy, and how its files are unusual."""
     metric = scores.get("metric", "accuracy")
     notices = scores.get("notices")
     return {

@@ -7,7 +7,7 @@ from pydantic import BaseModel, PositiveInt, ValidationError
 
 from reframe_env.datasets.lazy import Lazy
 from reframe_env.errors import InputError, explain
-from reframe_env.media.scenes import DIRECTIONS, Tile, scene
+from reframe_env.media.scenes import DIRECTIONS, Tile, scene, times_s
 from reframe_env.rules.geometry import GRID, Box
 from reframe_env.rules.sample import Sample, box_evidence, frame_evidence
 from reframe_env.rules.settings import Settings
@@ -21,7 +21,7 @@ BOX_STEP = 50  # evidence boxes are round numbers, which a tiny vocabulary can s
 
 
 class _Options(BaseModel, extra="forbid"):
-    task: Literal["image", "video", "mix", "crowded"]
+    task: Literal["image", "video", "mix", "crowded", "brief"]
     size: Literal["full", "tiny"] = "full"
     split: str = "train"
     seed: int = 0
@@ -69,6 +69,14 @@ def ask_about(name: str, tile: Tile, settings: Settings) -> Sample:
     size = drawn.side_px, drawn.side_px
     question = QUESTION.format(colour=tile.colour)
     answers = (f"\\boxed{{{LETTERS[tile.direction]}}}",)
+    if drawn.candidate_step > 1:
+        times = times_s(name)
+        numbers = range(0, drawn.num_frames, drawn.candidate_step)
+        frames = tuple(Source("drawn", name, size, frame, times[frame]) for frame in numbers)
+        before = (tile.frames.start - 1) // drawn.candidate_step + 1
+        span = times[tile.frames[0] - 1], times[tile.frames[-1] - 1]
+        evidence = replace(frame_evidence([before], len(frames), settings), spans_s=(span,))
+        return Sample(name, question, answers, frames, "video", evidence)
     if drawn.num_frames > 1:
         frames = tuple(Source("drawn", name, size, frame) for frame in range(drawn.num_frames))
         return Sample(

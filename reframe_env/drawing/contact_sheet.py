@@ -1,4 +1,4 @@
-"""Rows as one picture, in which evidence that has the wrong units or is on the wrong frames shows at a glance."""
+"""Rows as one picture, in which evidence in the wrong units or frames shows at a glance."""
 
 import math
 from collections.abc import Mapping
@@ -26,7 +26,7 @@ _INK, _FAINT, _GIVEN, _EXPANDED, _UNUSED = "#1c2330", "#667085", "#f06d00", "#0a
 def contact_sheet(
     rows: Mapping[int, Sample], settings: Settings
 ) -> tuple[Image.Image, dict[int, MediaError]]:
-    """Return the sheet for samples by their row numbers, and the errors of any whose pictures cannot be decoded."""
+    """Return the sheet for samples by row number, and the errors of any that cannot be decoded."""
     size = (
         _COLUMNS * _CARD[0] + _MARGIN_PX,
         math.ceil(len(rows) / _COLUMNS) * _CARD[1] + _HEADING_PX,
@@ -111,7 +111,7 @@ def _draw_boxes(card: Image.Image, sample: Sample, renderer: PillowRenderer) -> 
 
 
 def _draw_frames(card: Image.Image, sample: Sample, renderer: PillowRenderer) -> None:
-    """Draw the first and last frames of the evidence, over a strip with a cell for each candidate."""
+    """Draw the evidence's first and last frames, over a strip with a cell for each candidate."""
     evidence = sample.evidence
     pen = ImageDraw.Draw(card)
     count = len(sample.sources)

@@ -4,10 +4,12 @@ import math
 import textwrap
 from collections.abc import Sequence
 from functools import cache
+from itertools import cycle
 
 from PIL import Image, ImageDraw, ImageFont
 
 from reframe_env.media.renderer import PillowRenderer
+from reframe_env.rules.attempt import Attempt, Picture
 from reframe_env.rules.geometry import Size, to_pixels
 from reframe_env.rules.rewards import reward_of
 from reframe_env.rules.state import Episode
@@ -16,13 +18,19 @@ from reframe_env.rules.view import View
 SIZE = (960, 600)  # the same for every episode, so that frames can be recorded as a video
 _CARD = (480, 376)
 _CARD_SCALE = 2
-_INK, _FAINT, _LINE, _EVIDENCE, _WRONG = "#1c2330", "#667085", "#d5dae3", "#0a9b4b", "#c62828"
+_INK = "#1c2330"
+_FAINT = "#667085"
+_LINE = "#d5dae3"
+_EVIDENCE = "#0a9b4b"
+_WRONG = "#c62828"
 _CALL_COLOURS = ("#f06d00", "#d414b0", "#1668e3", "#7a4b00")
 _MARGIN = 20
 _ARROW = 36
 _HEADING = 22
 _CAPTION = 17
 _GAP = 8
+_CALL_ROWS = 4
+_CALLS_SHOWN = 16  # the last ones; every call is still outlined on the originals
 
 Area = tuple[int, int, int, int]
 
@@ -32,7 +40,7 @@ def storyboard(episode: Episode, renderer: PillowRenderer) -> Image.Image:
 
 
 def side_by_side(episodes: Sequence[Episode], renderer: PillowRenderer) -> Image.Image:
-    """Return a row of small storyboards, drawn at twice their size so that they stay sharp on a page."""
+    """Return a row of small storyboards, drawn at twice their size to stay sharp on a page."""
     width, height, gap = (length * _CARD_SCALE for length in (*_CARD, 2 * _GAP))
     row = Image.new("RGBA", (len(episodes) * (width + gap) - gap, height))
     outline = Image.new("L", (width, height))
@@ -85,7 +93,7 @@ class _Board:
         return self.page
 
     def _draw_sources(self, area: Area) -> int:
-        """Draw the originals as the agent first saw them, with the evidence and every call. Return where they end."""
+        """Draw the originals, with the evidence and every call. Return where they end."""
         episode = self.episode
         evidence = self.episode.sample.evidence
         views = Episode(episode.spec, episode.settings).originals
@@ -107,7 +115,7 @@ class _Board:
             ]
             if root in evidence.frames:
                 marks.append(((0, 0, 1000, 1000), _EVIDENCE))
-            for attempt, colour in zip(episode.attempts, _CALL_COLOURS, strict=False):
+            for attempt, colour in zip(episode.attempts, cycle(_CALL_COLOURS)):
                 marks += [
                     (picture.root_box, colour)
                     for picture in attempt.pictures
@@ -115,9 +123,8 @@ class _Board:
                 ]
             for box, colour in marks:
                 x1, y1, x2, y2 = to_pixels(box, (right - left, bottom - top))
-                grow = 2 * (
-                    colour == _EVIDENCE
-                )  # so that a call on the very same box leaves both visible
+                # Grown, so that a call on the very same box leaves both visible.
+                grow = 2 * (colour == _EVIDENCE)
                 self._outline(
                     (left + x1 - grow, top + y1 - grow, left + x2 + grow, top + y2 + grow), colour
                 )
@@ -135,29 +142,36 @@ class _Board:
                 14,
             )
             return
-        height = (bottom - top + _HEADING) // len(attempts)
-        for place, (attempt, colour) in enumerate(zip(attempts, _CALL_COLOURS, strict=False)):
-            y = top + place * height
+        numbered = list(enumerate(attempts, 1))[-_CALLS_SHOWN:]
+        columns = math.ceil(len(numbered) / _CALL_ROWS)
+        width = (right - left + _GAP) // columns
+        height = (bottom - top + _HEADING) // math.ceil(len(numbered) / columns)
+        for place, (number, attempt) in enumerate(numbered):
+            x = left + place % columns * width
+            y = top + place // columns * height
             name = " ".join(attempt.call.name[:20].split())
-            title = f"Its {name} call failed" if attempt.error else f"What its {name} call returned"
-            self._text(
-                left,
-                y - _HEADING,
-                f"{place + 1}. {title}" if len(attempts) > 1 else title,
-                _INK,
-                14,
-            )
-            for row, line in enumerate(self._wrap(attempt.reason, 14, right - left, 4)):
-                self._text(left, y + 18 * row, line, _WRONG, 14)
-            views = [picture.view for picture in attempt.pictures]
-            captions = [
-                f"image {picture.id}: {list(picture.box)}"
-                if picture.box
-                else f"frame {picture.root}"
-                for picture in attempt.pictures
-            ]
-            for placed in self._paste(views, captions, (left, y, right, y + height - _HEADING)):
-                self._outline(placed, colour)
+            if columns > 1:
+                title = f"{name} failed" if attempt.error else name
+            else:
+                title = (
+                    f"Its {name} call failed" if attempt.error else f"What its {name} call returned"
+                )
+            if len(attempts) > 1:
+                title = f"{number}. {title}"
+            self._text(x, y - _HEADING, "".join(self._wrap(title, 14, width, 1)), _INK, 14)
+            colour = _CALL_COLOURS[(number - 1) % len(_CALL_COLOURS)]
+            self._draw_result(attempt, colour, (x, y, x + width - _GAP, y + height - _HEADING))
+
+    def _draw_result(self, attempt: Attempt, colour: str, area: Area) -> None:
+        left, top, right, bottom = area
+        most = 1 if attempt.pictures else 4
+        lines = self._wrap((attempt.reason or attempt.text)[:1000], 14, right - left, most)
+        for row, line in enumerate(lines):
+            self._text(left, top + 18 * row, line, _WRONG if attempt.error else _FAINT, 14)
+        views = [picture.view for picture in attempt.pictures]
+        captions = [_caption(picture, attempt) for picture in attempt.pictures]
+        for placed in self._paste(views, captions, (left, top + 18 * len(lines), right, bottom)):
+            self._outline(placed, colour)
 
     def _draw_answer(self, top: int, options: Sequence[str]) -> None:
         outcome = reward_of(self.episode, self.episode.grade)
@@ -182,21 +196,25 @@ class _Board:
             self._text(_MARGIN, top + 25, f"Reward {outcome.total:.2f}:  {terms}", _FAINT, 12)
 
     def _paste(self, views: Sequence[View], captions: Sequence[str], area: Area) -> list[Area]:
-        """Lay views out in the grid that shows the first one largest, and return where each went."""
+        """Lay views out in the grid that shows the first largest, and return where each went."""
         if not views:
             return []
+        # Where the pictures would be specks, they get the captions' room too.
+        roomy = (area[2] - area[0]) * (area[3] - area[1]) > len(views) * (2 * _CAPTION) ** 2
+        below = _CAPTION if roomy else 2
+        beside = _GAP if roomy else 2
 
         def cell(columns: int) -> Size:
-            return (area[2] - area[0] + _GAP) // columns, (area[3] - area[1]) // math.ceil(
+            return (area[2] - area[0] + beside) // columns, (area[3] - area[1]) // math.ceil(
                 len(views) / columns
             )
 
         def zoom(size: Size, columns: int) -> float:
-            return min((cell(columns)[0] - _GAP) / size[0], (cell(columns)[1] - _CAPTION) / size[1])
+            return min((cell(columns)[0] - beside) / size[0], (cell(columns)[1] - below) / size[1])
 
         columns = max(range(1, len(views) + 1), key=lambda columns: zoom(views[0].size, columns))
         placed = []
-        row = round(max(view.size[1] * zoom(view.size, columns) for view in views)) + _CAPTION
+        row = round(max(view.size[1] * zoom(view.size, columns) for view in views)) + below
         for place, (view, pixels, caption) in enumerate(
             zip(views, self.renderer.render(views), captions, strict=True)
         ):
@@ -204,14 +222,13 @@ class _Board:
             width, height = (max(1, round(side * factor)) for side in view.size)
             x = area[0] + place % columns * cell(columns)[0]
             y = area[1] + place // columns * row
-            method = (
-                Image.Resampling.NEAREST if factor > 2 else Image.Resampling.LANCZOS
-            )  # keep big pixels honest
+            # Smoothing would suggest detail that the agent did not get.
+            method = Image.Resampling.NEAREST if factor > 2 else Image.Resampling.LANCZOS
             picture = Image.fromarray(pixels).resize(
                 (width * self.scale, height * self.scale), method
             )
             self.page.paste(picture, (x * self.scale, y * self.scale))
-            if _font(11).getlength(caption) <= cell(columns)[0]:
+            if roomy and _font(11).getlength(caption) <= cell(columns)[0]:
                 self._text(x, y + height + 2, caption, _FAINT, 11)
             placed.append((x, y, x + width, y + height))
         return placed
@@ -246,6 +263,15 @@ class _Board:
 
     def _px(self, *lengths: int) -> list[int]:
         return [length * self.scale for length in lengths]
+
+
+def _caption(picture: Picture, attempt: Attempt) -> str:
+    time_s = picture.view.source.time_s
+    if picture.box is None:
+        return f"frame {picture.root}" if attempt.pure or time_s is None else f"{time_s:.1f} s"
+    if picture.box == (0, 0, 1000, 1000):
+        return f"image {picture.id}"
+    return f"image {picture.id}: {list(picture.box)}"
 
 
 @cache

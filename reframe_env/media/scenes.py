@@ -29,6 +29,7 @@ DIRECTIONS = {
 }  # the wave's x and y
 SCALES = {"tiny": 1, "full": 8}
 _FRAMES = {"tiny": 8, "full": 16}
+CANDIDATE_STEP = 6  # a brief scene has one frame a second, and every sixth is a candidate
 _TILE_PX = 24
 _CELL_PX = 32
 _BAR_PX = 4
@@ -62,12 +63,18 @@ class Tile:
 class Scene:
     """Four tiles of different colours: side by side in an image, or one after another in a video.
 
-    A crowded image has ten smaller ones, with finer stripes. Only the first is sure to have a colour of its own.
+    A crowded image has ten smaller ones, with finer stripes. Only the first is sure to have a
+    colour of its own. In a brief video a tile has its stripes only between two candidate frames,
+    and the candidate before shows it plain.
+
+    Attributes:
+        candidate_step: How many frames lie from one candidate to the next.
     """
 
     side_px: int
     num_frames: int
     tiles: tuple[Tile, ...]
+    candidate_step: int = 1
 
 
 @lru_cache(maxsize=1024)
@@ -108,6 +115,15 @@ def scene(name: str) -> Scene:
             tiles.append(tile(colour, x, y, range(1, 2)))
         return Scene(4 * _CELL_PX * scale, 1, tuple(tiles))
 
+    if kind == "brief":
+        gaps = _FRAMES[size] - 1
+        for colour, gap in zip(colours, rng.sample(range(gaps), len(colours)), strict=True):
+            candidate = gap * CANDIDATE_STEP + 1
+            x = rng.randint(0, slack)
+            y = rng.randint(0, slack - _BAR_PX)
+            tiles.append(tile(colour, x, y, range(candidate + 1, candidate + CANDIDATE_STEP)))
+        return Scene(_CELL_PX * scale, gaps * CANDIDATE_STEP + 1, tuple(tiles), CANDIDATE_STEP)
+
     events = [(colour, rng.randint(1, 2)) for colour in colours]
     events += [("", 1)] * (_FRAMES[size] - sum(length for _, length in events))
     rng.shuffle(events)
@@ -122,9 +138,9 @@ def scene(name: str) -> Scene:
     return Scene(_CELL_PX * scale, _FRAMES[size], tuple(tiles))
 
 
-def times_s(name: str) -> range:
-    """Return when each of a scene's frames appears: one a second."""
-    return range(scene(name).num_frames)
+def times_s(name: str) -> list[float]:
+    """Return when each of a brief scene's frames appears."""
+    return [float(frame) for frame in range(scene(name).num_frames)]
 
 
 def draw(name: str, frame: int | None) -> Image.Image:
@@ -132,13 +148,17 @@ def draw(name: str, frame: int | None) -> Image.Image:
     drawn = scene(name)
     pixels = np.full((drawn.side_px, drawn.side_px, 3), _BACKGROUND, np.uint8)
     for tile in drawn.tiles:
+        x1, y1, x2, y2 = tile.box_px
         if frame is None or frame + 1 in tile.frames:
-            x1, y1, x2, y2 = tile.box_px
             pixels[y1:y2, x1:x2] = _paint(tile)
+        elif drawn.candidate_step > 1 and frame + 2 == tile.frames.start:
+            pixels[y1:y2, x1:x2] = COLOURS[tile.colour]
     if frame is not None:
         bar = pixels[-drawn.side_px * _BAR_PX // _CELL_PX :]
         bar[:] = 0
-        bar[:, : drawn.side_px * (frame + 1) // drawn.num_frames] = 255
+        passed = frame // drawn.candidate_step + 1
+        candidates = math.ceil(drawn.num_frames / drawn.candidate_step)
+        bar[:, : drawn.side_px * passed // candidates] = 255
     return Image.fromarray(pixels)
 
 

@@ -1,4 +1,4 @@
-"""Finding the answer in a final turn, and judging that turn's format. Every scan is linear in the text."""
+"""Finding the answer in a final turn, and judging its format, in time linear in the text."""
 
 import re
 from itertools import pairwise
@@ -25,7 +25,7 @@ def boxed(text: str) -> str:
 
 
 def extract_answer(text: str) -> str:
-    """Return the content of the closed box that starts last, else of the last answer element, else nothing."""
+    """Return the content of the closed box that starts last, else of the last answer element."""
     closed = [(start, end) for start, end in _boxes(text) if end is not None]
     if closed:
         return text[slice(*closed[-1])].strip()

@@ -1,6 +1,7 @@
 """Boxes on the 0..1000 grid, and the sizes that pictures are shown at.
 
-Every `round` here is Python's, half to even, and the order of float operations decides ties: keep both.
+Every `round` here is Python's, half to even, and the order of float operations decides ties.
+Keep both.
 """
 
 import math
@@ -44,7 +45,7 @@ def as_box(value: object) -> Box | None:
 
 
 def nest(box: Box, parent: FloatBox) -> FloatBox:
-    """Map a box on a picture's own grid to the grid of its root, in which the picture covers `parent`."""
+    """Map a box on a picture's own grid to that of its root, where the picture covers `parent`."""
     left, top, right, bottom = parent
     x1, x2 = (left + x / GRID * (right - left) for x in box[::2])
     y1, y2 = (top + y / GRID * (bottom - top) for y in box[1::2])
@@ -110,7 +111,7 @@ def expand_frames(frames: Iterable[int], count: int, margin: int) -> tuple[int, 
 
 @lru_cache(maxsize=4096)
 def fit(width: int, height: int, *, budget: int, floor: int, unit: int) -> Size:
-    """Return the size in pixels at which a picture costs between `floor` and `budget` tokens of `unit` pixels a side.
+    """Return the size at which a picture costs `floor` to `budget` tokens of `unit` pixels a side.
 
     >>> fit(4000, 3000, budget=3920, floor=3, unit=32)
     (2304, 1728)

@@ -11,7 +11,7 @@ def join_options(stem: str, options: Iterable[str]) -> str:
 
 
 def split_options(question: str) -> tuple[str, dict[str, str]]:
-    """Return the text before the options, and the options by letter. A question without any is returned whole."""
+    """Return the text before the options, and the options by letter, if there are any."""
     stem, found, rest = question.rpartition("\nA. ")
     lines = f"A. {rest}".split("\n")
     options = {letter: line[3:] for letter, line in zip(ascii_uppercase, lines, strict=False)}

@@ -23,7 +23,8 @@ class Evidence:
 
     Attributes:
         tool: The expected tool. It also picks the reward's constants.
-        applicability: "unlabelled" rows have no verdict but, unlike "unannotated" ones, can lose their originals.
+        applicability: "unlabelled" rows have no verdict but, unlike "unannotated" ones, can lose
+            their originals.
             A "conflicting" row is marked both neutral and non-beneficial, and is rewarded as both.
         boxes: One expanded grid box per instance; `original_boxes` are the same before expansion.
         box_images: The image that each box is on. Empty means any image.
@@ -134,7 +135,7 @@ def _merge_neighbours(
 
 
 def frame_evidence(frames: Iterable[int], count: int, settings: Settings) -> Evidence:
-    """Expand candidate indices once, and label the row by the share of the `count` candidates that they then cover."""
+    """Expand frames once, and label the row by the share of `count` candidates that they cover."""
     original = tuple(sorted(set(frames)))
     expanded = geometry.expand_frames(original, count, settings.frame_expansion)
     return Evidence(

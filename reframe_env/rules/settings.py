@@ -147,12 +147,14 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     def _dialect_can_load(cls, name: str) -> str:
         if name.startswith(UNCONFIRMED):
             raise ValueError(
-                f"a stored file asks for {name.removeprefix(UNCONFIRMED)!r:.100}, which is not a shipped dialect, and "
-                "importing it would run its code. If you trust it, name it yourself with env.dialect=NAME"
+                f"a stored file asks for {name.removeprefix(UNCONFIRMED)!r:.100}, which is "
+                "not a shipped dialect, and importing it would run its code. If you trust it, name "
+                "it yourself with env.dialect=NAME"
             )
         if name not in SHIPPED_DIALECTS and ":" not in name:
             raise ValueError(
-                f"there is no {name!r}. {suggest(name, SHIPPED_DIALECTS)} Name your own as module:Class"
+                f"there is no {name!r}. {suggest(name, SHIPPED_DIALECTS)} "
+                "Name your own as module:Class"
             )
         return name
 
@@ -171,9 +173,9 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
         for entry in entries or ():
             if entry.startswith(UNCONFIRMED):
                 raise ValueError(
-                    f"a stored file asks for {entry.removeprefix(UNCONFIRMED)!r:.100}, which is not "
-                    "a shipped tool, and importing it would run its code. If you trust it, name "
-                    "the tools yourself with env.tools=[NAME,...]"
+                    f"a stored file asks for {entry.removeprefix(UNCONFIRMED)!r:.100}, which "
+                    "is not a shipped tool, and importing it would run its code. If you trust it, "
+                    "name the tools yourself with env.tools=[NAME,...]"
                 )
             if entry not in toolbox.SHIPPED and ":" not in entry:
                 raise ValueError(

@@ -1,6 +1,6 @@
 """The state of an episode: what was asked, and every attempt so far. All else is derived."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from reframe_env.errors import InputError, suggest
@@ -33,6 +33,12 @@ class EpisodeSpec:
     def __post_init__(self) -> None:
         if self.mode is not None and self.mode not in PRESETS:
             raise InputError(f"There is no mode {self.mode!r}. {suggest(str(self.mode), PRESETS)}")
+
+    def for_own_modality(self) -> "EpisodeSpec":
+        """Return this spec, with the row's own tools if its mode is the other modality's."""
+        if self.mode in ("image", "video") and self.mode != self.sample.modality:
+            return replace(self, mode=None)
+        return self
 
     @property
     def drops(self) -> bool:

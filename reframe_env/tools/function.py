@@ -15,7 +15,7 @@ from PIL import Image
 
 from reframe_env.errors import InputError, MediaError
 from reframe_env.media import images
-from reframe_env.rules.attempt import Call, Picture, Refusal, ToolAction
+from reframe_env.rules.attempt import Attempt, Call, Picture, Refusal, ToolAction
 from reframe_env.rules.geometry import GRID
 from reframe_env.rules.sample import Sample
 from reframe_env.rules.settings import Settings
@@ -29,6 +29,9 @@ Overlap = Callable[[Sample, dict[str, Any]], float]
 Canonical = Callable[[Sample], Mapping[str, Any] | None]
 FAILED = "tool_failed"
 TIMED_OUT = "tool_timeout"
+FAULTS = (FAILED, TIMED_OUT)  # the errors that are the tool's own, and not the model's
+_CUT = " [cut]"
+_LEFT_OUT = " more images left out]"
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # as chat APIs allow
 _TARGET = "target_image"
 _REASON_CHARS = 300
@@ -205,6 +208,11 @@ def tool(
     return make if function is None else make(function)
 
 
+def was_cut(attempt: Attempt) -> bool:
+    """Return whether a limit took something from what a function returned."""
+    return any(line.endswith((_CUT, _LEFT_OUT)) for line in attempt.text.splitlines())
+
+
 class _OutOfTime(BaseException):
     """Not an `Exception`, so that a tool's own handler does not swallow it."""
 
@@ -248,9 +256,10 @@ def _as_result(returned: object, episode: Episode) -> Result:
     left_out = 0
     for item in items:
         if isinstance(item, str | Real):
-            if room > 0:
-                lines.append(_plain(str(item), room))
-                room -= len(lines[-1]) + 1
+            text = str(item)
+            if room >= -1:  # lower once a text has been cut, and then the rest is left out
+                lines.append(_plain(text, max(0, room)))
+                room -= len(text) + 1
         elif not isinstance(item, Image.Image):
             raise TypeError(f"it returned a {type(item).__name__}, not text or a PIL image")
         elif len(pictures) < settings.tool_pictures:
@@ -260,7 +269,7 @@ def _as_result(returned: object, episode: Episode) -> Result:
         else:
             left_out += 1
     if left_out:
-        lines.append(f"[{left_out} more images left out]")
+        lines.append(f"[{left_out}{_LEFT_OUT}")
     return Result(tuple(pictures), "\n".join(lines))
 
 
@@ -275,8 +284,7 @@ def _as_picture(image: Image.Image, number: int, caption: str, settings: Setting
 
 
 def _plain(text: str, most: int) -> str:
-    """Return at most `most` characters, as an exact `str` that any tokenizer or file can take."""
-    mark = " [cut]"
+    """Return up to `most` characters, as an exact `str` that any tokenizer or file can take."""
     if len(text) > most:
-        text = (text[: max(0, most - len(mark))] + mark)[:most]
+        text = text[:most] + _CUT
     return text.encode(errors="replace").decode()

@@ -33,7 +33,7 @@ def find_target(episode: Episode, target: object) -> Picture:
 
 
 def targets(episode: Episode | None) -> list[int]:
-    """Return the numbers that `find_target` accepts now. The first is all that a new episode has."""
+    """Return the numbers that `find_target` accepts now. With no episode, 1 is the safe guess."""
     if episode is None:
         return [1]
     returned = [picture.id for picture in episode.returned]

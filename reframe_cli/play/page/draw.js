@@ -86,12 +86,13 @@ function gateNote({ replaced, proposed, reason, iou, least }) {
 }
 
 export function turns(scene, byModel) {
-  const latest = scene.turns.findLast((turn) => turn.pictures.some((picture) => !picture.box));
+  const latest = scene.turns.findLast((turn) => turn.pictures.some((picture) => !picture.box && !("time" in picture)));
   return scene.turns.map((turn, place) => {
     const text = make("pre", "said", turn.text || "(nothing)");
     if (!turn.call) return make("section", "card turn", make("h2", "", "Last turn"), text);
     const figures = turn.pictures.map((picture) => {
-      const name = picture.box ? `image ${picture.id}` : `frame ${picture.root}`;
+      const frame = "time" in picture ? `${picture.time} s` : `frame ${picture.root}`;
+      const name = picture.box ? `image ${picture.id}` : frame;
       const uses = { target: picture.id, frame: turn === latest && picture.root };
       return figure(picture, `${name} · ${plural(picture.tokens, "token")}`, uses);
     });

@@ -49,9 +49,12 @@ const busy = () => $("main").ariaBusy === "true";
 const live = () => Boolean(scene && played && !scene.result);
 const reveal = (node) => node?.scrollIntoView({ block: "nearest" });
 
+// The tools that have a gesture. Any other is called by writing the turn.
+const gestures = () => scene.tools.filter((name) => name === "crop" || (name === "select" && scene.max_frames > 0));
+
 function tool() {
   if (!live() || !scene.calls_left) return null;
-  const usable = scene.tools.filter((name) => name === "crop" || scene.max_frames > 0);
+  const usable = gestures();
   return usable.includes(preferred) ? preferred : usable[0];
 }
 
@@ -113,6 +116,9 @@ function hint() {
     const chosen = draft.frames?.length ? `${draft.frames.length} picked, of at most ${scene.max_frames}.` : "";
     return `${chosen || `Pick up to ${scene.max_frames} ${frames}, or answer.`} ${left}`;
   }
+  if (!tool() && scene.calls_left && scene.tools.some((name) => !["crop", "select"].includes(name))) {
+    return `Write a call to ${scene.tools.join(" or ")} as a model would, or answer. ${left}`;
+  }
   if (!tool()) return "No more calls can be made. Give your answer.";
   if (draft.adding) return "Drag another box on the same picture.";
   if (!draft.boxes) return `Drag a box on a picture to see it closer, or answer. ${left}`;
@@ -137,7 +143,7 @@ function drawControls(note) {
   }
   $("hint").textContent = note ?? hint();
   const shown = {
-    tool: now && scene.tools.length > 1 && scene.max_frames > 0,
+    tool: now && gestures().length > 1,
     add: draft.boxes?.length < scene?.max_boxes && !draft.adding,
     undo: played?.length,
     restart: !played,

@@ -66,15 +66,15 @@ function originalsView(group, marks) {
 // A rollout's calls in little room.
 function glance(group, episode) {
   const marks = marksOf(group, episode), returned = episode.turns.flatMap((turn) => turn.call?.pictures ?? []);
-  const root = (group.video ? returned[Math.floor((returned.length - 1) / 2)] : returned[0])?.root ?? group.cover;
+  const root = (group.video ? returned[Math.floor((returned.length - 1) / 2)] : returned[0])?.root || group.cover; // a tool's own picture has root 0
   return h("span.glance",
     picture(group.originals[root - 1].picture, marks.filter((mark) => mark.root === root && mark.box)),
     group.video && h("span.timeline", group.originals.map((_, place) => h("span", lanes(marks, place + 1)))));
 }
 
 function returnedView(call, kind) {
-  const figure = ({ id, root, box, picture: number }) => {
-    const name = box ? (kind === "rejected" ? "Crop" : `Image ${id}`) : `Frame ${root}`;
+  const figure = ({ id, root, box, time, picture: number }) => {
+    const name = box ? (kind === "rejected" ? "Crop" : `Image ${id}`) : time == null ? `Frame ${root}` : `${time} s`;
     return h("figure", zoomable(number, [], name), h("figcaption", name, h("span", DATA.pictures[number].size.join(" \u00d7 "))));
   };
   return h(`.returned.${kind}.${call.pictures.length > 3 || kind === "rejected" ? "many" : "few"}`, call.pictures.map(figure));
