@@ -61,10 +61,10 @@ def assert_tool_works(
     )
     @given(st.data())
     def keeps_its_promises(drawn: st.DataObject) -> None:
-        episode = drawn.draw(episodes, "episode")
+        episode = drawn.draw(episodes, label="episode")
         trial.check_canonical(episode)
         calls = strategies.tool_calls(entry, episode) | strategies.bad_calls(entry, episode)
-        trial.check(episode, drawn.draw(calls, "call"))
+        trial.check(episode, drawn.draw(calls, label="call"))
 
     episodes = trial.episodes(data)
     keeps_its_promises()
