@@ -9,7 +9,8 @@ import torch
 from workload import ScriptedTurns, write_model, write_rows
 
 from reframe_agents import Rollouts
-from reframe_agents.models.loading import Lora, load_frozen, load_model
+from reframe_agents.models.frozen import load_frozen
+from reframe_agents.models.loading import Lora, load_model
 from reframe_agents.models.segments import num_tokens
 from reframe_agents.models.vision import Vision
 from reframe_agents.scoring.forward import TreePass

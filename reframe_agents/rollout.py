@@ -55,6 +55,9 @@ class Rollouts:
         self.settings = settings
         self.batch_size = batch_size
         self.chat: Chat | None = chat or getattr(policy, "chat", None)
+        self.context_limit = (
+            self.chat.context_limit(settings) if self.chat else settings.context_tokens
+        )
         self.dialect = load_dialect(settings)
         self.grader = load_grader(settings)
         self.renderer = PillowRenderer(settings)
@@ -87,15 +90,17 @@ class Rollouts:
             if self.chat
             else ()
         )
-        room = settings.context_tokens - num_tokens(segments)
+        room = self.context_limit - num_tokens(segments)
         if room < 1 and not episode.attempts:
             costly = (
                 "image_tokens" if sample.modality == "image" else "frame_tokens or video_frames"
             )
+            fix = f"context_tokens is {self.context_limit}. Raise it, or lower {costly}"
+            if self.context_limit < settings.context_tokens:
+                fix = f"the model takes {self.context_limit} at most. Lower {costly}"
             raise ContextTooLongError(
                 f"Question {sample.id!r} needs {num_tokens(segments) + 1} tokens, "
-                f"{num_tokens(visuals_in(segments))} of them for pictures, but context_tokens is "
-                f"{settings.context_tokens}. Raise it, or lower {costly}."
+                f"{num_tokens(visuals_in(segments))} of them for pictures, but {fix}."
             )
         max_tokens = min(room, self.turn_limit(sample))
         if settings.episode_tokens:
@@ -203,7 +208,7 @@ class Rollouts:
         return Turn(reply, move.text, call, context.segments, ids, marks, pieces)
 
     def _limit_hit(self, context: Context, turns: Sequence[Turn]) -> StopReason:
-        if num_tokens(context.segments) + context.max_tokens >= self.settings.context_tokens:
+        if num_tokens(context.segments) + context.max_tokens >= self.context_limit:
             return "context_limit"
         budget = self.settings.episode_tokens
         return "episode_limit" if budget and _spent(turns) >= budget else "turn_limit"

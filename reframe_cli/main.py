@@ -8,7 +8,18 @@ from collections.abc import Sequence
 from importlib.metadata import version
 
 from reframe_cli import play, report
-from reframe_cli.commands import ask, check, compare, curate, demo, evaluate, replay, study, train
+from reframe_cli.commands import (
+    ask,
+    check,
+    compare,
+    curate,
+    demo,
+    evaluate,
+    export,
+    replay,
+    study,
+    train,
+)
 from reframe_cli.output import printable
 from reframe_env import InputError
 
@@ -17,6 +28,7 @@ COMMANDS = {
     "train": train,
     "eval": evaluate,
     "compare": compare,
+    "export": export,
     "ask": ask,
     "replay": replay,
     "check": check,

@@ -12,6 +12,7 @@ TEXT = {
     "intermediate_size": 64,
     "num_hidden_layers": 2,
     "initializer_range": 0.15,
+    "max_position_embeddings": 32768,
 }
 TEXT |= {"num_attention_heads": 2, "num_key_value_heads": 1}
 TOWER = {
@@ -90,6 +91,26 @@ def idefics3():
     )
     return config, hf.Idefics3Processor(
         pictures, tokenizer, image_seq_len=4, chat_template=template
+    )
+
+
+def smolvlm():
+    template = shipped("smolvlm")
+    marks = ("<fake_token_around_image>", "<image>", "<end_of_utterance>", "<global-img>")
+    tokenizer, text = tokenizer_with(template, *marks)
+    config = hf.SmolVLMConfig(
+        text_config=text | {"model_type": "llama"},
+        vision_config=TOWER,
+        image_token_id=tokenizer.convert_tokens_to_ids("<image>"),
+        pad_token_id=0,
+    )
+    sizes = {"size": {"longest_edge": 64}, "max_image_size": {"longest_edge": 32}}
+    return config, hf.SmolVLMProcessor(
+        hf.SmolVLMImageProcessor(**sizes),
+        tokenizer,
+        hf.SmolVLMVideoProcessor(**sizes),
+        image_seq_len=4,
+        chat_template=template,
     )
 
 
@@ -179,7 +200,7 @@ def llava(**changes):
 
 BUILDERS = {
     builder.__name__: builder
-    for builder in (qwen2_5_vl, idefics3, gemma3, llava_onevision, internvl, llava)
+    for builder in (qwen2_5_vl, idefics3, smolvlm, gemma3, llava_onevision, internvl, llava)
 }
 
 

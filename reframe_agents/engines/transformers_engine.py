@@ -138,7 +138,7 @@ class TransformersPolicy:
     def _finish(self, sequence: _Sequence) -> Finish | None:
         ids = sequence.ids
         text = self.chat.text
-        if ids[-1] == self.chat.end_of_turn:
+        if ids[-1] in self.chat.stop_ids:
             return "stop"
         newest = text.decode(ids[-1:])
         for stop in filter(None, (*sequence.context.stop, *self.sampling.stop)):

@@ -134,8 +134,8 @@ class VllmPolicy:
             seed=seed,
             max_tokens=context.max_tokens,
             logprobs=0,
-            ignore_eos=True,  # the chat template alone says what ends a turn
-            stop_token_ids=[self.chat.end_of_turn],
+            ignore_eos=True,  # so that both engines stop at the same ids
+            stop_token_ids=sorted(self.chat.stop_ids),
             stop=list(filter(None, (*context.stop, *self.sampling.stop))),
             skip_special_tokens=False,
             spaces_between_special_tokens=False,

@@ -7,25 +7,21 @@ import numpy as np
 import torch
 from PIL import Image
 
+from reframe_agents.models.families import FAMILIES
 from reframe_agents.models.model import Model
 from reframe_agents.models.segments import Visual, visuals_in
 from reframe_agents.policy import Context
 from reframe_agents.runtime.seeds import derive_seed
 from reframe_env import InputError
 
-# For each family that has been compared with the scorer: what stops its processor from sizing pictures itself.
-_AS_THEY_ARE = {
-    "qwen3_5": {"do_resize": False},
-    "qwen3_vl": {"do_resize": False},
-    "idefics3": {"do_image_splitting": False},
-}
-
 
 def check_family(model: Model) -> None:
-    if (family := model.network.config.model_type) not in _AS_THEY_ARE:
+    """Refuse a model whose pictures vLLM is not known to prepare as the scorer does."""
+    if model.family.vllm_pixels is None:
+        known = ", ".join(name for name, family in FAMILIES.items() if family.vllm_pixels)
         raise InputError(
-            f"{model.name} is a {family} model, and the vllm engine runs Qwen3.5, Qwen3-VL and "
-            "SmolVLM. Use the transformers engine, or evaluate it through `vllm serve`."
+            f"{model.name} is a {model.network.config.model_type} model, and the vllm engine runs "
+            f"{known}. Use the transformers engine, or evaluate it through `vllm serve`."
         )
 
 
@@ -36,6 +32,7 @@ class Prompts:
         check_family(model)
         self.name = model.name
         self.config = model.network.config
+        self.pixel_options = dict(model.family.vllm_pixels or {})
 
     def build(self, context: Context, renderer: Any) -> dict[str, Any]:
         """Return the engine's input. `renderer` is vLLM's, and expects each input that it has seen to be submitted."""
@@ -91,7 +88,7 @@ class Prompts:
             "prompt_token_ids": [self._placeholder(_kind(visual)) for visual in visuals],
             "multi_modal_data": media,
             "multi_modal_uuids": names,
-            "mm_processor_kwargs": _AS_THEY_ARE[self.config.model_type],
+            "mm_processor_kwargs": self.pixel_options,
         }
 
 

@@ -12,6 +12,7 @@ import yaml
 from torch import Tensor
 
 from reframe_agents.engines.sampling import Sampling
+from reframe_agents.engines.vllm_weights import check_fits_base
 from reframe_agents.models.model import Model
 from reframe_env import InputError
 from reframe_env.errors import suggest
@@ -34,7 +35,15 @@ _FIXED = {
     "pipeline_parallel_size": 1,
     "data_parallel_size": 1,
 }
-_OURS = {*_FIXED, "model", "tokenizer", "logprobs_mode", "mm_processor_kwargs", "enable_sleep_mode"}
+_OURS = {
+    *_FIXED,
+    "model",
+    "revision",
+    "tokenizer",
+    "logprobs_mode",
+    "mm_processor_kwargs",
+    "enable_sleep_mode",
+}
 GPU_SHARE = 0.3  # beside a trainer
 
 
@@ -63,20 +72,16 @@ def start_vllm(
 ) -> Any:
     """Return a `vllm.LLM` that holds the checkpoint under `model`, without any adapter or later training."""
     check_request(sampling, options)
+    check_fits_base(model)
     vllm = import_vllm()
-    config = model.network.config
     known = {field.name for field in dataclasses.fields(vllm.EngineArgs)}
     if unknown := sorted(options.keys() - known):
         raise InputError(
             f"vLLM has no option {unknown[0]!r}. {suggest(unknown[0], known - _OURS):.200}"
         )
-    # On a CPU, vLLM's linear attention has bfloat16 kernels only.
-    half = torch.cuda.is_available() or config.model_type == "qwen3_5"
     arguments = {
-        "dtype": "bfloat16" if half else "float32",
-        "max_model_len": min(
-            model.settings.context_tokens, config.get_text_config().max_position_embeddings
-        ),
+        "dtype": "bfloat16" if torch.cuda.is_available() else model.family.vllm_cpu_dtype,
+        "max_model_len": model.chat.context_limit(model.settings),
         "enable_prefix_caching": True,
         "max_num_seqs": 128,  # each needs room for its linear attention's state, and an H100's default is 1,024
         "use_tqdm_on_load": False,
@@ -93,7 +98,7 @@ def start_vllm(
     }
     try:
         with redirect_stdout(sys.stderr), _own_configs():
-            llm = vllm.LLM(model.network.name_or_path, **arguments)
+            llm = vllm.LLM(model.base.name, revision=model.base.revision, **arguments)
     except (ValueError, RuntimeError, OSError) as error:
         cause = " ".join(str(error).split())
         raise InputError(

@@ -1,27 +1,78 @@
 """A model's weights as a checkpoint would name them, for an engine that keeps its own copy."""
 
+import copy
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from reframe_agents.models.model import Model
+from reframe_agents.models.pretrained import load_config
+from reframe_env import InputError
 
 
 def merged_weights(model: Model, dtype: torch.dtype) -> Iterator[tuple[str, Tensor]]:
-    """Yield every weight in turn, with the model's LoRA adapter added to a copy. The network is never changed.
+    """Yield every weight in turn, with the model's adapter merged into a copy of each layer.
 
-    Merging in place and undoing it would move the base by a rounding error at every step.
+    The network is never changed: merging in place and undoing it would move the base by a
+    rounding error at every step.
     """
     network = model.network
-    for name, weight in network.named_parameters():
-        if ".lora_" in name:
-            continue
+    is_tied = network.get_output_embeddings().weight is network.get_input_embeddings().weight
+    skipped = network.get_output_embeddings() if is_tied else None  # a checkpoint has it once
+    for name, weight in _weights(network, "", model.lora, skipped):
         value = weight.detach()
-        if name.endswith(".base_layer.weight"):
-            layer = network.get_submodule(name.removesuffix(".base_layer.weight"))
-            if model.lora in layer.lora_A:
-                with torch.no_grad():
-                    value = value.float() + layer.get_delta_weight(model.lora)
-        # vLLM keeps some vectors in float32, such as Qwen3.5's decay rates, so those are left for it to round.
-        yield name.replace(".base_layer.", "."), value.to(dtype) if value.ndim > 1 else value
+        # vLLM keeps some vectors in float32, such as Qwen3.5's decay rates, and rounds the rest.
+        yield name, value.to(dtype) if value.ndim > 1 else value
+
+
+def check_fits_base(model: Model) -> None:
+    """Refuse weights that have no place in the base's checkpoint, from which vLLM starts."""
+    ours = model.network.config
+    theirs = load_config(model.base)
+    if ours.get_text_config().vocab_size != theirs.get_text_config().vocab_size:
+        change = "another vocabulary than"
+    elif _is_tied(ours) != _is_tied(theirs):
+        change = "a head of its own, which is tied to the embedding in"
+    else:
+        return
+    raise InputError(
+        f"{model.name} has {change} {model.base.name}. For vLLM, write it out with "
+        "`reframe export`, and give that folder."
+    )
+
+
+def _is_tied(config: Any) -> bool:
+    levels = (config.to_dict(), config.get_text_config().to_dict())
+    return any(level.get("tie_word_embeddings") for level in levels)
+
+
+def _weights(
+    module: Any, prefix: str, lora: str | None, skipped: Any
+) -> Iterator[tuple[str, Tensor]]:
+    if lora is not None:
+        module = _merged(module, lora)
+    yield from module.named_parameters(prefix=prefix, recurse=False)
+    for name, child in module.named_children():
+        if child is not skipped:
+            yield from _weights(child, f"{prefix}.{name}" if prefix else name, lora, skipped)
+
+
+@torch.no_grad()
+def _merged(module: Any, lora: str) -> Any:
+    """Return the plain layer that one of PEFT's stands for, or any other module as it is.
+
+    PEFT does the merging, since only it knows each kind: DoRA, for one, also rescales every row.
+    """
+    from peft.tuners.tuners_utils import BaseTunerLayer  # loaded already, if there is an adapter
+    from peft.utils import AuxiliaryTrainingWrapper
+
+    if isinstance(module, AuxiliaryTrainingWrapper):
+        layer = copy.deepcopy(module)
+        return layer.unload_and_optionally_merge_module(True, False, [lora])
+    if not isinstance(module, BaseTunerLayer):
+        return module
+    layer = copy.deepcopy(module).float()
+    layer.merge(adapter_names=[lora])
+    return _merged(layer.base_layer, lora)  # PEFT nests one layer for each tensor of experts

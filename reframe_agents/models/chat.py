@@ -1,8 +1,9 @@
 """From messages to tokens, in a model's own chat format.
 
-The chat template is never given a real message. It is rendered once for each shape of message, with stand-ins, and the
-real parts then take their places. So it cannot strip earlier reasoning, sampled ids are used as they are, and a
-placeholder typed in a question cannot be mistaken for a picture.
+The chat template is never given a real message. It is rendered once for each shape of message,
+with stand-ins, and the real parts then take their places. So it cannot strip earlier reasoning,
+sampled ids are used as they are, and a placeholder typed in a question cannot be mistaken for a
+picture.
 """
 
 import json
@@ -19,19 +20,25 @@ from jinja2 import TemplateError
 from reframe_agents.models.adapter import Adapter
 from reframe_agents.models.segments import Segment, Visual
 from reframe_agents.models.text import Piece, TextCodec
-from reframe_env import InputError, Message
+from reframe_env import Clip, InputError, Message, Settings
 from reframe_env.dialects.messages import Markup, Part, ToolGuide, spoken
 
 # private-use characters, as stand-ins
 _TEXT = "\ue000"
 _REPLY = "\ue001"
 
-Shape = tuple[
-    tuple[str, tuple[bool, ...]], ...
-]  # each message's role, and whether each of its parts is text
+# Each message's role, and whether each of its parts is text.
+Shape = tuple[tuple[str, tuple[bool, ...]], ...]
 
 
 class Chat:
+    """A model's side of a conversation.
+
+    Attributes:
+        end_of_turn: The token with which the chat template ends a reply.
+        stop_ids: Every token that ends a reply: that one, and the model's own EOS ids.
+    """
+
     def __init__(self, adapter: Adapter) -> None:
         self.adapter = adapter
         self.text = TextCodec(adapter.processor.tokenizer)
@@ -43,9 +50,12 @@ class Chat:
         first = self.text.split_control(self._frame(question, (), True)[0].lstrip())[0]
         if not isinstance(first, int):
             raise InputError(
-                "This model's chat template ends a turn with no token of its own, so a reply cannot end."
+                "This model's chat template ends a turn with no token of its own, "
+                "so a reply cannot end."
             )
         self.end_of_turn = first
+        eos = adapter.network.generation_config.eos_token_id
+        self.stop_ids = frozenset([first, *([eos] if isinstance(eos, int) else eos or ())])
 
     def encode(
         self, messages: Sequence[Message], schemas: tuple[str, ...] = (), start: str = ""
@@ -70,6 +80,10 @@ class Chat:
                 )
         return (*segments, self.encode_reply(start)) if start else segments
 
+    def context_limit(self, settings: Settings) -> int:
+        """Return the most tokens that a context may have: the setting's or the model's, if less."""
+        return min(settings.context_tokens, self.adapter.max_tokens or settings.context_tokens)
+
     def encode_reply(self, text: str) -> tuple[int, ...]:
         return self.text.join(self.text.split_tags(text))
 
@@ -77,19 +91,17 @@ class Chat:
         return self.text.decode(self._unended(ids))
 
     def longest_prefix(self, ids: Sequence[int], text: str) -> tuple[tuple[int, ...], str]:
-        """Return the most of a reply's first ids that lie within `text`, and the text that they leave over."""
+        """Return the most of a reply's first ids that lie within `text`, and the text left over."""
         ids = self._unended(ids)
         count = bisect_right(
             range(1, len(ids) + 1), len(text), key=lambda n: len(self.text.decode(ids[:n]))
         )
-        while not text.startswith(
-            spelled := self.text.decode(ids[:count])
-        ):  # cut inside a character
+        while not text.startswith(self.text.decode(ids[:count])):  # cut inside a character
             count -= 1
-        return ids[:count], text[len(spelled) :]
+        return ids[:count], text.removeprefix(self.text.decode(ids[:count]))
 
     def _unended(self, ids: Sequence[int]) -> tuple[int, ...]:
-        return tuple(ids[:-1] if ids and ids[-1] == self.end_of_turn else ids)
+        return tuple(ids[:-1] if ids and ids[-1] in self.stop_ids else ids)
 
     def _encode_messages(
         self, messages: tuple[Message, ...], schemas: tuple[str, ...], after_reply: bool
@@ -105,8 +117,8 @@ class Chat:
             for message in messages
         ]
         shape = tuple(
-            (m.role, tuple(isinstance(p, str) for p in parts))
-            for m, parts in zip(messages, contents, strict=True)
+            (message.role, tuple(map(self._is_text, parts)))
+            for message, parts in zip(messages, contents, strict=True)
         )
         frame = self._frame(shape, schemas if native else (), after_reply)
         pieces: list[Piece | Visual] = [*self.text.split_control(frame[0])]
@@ -115,6 +127,9 @@ class Chat:
         ):
             pieces += [*self._pieces(part), *self.text.split_control(after)]
         return self._segments(pieces)
+
+    def _is_text(self, part: Part) -> bool:
+        return isinstance(part, str) or (isinstance(part, Clip) and self.adapter.video_is_text)
 
     def _segments(self, pieces: Sequence[Piece | Visual]) -> tuple[Segment, ...]:
         segments: list[Segment] = []
@@ -132,15 +147,13 @@ class Chat:
         return pieces
 
     def _render_frame(self, shape: Shape, schemas: tuple[str, ...], after_reply: bool) -> list[str]:
-        """Return the template's text before, between and after the parts of these messages, up to the next reply."""
+        """Return the template's text around the parts of these messages, up to the next reply."""
         text = {"type": "text", "text": _TEXT}
         image = {"type": "image"}
         messages: list[Any] = []
         for role, parts in shape:
             content: list[Any] = []
-            for is_text, run in groupby(
-                parts
-            ):  # some templates keep only the first of several texts
+            for is_text, run in groupby(parts):  # some templates keep only the first of many texts
                 count = len(list(run))
                 content += [text | {"text": _TEXT * count}] if is_text else [image] * count
             messages.append({"role": role, "content": content})
@@ -151,9 +164,8 @@ class Chat:
             ] + messages
 
         attempts = [messages]
-        if (
-            shape[0][0] == "system"
-        ):  # for a template with no system role, the user gives the instructions
+        if shape[0][0] == "system":
+            # For a template with no system role, the user gives the instructions.
             content = [*messages[0]["content"], text | {"text": "\n\n"}, *messages[1]["content"]]
             attempts.append([{"role": "user", "content": content}, *messages[2:]])
         for attempt in attempts:
@@ -169,5 +181,6 @@ class Chat:
                     return frame
         roles = " and ".join(role for role, _ in shape)
         raise InputError(
-            f"This model's chat template drops text or pictures from {roles} messages. Mend the template."
+            f"This model's chat template drops text or pictures from {roles} messages. "
+            "Mend the template."
         )

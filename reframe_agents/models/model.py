@@ -1,5 +1,6 @@
 """A loaded model: its weights, and all that is needed to prompt and run them."""
 
+import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -12,18 +13,21 @@ from PIL import Image
 from torch import Tensor
 
 from reframe_agents.models.adapter import Adapter
+from reframe_agents.models.bases import write_base
 from reframe_agents.models.chat import Chat
+from reframe_agents.models.families import GENERIC, Family, family_of
+from reframe_agents.models.location import Location
+from reframe_agents.models.lora import OWN_LORA
 from reframe_agents.models.notes import write_notes
 from reframe_agents.models.precision import uses_bfloat16
 from reframe_agents.models.segments import Segment, visuals_in
 from reframe_agents.models.vision import Vision
 from reframe_env import Settings
 
-OWN_LORA = "default"
-
 
 @contextmanager
 def kept_trainable(network: torch.nn.Module) -> Iterator[None]:
+    """Leave the same weights trainable as before. PEFT unfreezes any adapter that it turns to."""
     before = {weight: weight.requires_grad for weight in network.parameters()}
     try:
         yield
@@ -34,26 +38,34 @@ def kept_trainable(network: torch.nn.Module) -> Iterator[None]:
 
 @dataclass
 class Model:
-    """Several models may share one network, and differ only in which LoRA adapter they switch on.
+    """A model. Several may share one network, and differ only in the LoRA adapter that is on.
 
     Attributes:
         name: The hub id or folder that it was loaded from.
+        base: The whole model that it is, or that it adapts.
         peft: PEFT's wrapper around the network, if LoRA is being trained.
         lora: The adapter that makes the network this model. None is the bare network.
+        base_weights: The fingerprint of the base's weights, if LoRA is being trained.
     """
 
     name: str
+    base: Location
     adapter: Adapter
     chat: Chat
     vision: Vision
     settings: Settings
     peft: Any = None
     lora: str | None = None
+    base_weights: str | None = None
 
     @property
     def network(self) -> Any:
         """The transformers model."""
         return self.adapter.network
+
+    @property
+    def family(self) -> Family:
+        return family_of(self.network.config.model_type)
 
     @cached_property
     def device(self) -> torch.device:
@@ -70,7 +82,7 @@ class Model:
         return self.restrict(self.network.get_output_embeddings()(hidden), temperature)
 
     def restrict(self, logits: Tensor, temperature: float) -> Tensor:
-        """Return float32 logits. Placeholders and ids beyond the tokenizer are ruled out, for sampler and scorer."""
+        """Return float32 logits, with placeholders and ids beyond the tokenizer ruled out."""
         return torch.add(self._ban, logits, alpha=1 / temperature)
 
     def inputs(self, row: Sequence[Segment]) -> dict[str, Tensor]:
@@ -87,9 +99,7 @@ class Model:
         half = uses_bfloat16(self.device, self.settings)
         with ExitStack() as stack:
             stack.enter_context(torch.autocast(self.device.type, torch.bfloat16, enabled=half))
-            if (
-                self.peft is not None and self.lora != OWN_LORA
-            ):  # PEFT unfreezes whichever adapter it switches to
+            if self.peft is not None and self.lora != OWN_LORA:
                 stack.enter_context(kept_trainable(self.network))
             if self.peft is not None and self.lora is None:
                 stack.enter_context(self.peft.disable_adapter())
@@ -104,7 +114,7 @@ class Model:
         }
 
     def save(self, folder: Path, weights: dict[str, Tensor] | None = None) -> None:
-        """Write an ordinary Hugging Face folder, or a PEFT adapter, with the processor and our settings beside it.
+        """Write an ordinary Hugging Face folder or a PEFT adapter, with its processor and settings.
 
         Args:
             weights: In place of the model's own, if those are sharded.
@@ -119,5 +129,10 @@ class Model:
                 state_dict=weights,
             )
             (folder / "README.md").unlink(missing_ok=True)  # an empty model card
+            assert self.base_weights is not None
+            write_base(folder, self.base, self.base_weights)
         self.adapter.processor.save_pretrained(folder)
-        write_notes(folder, self.settings)
+        generic = type(self.adapter) is Adapter and self.family.adapter != GENERIC
+        write_notes(folder, self.settings, generic=generic)
+        for path in folder.glob("*.safetensors"):  # which safetensors lets only their owner read
+            shutil.copymode(folder / "tokenizer_config.json", path)

@@ -1,9 +1,16 @@
 """SmolVLM, which sees each picture or frame as one square tile of a fixed number of tokens."""
 
 from collections.abc import Sequence
+from datetime import timedelta
 from typing import Any
 
+from num2words import num2words
 from torch import Tensor
+from transformers.models.smolvlm.processing_smolvlm import (
+    DEFAULT_MEDIA_OUTTRO,
+    DEFAULT_VIDEO_INTRO,
+    FRAME_TIMESTAMP_MESSAGE,
+)
 
 from reframe_agents.models.adapter import Adapter
 from reframe_agents.models.segments import Visual
@@ -15,9 +22,8 @@ _AROUND = "<fake_token_around_image>"
 class SmolVLMAdapter(Adapter):
     def __init__(self, network: Any, processor: Any, settings: Settings) -> None:
         super().__init__(network, processor, settings)
-        processor.image_processor.do_image_splitting = (
-            False  # looking closer is the crop tool's job
-        )
+        # Looking closer is the crop tool's job. A saved model's processor keeps this.
+        processor.image_processor.do_image_splitting = False
 
     def layout(self, picture: View | Clip) -> list[str | Visual]:
         pieces: list[str | Visual] = []
@@ -43,3 +49,24 @@ class SmolVLMAdapter(Adapter):
             ).last_hidden_state
             features.append(connector(hidden)[0, :, None])
         return features
+
+
+class SmolVLM2Adapter(SmolVLMAdapter):
+    """Also trained on video, which its processor opens with a sentence and labels with times."""
+
+    video_is_text = True
+
+    def layout(self, picture: View | Clip) -> list[str | Visual]:
+        if isinstance(picture, View):
+            return super().layout(picture)
+        # The processor, too, takes the last frame's time where it is not told the duration.
+        duration = timedelta(seconds=int(picture.times_s[-1]))
+        count = num2words(len(picture.frames))
+        pieces: list[str | Visual] = [
+            DEFAULT_VIDEO_INTRO.format(frame_count=count, video_duration=duration)
+        ]
+        for frame, time_s in zip(picture.frames, picture.times_s, strict=True):
+            minutes, seconds = divmod(int(time_s), 60)
+            pieces.append(FRAME_TIMESTAMP_MESSAGE.format(timestamp=f"{minutes:02d}:{seconds:02d}"))
+            pieces += super().layout(frame)
+        return [*pieces, DEFAULT_MEDIA_OUTTRO]

@@ -6,7 +6,8 @@ from pathlib import Path
 import torch
 
 from reframe_agents.engines.engine import Engine, start_engine
-from reframe_agents.models.loading import load_frozen, load_model
+from reframe_agents.models.frozen import load_frozen
+from reframe_agents.models.loading import load_model
 from reframe_agents.models.model import Model
 from reframe_agents.runtime.seeds import derive_seed
 from reframe_algos.recipes.schema import Recipe

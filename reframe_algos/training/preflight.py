@@ -13,7 +13,8 @@ from reframe_agents.engines.engine import check_engine
 from reframe_agents.engines.vllm_prompts import check_family
 from reframe_agents.evaluation.predictions import require_answer
 from reframe_agents.models.chat import Chat
-from reframe_agents.models.loading import base_model, check_same_tokens, load_skeleton
+from reframe_agents.models.frozen import check_same_tokens
+from reframe_agents.models.loading import base_model, load_skeleton
 from reframe_agents.models.segments import num_tokens
 from reframe_agents.runtime.cluster import require_ray
 from reframe_algos.recipes.memory import Load, Shape, estimate, peak

@@ -1,61 +1,94 @@
-"""Models by name, and saved LoRA adapters."""
+"""A whole checkpoint loads as what was trained, or not at all."""
 
 import json
-import shutil
 
 import pytest
 import torch
 
-from reframe_agents.engines.vllm_weights import merged_weights
-from reframe_agents.models import loading
-from reframe_agents.models.loading import Lora, base_model, load_model
+from reframe_agents import Rollouts
+from reframe_agents.engines.sampling import Sampling
+from reframe_agents.engines.transformers_engine import TransformersPolicy
 from reframe_agents.models.names import is_hub_id
-from reframe_agents.models.notes import read_notes
-from reframe_env import InputError
-from tests.helpers import SMALL
+from reframe_env import EpisodeSpec, InputError, Message
+from tests.agents.models.saved import edit_json, load, rewrite_weights
+from tests.checkpoints import write_qwen
+from tests.families import chat_ml
+from tests.helpers import IMAGES, SMALL
+
+NORM = "model.language_model.norm.weight"
+QUESTION = [Message("user", ("Why?",))]
 
 
-@pytest.fixture(scope="module")
-def adapter(checkpoints, tmp_path_factory):
-    model = load_model(checkpoints["qwen3_vl"], SMALL, device="cpu", train=True, lora=Lora(rank=2))
-    for weight in model.trained_parameters().values():
-        torch.nn.init.constant_(weight, 0.5)
-    model.save(folder := tmp_path_factory.mktemp("adapter"))
-    return folder
-
-
-def test_an_adapter_that_stays_unmerged_in_bfloat16_is_in_the_weights_that_vllm_gets(
-    adapter, monkeypatch
-):
-    merged = dict(load_model(str(adapter), SMALL, device="cpu").network.named_parameters())
-    load = loading._load_network
-    monkeypatch.setattr(
-        loading, "_load_network", lambda name, _, device: load(name, torch.bfloat16, device)
-    )  # a GPU's
-    model = load_model(str(adapter), SMALL, device="cpu")
-    assert any(".lora_" in name for name, _ in model.network.named_parameters())
-    sent = {name: weight.float() for name, weight in merged_weights(model, torch.float32)}
-    torch.testing.assert_close(sent, merged, rtol=0.01, atol=0.01)
+def first_reply(model):
+    policy = TransformersPolicy(model, Sampling(temperature=0))
+    (trajectory,) = Rollouts(policy, model.settings).play([EpisodeSpec(IMAGES[0])])
+    return trajectory.turns[0].reply
 
 
 @pytest.mark.parametrize(
-    ("base", "cause"), [(None, "names no model"), ("/moved/away", "neither a folder")]
+    ("change", "cause"),
+    [
+        (lambda weights: {k: w for k, w in weights.items() if k != NORM}, f"missing: {NORM}"),
+        (lambda weights: weights | {"v_head.weight": torch.ones(2)}, "unused: v_head.weight"),
+        (lambda weights: weights | {NORM: torch.ones(3)}, f"of another shape: {NORM}"),
+        (lambda weights: {f"base_model.model.{k}": w for k, w in weights.items()}, "missing: "),
+    ],
 )
-def test_an_adapter_without_its_base_names_the_field_to_mend(adapter, tmp_path, base, cause):
-    config = shutil.copytree(adapter, tmp_path / "copy") / "adapter_config.json"
-    config.write_text(
-        json.dumps(json.loads(config.read_text()) | {"base_model_name_or_path": base})
-    )
-    with pytest.raises(
-        InputError, match=rf"base_model_name_or_path in .*adapter_config\.json: .*{cause}"
-    ):
-        base_model(str(config.parent))
+def test_weights_that_do_not_fit_the_network_are_refused_by_name(base, change, cause):
+    rewrite_weights(base / "model.safetensors", change)
+    with pytest.raises(InputError, match=cause):
+        load(base)
 
 
-def test_notes_of_a_later_version_are_not_called_damaged(tmp_path):
-    (tmp_path / "reframe.json").write_text('{"version": 2}')
-    with pytest.raises(InputError, match="format version 2"):
-        read_notes(str(tmp_path))
+def test_a_template_that_only_the_tokenizer_holds_is_used(base):
+    wanted = load(base).chat.encode(QUESTION)
+    template = base / "chat_template.jinja"
+    edit_json(base / "tokenizer_config.json", chat_template=template.read_text())
+    template.unlink()
+    assert load(base).chat.encode(QUESTION) == wanted
+
+
+def test_a_reply_ends_at_any_of_the_models_eos_ids_which_is_no_part_of_its_text(base):
+    model = load(base)
+    ids = first_reply(model).ids
+    place = next(place for place, token in enumerate(ids) if token != ids[0])
+    edit_json(base / "generation_config.json", eos_token_id=[model.chat.end_of_turn, ids[place]])
+    reply = first_reply(load(base))
+    assert (reply.ids, reply.finish) == (ids[: place + 1], "stop")
+    assert reply.text == model.chat.text.decode(ids[:place])
+
+
+@pytest.mark.parametrize(
+    ("rope", "limit"),
+    [({}, 50), ({"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 50}, 200)],
+)
+def test_a_context_is_limited_by_the_setting_or_the_model_whichever_is_less(base, rope, limit):
+    text = json.loads((base / "config.json").read_text())["text_config"]
+    text["max_position_embeddings"] = 50
+    text["rope_parameters"] |= rope
+    edit_json(base / "config.json", text_config=text)
+    chat = load(base).chat
+    assert chat.context_limit(SMALL) == limit
+    assert chat.context_limit(SMALL.replace(context_tokens=40)) == 40
+
+
+def test_a_question_beyond_the_models_own_limit_is_refused(base):
+    text = json.loads((base / "config.json").read_text())["text_config"]
+    edit_json(base / "config.json", text_config=text | {"max_position_embeddings": 50})
+    with pytest.raises(InputError, match="the model takes 50 at most"):
+        first_reply(load(base))
+
+
+def test_a_thinking_reply_begins_inside_a_thought_if_the_template_has_any(checkpoints, tmp_path):
+    def opening(folder, thinking):
+        chat = load(folder, SMALL.replace(thinking=thinking)).chat
+        return chat.text.decode(chat.encode(QUESTION)[-1])
+
+    assert opening(checkpoints["qwen3_5"], True).endswith("assistant\n<think>\n")
+    assert opening(checkpoints["qwen3_5"], False).endswith("</think>\n\n")
+    plain = write_qwen(tmp_path, "qwen3_vl", template=chat_ml("<|image_pad|>"))
+    with pytest.raises(InputError, match=r"Set env\.thinking=false"):
+        opening(plain, True)
 
 
 def test_a_name_under_a_folder_that_exists_is_no_hub_id(tmp_path, monkeypatch):

@@ -8,7 +8,8 @@ import torch
 
 from perf.tokenizer import real_template
 from reframe_agents import Reply
-from reframe_agents.models.loading import Lora, load_frozen, load_model
+from reframe_agents.models.frozen import load_frozen
+from reframe_agents.models.loading import Lora, load_model
 from reframe_agents.models.segments import Visual
 from reframe_agents.scoring.scorer import Scorer
 from reframe_algos import GdGrpo, OgMopd, Sft, Target, load_recipe

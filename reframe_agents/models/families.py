@@ -1,0 +1,63 @@
+"""What is known of each model family. A family is added here, and nowhere else."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+GENERIC = "reframe_agents.models.adapter:Adapter"
+_QWEN = "reframe_agents.models.qwen"
+_SMOLVLM = "reframe_agents.models.smolvlm"
+
+
+@dataclass(frozen=True)
+class Family:
+    """Facts about the models of one `model_type`. The defaults are those of an unlisted one.
+
+    Attributes:
+        adapter: Its `Adapter`, as `module:Class`, so that the table is read without torch.
+        dialect: The form in which it was taught to write calls.
+        box_units: The scale on which it was taught to write boxes.
+        vllm_pixels: What stops vLLM's processor from sizing pictures itself. Only a family that
+            has these runs on the vllm engine.
+        vllm_cpu_dtype: What vLLM computes in on a CPU.
+    """
+
+    adapter: str = GENERIC
+    dialect: str = "hermes"
+    box_units: str = "thousandths"
+    vllm_pixels: Mapping[str, Any] | None = None
+    vllm_cpu_dtype: str = "float32"
+
+
+FAMILIES = {
+    "qwen3_5": Family(
+        f"{_QWEN}:QwenAdapter",
+        dialect="qwen",
+        vllm_pixels={"do_resize": False},
+        vllm_cpu_dtype="bfloat16",  # its linear attention has no other kernels there
+    ),
+    "qwen3_5_moe": Family(dialect="qwen"),
+    "qwen3_vl": Family(f"{_QWEN}:QwenAdapter", vllm_pixels={"do_resize": False}),
+    "qwen2_5_vl": Family(f"{_QWEN}:Qwen25Adapter", box_units="pixels"),
+    # SmolVLM was taught no calls at all, and learns the paper's in its warm-up.
+    "idefics3": Family(
+        f"{_SMOLVLM}:SmolVLMAdapter", dialect="qwen", vllm_pixels={"do_image_splitting": False}
+    ),
+    "smolvlm": Family(
+        f"{_SMOLVLM}:SmolVLM2Adapter", dialect="qwen", vllm_pixels={"do_image_splitting": False}
+    ),
+}
+
+
+def family_of(model_type: str) -> Family:
+    return FAMILIES.get(model_type, Family())
+
+
+def family_settings(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the settings that suit a model that Reframe has not trained, given its config.json."""
+    family = family_of(str(config.get("model_type")))
+    settings: dict[str, Any] = {"dialect": family.dialect, "box_units": family.box_units}
+    match config.get("vision_config"):
+        case {"patch_size": int(patch_px), "spatial_merge_size": int(merge)}:
+            settings["pixels_per_token"] = patch_px * merge
+    return settings
