@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+from reframe_agents.agent import Agent
 from reframe_agents.baselines import OraclePolicy, RandomPolicy
 from reframe_agents.engines.registry import load_policy
 from reframe_agents.evaluation.scores import evaluate
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Adapter",
+    "Agent",
     "Context",
     "Mark",
     "OraclePolicy",

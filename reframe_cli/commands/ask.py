@@ -1,26 +1,31 @@
 """Ask a model one question about an image or a video, and save what it looked at."""
 
 import argparse
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
 from PIL import Image
 
-from reframe_agents import Rollouts
+from reframe_agents import Agent
+from reframe_agents.agent import Result, sample_about
 from reframe_agents.engines.registry import evaluation_settings
 from reframe_agents.records.schema import write_records
+from reframe_agents.runtime.progress import stderr
 from reframe_cli import options
 from reframe_cli.output import print_json, printable
-from reframe_env import EpisodeSpec, InputError
-from reframe_env.datasets.own_rows import IMAGE_SUFFIXES, read_row
+from reframe_env import InputError
 from reframe_env.drawing.storyboard import storyboard
-from reframe_env.media.images import is_still
 from reframe_env.media.renderer import PillowRenderer
+from reframe_env.rules.attempt import Picture
+
+_STORYBOARD = "episode.png"
+_TRAJECTORY = "trajectory.jsonl"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_model(parser)
-    parser.add_argument("file", type=Path, help="an image, a video or a folder of frames")
+    parser.add_argument("file", help="an image, a video or a folder of frames")
     parser.add_argument("question")
     parser.add_argument(
         "--out", type=Path, metavar="DIR", help="where the pictures go (a new folder in runs/ask)"
@@ -28,67 +33,94 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_settings(parser)
 
 
-def run(arguments: argparse.Namespace) -> None:
+def run(arguments: argparse.Namespace) -> int:
     settings = evaluation_settings(arguments.model, **options.read_settings(arguments.settings))
-    if not arguments.question.strip():
-        raise InputError("The question is empty. Give it in quotes, after the file.")
-    modality = modality_of(arguments.file)
-    sample = read_row(
-        {"question": arguments.question, modality: [str(arguments.file)]},
-        arguments.file.name,
-        Path.cwd(),
-        settings,
-    )
-    if arguments.out and (arguments.out / "episode.png").exists():
-        raise InputError(
-            f"{arguments.out} already holds an episode. Give another --out, or remove it."
-        )
-    policy = options.read_policy(arguments, settings)
-    (trajectory,) = Rollouts(policy, settings).play([EpisodeSpec(sample)], seed=arguments.seed)
+    # Both can fail, and should do so before the model is loaded.
+    sample_about(arguments.file, arguments.question, settings)
+    if arguments.out:
+        _prepare(arguments.out)
+    agent = Agent(options.read_policy(arguments, settings), **dict(settings))
+    result = agent.ask(arguments.file, arguments.question, seed=arguments.seed)
 
-    out = arguments.out or next(
-        path for n in count(1) if not (path := Path("runs", "ask", str(n))).exists()
-    )
-    renderer = PillowRenderer(settings)
-    episode = trajectory.episode
-    write_records(out / "trajectory.jsonl", [trajectory])
-    storyboard(episode, renderer).save(out / "episode.png")
-    pictures = [out / f"image-{picture.id}.png" for picture in episode.returned]
-    for path, pixels in zip(
-        pictures, renderer.render([picture.view for picture in episode.returned]), strict=True
-    ):
-        Image.fromarray(pixels).save(path)
-
-    answer = trajectory.outcome.prediction
-    turns = [turn.text for turn in trajectory.turns]
-    if arguments.json:
-        print_json(
-            {
-                "answer": answer,
-                "turns": turns,
-                "pictures": list(map(str, pictures)),
-                "episode": str(out / "episode.png"),
-            }
-        )
-        return
-    saved = iter(pictures)
-    for place, text in enumerate(turns):
-        print(printable(text.strip()))
-        for attempt in episode.attempts[place : place + 1]:
-            print(
-                printable(
-                    f"-> {attempt.reason or ', '.join(str(next(saved)) for _ in attempt.pictures)}"
-                )
+    out: Path | None
+    try:
+        out = arguments.out or _new_folder()
+        _save(result, out, agent.rollouts.renderer)
+    except OSError as error:
+        out = None
+        stderr.print(
+            printable(
+                f"reframe: the pictures were not saved. {error.filename or 'A file'}: "
+                f"{error.strerror or error}. Give a folder that can be written with --out."
             )
-    print(
-        printable(
-            f"\nAnswer: {answer or '(none in a box)'}\nThe episode as a picture: {out / 'episode.png'}"
         )
+    if arguments.json:
+        _print_as_json(result, out)
+    else:
+        _print_turns(result, out)
+    return 2 if arguments.out and out is None else 0
+
+
+def _prepare(out: Path) -> None:
+    """Make the folder, unless saving an episode there could replace one of its files."""
+    for pattern in (_STORYBOARD, _TRAJECTORY, "image-[0-9]*.png"):
+        for path in out.glob(pattern):
+            raise InputError(
+                f"{out} already holds {path.name}, which ask could replace. Give another --out."
+            )
+    out.mkdir(parents=True, exist_ok=True)
+
+
+def _new_folder() -> Path:
+    parent = Path("runs", "ask")
+    parent.mkdir(parents=True, exist_ok=True)
+    numbers = count(1)
+    while True:
+        folder = parent / str(next(numbers))
+        with suppress(FileExistsError):  # making it is what claims it, if two commands run at once
+            folder.mkdir()
+            return folder
+
+
+def _save(result: Result, out: Path, renderer: PillowRenderer) -> None:
+    episode = result.trajectory.episode
+    write_records(out / _TRAJECTORY, [result.trajectory])
+    storyboard(episode, renderer).save(out / _STORYBOARD)
+    rendered = renderer.render([picture.view for picture in episode.returned])
+    for picture, pixels in zip(episode.returned, rendered, strict=True):
+        Image.fromarray(pixels).save(_path_of(picture, out))
+
+
+def _path_of(picture: Picture, out: Path) -> str:
+    return str(out / f"image-{picture.id}.png")
+
+
+def _print_as_json(result: Result, out: Path | None) -> None:
+    returned = result.trajectory.episode.returned
+    print_json(
+        {
+            "answer": result.answer,
+            "looks": [look.as_json() for look in result.looks],
+            "turns": [turn.text for turn in result.trajectory.turns],
+            "pictures": [_path_of(picture, out) for picture in returned] if out else [],
+            "episode": str(out / _STORYBOARD) if out else None,
+        }
     )
 
 
-def modality_of(path: Path) -> str:
-    suffix = path.suffix.lower()
-    if suffix in (".mjpeg", ".mjpg"):  # JPEGs end to end, which would pass for the first of them
-        return "video"
-    return "image" if suffix in IMAGE_SUFFIXES or is_still(path) else "video"
+def _print_turns(result: Result, out: Path | None) -> None:
+    attempts = result.trajectory.episode.attempts
+    lines = []
+    for place, turn in enumerate(result.trajectory.turns):
+        lines.append(turn.text.strip())
+        for attempt in attempts[place : place + 1]:
+            pictures = [
+                _path_of(picture, out) if out else f"image {picture.id}"
+                for picture in attempt.pictures
+            ]
+            shown = filter(None, [attempt.reason, *pictures, attempt.text])
+            lines.append(f"-> {', '.join(shown)}")
+    lines.append(f"\nAnswer: {result.answer or '(none in a box)'}")
+    if out:
+        lines.append(f"The episode as a picture: {out / _STORYBOARD}")
+    print(printable("\n".join(lines)))

@@ -7,13 +7,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from reframe_agents.agent import sample_about
 from reframe_agents.engines.registry import evaluation_settings
 from reframe_agents.models.notes import read_notes
 from reframe_cli import options
-from reframe_cli.commands.ask import modality_of
 from reframe_cli.output import print_json
 from reframe_env import InputError, Sample, Settings, load_dataset
-from reframe_env.datasets.own_rows import read_row
 from reframe_env.datasets.tables import TABLE_SUFFIXES, split_encoding
 from reframe_env.plugins import require_extra
 
@@ -106,9 +105,8 @@ def _drawn_tasks(settings: Settings) -> str:
 
 
 def _own_sample(path: Path, settings: Settings) -> Sample:
-    modality = modality_of(path)
-    row = {"question": f"What does this {modality} show?", modality: [str(path)]}
-    sample = read_row(row, path.name, Path.cwd(), settings)
+    sample = sample_about(path, "?", settings)
+    sample = replace(sample, question=f"What does this {sample.modality} show?")
     return replace(
         sample, evidence=replace(sample.evidence, applicability="unlabelled")
     )  # so that dropout applies
