@@ -1,6 +1,7 @@
 """Lesson 1: the environment, step by step.
 
-The agent is shown a picture too small to answer from. It may crop the full-size original, and then it answers.
+The agent is shown a picture too small to answer from. It may crop the full-size original, and then
+it answers.
 """
 
 import gymnasium as gym
@@ -25,14 +26,15 @@ print(
     obs["calls_left"],
 )
 
-# A box is left, top, right, bottom, in thousandths of the image. This one asks for too much. A mistake raises no
-# exception: it uses up a call, and the agent is told what was wrong.
+# A box is left, top, right, bottom, in thousandths of the image. This one asks for too much. A
+# mistake raises no exception: it uses up a call, and the agent is told what was wrong.
 obs, reward, terminated, truncated, info = env.step(
     CropImage(target_image=1, bbox_2d=(0, 0, 900, 900))
 )
 print("\nA bad call:", obs["feedback"])
 
-# This box is around the tile. The crop is cut from the original, so it shows detail that the first view lost.
+# This box is around the tile. The crop is cut from the original, so it shows detail that the first
+# view lost.
 tile = CropImage(target_image=1, bbox_2d=(0, 500, 250, 750))
 obs, reward, terminated, truncated, info = env.step(tile)
 print("A good call:", obs["feedback"], obs["returned"][0].shape)
@@ -43,8 +45,8 @@ clumsy = info["reward"]
 clumsy_picture = env.render()
 print("Reward:", {term: round(value, 2) for term, value in clumsy.items()})
 
-# Again, without the mistake and with dropout: the first view vanishes once a call succeeds, so an agent that ignores
-# its crop has nothing left to answer from. A model's raw text is an action too.
+# Again, without the mistake and with dropout: the first view vanishes once a call succeeds, so an
+# agent that ignores its crop has nothing left to answer from. A model's raw text is an action too.
 env.reset(options={"index": 0, "drop_original": True})
 obs, *_ = env.step(tile)
 print("\nWith dropout:", len(obs["originals"]), "originals and", len(obs["returned"]), "crop")

@@ -1,7 +1,8 @@
 """Lesson 2: a scripted policy.
 
-A policy is any object with an `act` method. This one has no model: it finds a tile in a video by its colour, selects
-those frames, and reads the stripes. We then ask when looking closer is worth a call.
+A policy is any object with an `act` method. This one has no model: it finds a tile in a video by
+its colour, selects those frames, and reads the stripes. We then ask when looking closer is worth a
+call.
 """
 
 import re
@@ -18,16 +19,21 @@ course = Course(__doc__)
 
 
 def find_tile(picture: np.ndarray, colour: str) -> np.ndarray:
-    """Return the brightness of the part of a picture that has this colour. It is empty if there is none."""
-    strong = (
-        picture > picture.min(-1, keepdims=True).astype(int) + 40
-    )  # which of red, green and blue stand out
+    """Return the brightness of the part of a picture that has this colour.
+
+    It is empty if there is none.
+    """
+    # Which of red, green and blue stand out.
+    strong = picture > picture.min(-1, keepdims=True).astype(int) + 40
     inside = (strong == HUES[colour]).all(-1)
     return picture.mean(-1)[inside.mean(1) > 0.3][:, inside.mean(0) > 0.3]
 
 
 def read_stripes(tile: np.ndarray) -> str:
-    """Return an option's letter. Stripes are a wave, and so a peak in the spectrum, at right angles to them."""
+    """Return an option's letter.
+
+    Stripes are a wave, and so a peak in the spectrum, at right angles to them.
+    """
     spectrum = np.abs(np.fft.fft2(tile - tile.mean()))
     row, column = np.unravel_index(spectrum.argmax(), spectrum.shape)
     angle = np.arctan2(np.fft.fftfreq(tile.shape[0])[row], np.fft.fftfreq(tile.shape[1])[column])
@@ -44,9 +50,8 @@ class FramePicker:
 
     def decide(self, context: Context) -> Call | Answer:
         colour = re.findall(r"the (\w+) tile", context.episode.sample.question)[0]
-        tiles = [
-            find_tile(picture, colour) for picture in context.pictures
-        ]  # the frames, then any close-ups
+        # The frames, then any close-ups.
+        tiles = [find_tile(picture, colour) for picture in context.pictures]
         if context.episode.tools and not context.episode.attempts:
             return SelectFrames(
                 [number for number, tile in enumerate(tiles, 1) if tile.size]
@@ -62,7 +67,8 @@ for side_px in (32, 64, 96, 128):
         FramePicker(), "drawn:video,rows=24", settings=settings, tool_gain=True
     )
     print(
-        f"Frames of {side_px} px: {found['accuracy']:.0f}% with the tool, {found['direct_accuracy']:.0f}% without"
+        f"Frames of {side_px} px: {found['accuracy']:.0f}% with the tool, "
+        f"{found['direct_accuracy']:.0f}% without"
     )
 
 figure, panel = plt.subplots(figsize=(7, 4.2))

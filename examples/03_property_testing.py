@@ -1,7 +1,8 @@
 """Lesson 3: property-testing a tool.
 
-Models often draw boxes that are too tight, so we write a tool that widens a small box before it is cropped. It has a
-planted bug, which our own examples miss. We state a promise about every box, and Hypothesis finds one that breaks it.
+Models often draw boxes that are too tight, so we write a tool that widens a small box before it is
+cropped. It has a planted bug, which our own examples miss. We state a promise about every box, and
+Hypothesis finds one that breaks it.
 """
 
 from collections.abc import Callable
@@ -13,9 +14,8 @@ from hypothesis import given, settings
 from reframe_env import CropImage, strategies
 
 course = Course(__doc__)
-env = gym.make(
-    "reframe_env:Reframe-v0", data="drawn:image", pictures="views"
-)  # the rules alone, with no pixels
+# The rules alone, with no pixels.
+env = gym.make("reframe_env:Reframe-v0", data="drawn:image", pictures="views")
 Box = tuple[int, int, int, int]
 LEAST = 200
 
@@ -44,7 +44,7 @@ assert widen((600, 600, 1000, 1000)) == (600, 600, 1000, 1000)
 
 
 def search(tool: Callable[[Box], Box]) -> tuple[list[Box], Box | None]:
-    """Return every box that Hypothesis tried, and the simplest that breaks the promise, if any does."""
+    """Return every box that Hypothesis tried, and the simplest that breaks the promise, if any."""
     tried = []
 
     @settings(max_examples=300, derandomize=True, database=None, deadline=None)
@@ -90,6 +90,7 @@ for panel, tool in zip(panels, (widen, widen_mended), strict=True):
         frame_on=False,
     )
 figure.supxlabel(
-    "Every box that was tried. In red: the simplest failure, and its crop, one unit past the image's edge."
+    "Every box that was tried. In red: the simplest failure, and its crop, "
+    "one unit past the image's edge."
 )
 course.save(figure, "03_property_testing.png")

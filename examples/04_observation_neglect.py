@@ -1,7 +1,8 @@
 """Lesson 4: observation neglect, measured.
 
-A model can call a tool and then ignore what comes back. Accuracy does not show that, so we run an experiment: make the
-right call for it, keep every word the same, and change only the pixels that return.
+A model can call a tool and then ignore what comes back. Accuracy does not show that, so we run an
+experiment: make the right call for it, keep every word the same, and change only the pixels that
+return.
 """
 
 import numpy as np
@@ -33,7 +34,8 @@ for name, policy in policies.items():
     uninformed = (with_other + with_grey) / 2
     dependence[name] = 100 * (with_evidence - uninformed) / (100 - uninformed)
     print(
-        f"{name}: {scores['accuracy']:.0f}% right when left to itself, dependence {dependence[name]:.0f}"
+        f"{name}: {scores['accuracy']:.0f}% right when left to itself, "
+        f"dependence {dependence[name]:.0f}"
     )
 
 figure, panels = plt.subplot_mosaic(

@@ -1,10 +1,12 @@
 """Lesson 5: GD-GRPO in one flat loop.
 
-Play each question several times, and make the better episodes likelier. That is GRPO. GD-GRPO adds two things: the
-reward pays for a call that lands on the evidence, and half of the episodes lose their first view after a call.
+Play each question several times, and make the better episodes likelier. That is GRPO. GD-GRPO adds
+two things: the reward pays for a call that lands on the evidence, and half of the episodes lose
+their first view after a call.
 
-The trainer does the same, and adds what a large model needs: micro-batches, checkpoints and a faster sampler. Its
-ratio clipping is left out here, since with one update for each batch the ratio is always 1.
+The trainer does the same, and adds what a large model needs: micro-batches, checkpoints and a
+faster sampler. Its ratio clipping is left out here, since with one update for each batch the ratio
+is always 1.
 """
 
 import random
@@ -57,13 +59,14 @@ for step in range(STEPS):
     ]
     trajectories = list(rollouts.play(specs, seed=step))
 
-    # 2. Reward: the answer, a bonus for a useful call, its overlap with the evidence, and fines for mistakes.
+    # 2. Reward: the answer, a bonus for a useful call, its overlap with the evidence, and fines for
+    #    mistakes.
     rewards = torch.tensor(
         [trajectory.outcome.total for trajectory in trajectories], dtype=torch.float64
     )
 
-    # 3. Advantage: how an episode did beside the others on its question. Those that lose their first view have a
-    #    harder task, so they are compared only with each other.
+    # 3. Advantage: how an episode did beside the others on its question. Those that lose their
+    #    first view have a harder task, so they are compared only with each other.
     subgroups = [(spec.sample.id, spec.drop_original) for spec in specs]
     advantages = torch.zeros_like(rewards)
     for subgroup in set(subgroups):
@@ -86,7 +89,8 @@ for step in range(STEPS):
                 1 / (len(trajectories) * len(trajectory.turns) * TOKEN_DIVISOR)
             ] * len(turn.ids)
 
-    # 5. Score each turn in the very context that it was sampled from: after dropout, that has no first view.
+    # 5. Score each turn in the very context that it was sampled from: after dropout, that has no
+    #    first view.
     logprobs = score(model, turns)
     with torch.no_grad():
         reference_logprobs = score(reference, turns)
@@ -110,7 +114,8 @@ for step in range(STEPS):
     if (step + 1) % 10 == 0:
         held_out[step + 1] = found = evaluate(greedy, HELD_OUT)
         print(
-            f"step {step + 1}: {found['accuracy']:.0f}% right on held-out questions, {found['call_rate']:.0f}% call"
+            f"step {step + 1}: {found['accuracy']:.0f}% right on held-out questions, "
+            f"{found['call_rate']:.0f}% call"
         )
 
 model.save(course.out / "05_specialist" / "model")

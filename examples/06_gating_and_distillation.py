@@ -1,8 +1,9 @@
 """Lesson 6: gating and distillation.
 
-In on-policy distillation (MOPD) the student plays, and a teacher scores each of its tokens. But a student that misses
-the evidence is then taught about a useless crop. OG-MOPD adds a gate: a bad or missing call is replaced by the right
-one, which the student learns to imitate, and the teacher scores an answer given with the evidence in sight.
+In on-policy distillation (MOPD) the student plays, and a teacher scores each of its tokens. But a
+student that misses the evidence is then taught about a useless crop. OG-MOPD adds a gate: a bad or
+missing call is replaced by the right one, which the student learns to imitate, and the teacher
+scores an answer given with the evidence in sight.
 """
 
 import json
@@ -21,9 +22,8 @@ course = Course(__doc__)
 STEPS = 12
 DATA = "drawn:image,size=tiny"
 HELD_OUT = "drawn:image,size=tiny,split=test,rows=100"
-teachers = dict.fromkeys(
-    ("image", "video"), course.specialist()
-)  # one for each tool; we ask about images only
+# One for each tool; we ask about images only.
+teachers = dict.fromkeys(("image", "video"), course.specialist())
 student = load_policy(course.base(), temperature=1)
 teacher = load_policy(teachers["image"])
 
@@ -45,7 +45,8 @@ for trajectory in played:
     verdicts[f"call {verdict}"].append(trajectory)
 print({verdict: len(found) for verdict, found in verdicts.items()})
 
-# A sampled token's advantage is the teacher's log-probability less the student's. An injected one is simply imitated.
+# A sampled token's advantage is the teacher's log-probability less the student's. An injected one
+# is simply imitated.
 figure, panels = plt.subplot_mosaic(
     [["tokens"] * 2, ["accuracy", "repairs"]], figsize=(11, 7.5), height_ratios=[1, 1.1]
 )
@@ -74,7 +75,10 @@ for row, (verdict, found) in enumerate(item for item in verdicts.items() if item
             place, row, f"{text[:10]}\n{note}", ha="center", va="center", fontsize=7
         )
 panels["tokens"].set(
-    title="Each token's advantage: blue if the teacher likes it more than the student does, red if less"
+    title=(
+        "Each token's advantage: blue if the teacher likes it more than the student does, "
+        "red if less"
+    )
 )
 panels["tokens"].set(xlim=(-2.4, 15.6), ylim=(2.5, -0.5), xticks=[], yticks=[], frame_on=False)
 
@@ -98,10 +102,12 @@ for name, colour in (("mopd", GREY), ("og-mopd", BLUE)):
         *zip(*accuracy[name].items(), strict=True), "o-", color=colour, label=name.upper()
     )
     print(
-        f"{name}: from {accuracy[name][0]:.0f}% to {accuracy[name][STEPS]:.0f}% right, with no gate to help"
+        f"{name}: from {accuracy[name][0]:.0f}% to {accuracy[name][STEPS]:.0f}% right, "
+        "with no gate to help"
     )
 
-# MOPD learns from the teacher alone. The gate also uses the rows' evidence, so its student can pass a weak teacher.
+# MOPD learns from the teacher alone. The gate also uses the rows' evidence, so its student can pass
+# a weak teacher.
 teacher_accuracy = evaluate(teacher, HELD_OUT)["accuracy"]
 print(f"The teacher: {teacher_accuracy:.0f}% right")
 panels["accuracy"].axhline(teacher_accuracy, color="black", linestyle=":", label="the teacher")

@@ -1,4 +1,4 @@
-"""What the lessons share: where their pictures go, and the tiny models, which are made once and then reused."""
+"""What the lessons share: where their pictures go, and the tiny models, which are made once."""
 
 import argparse
 import sys
@@ -54,7 +54,10 @@ class Course:
         print(f"The picture: {self.out / name}")
 
     def base(self) -> str:
-        """A Qwen3-VL of 209,000 parameters. It reads the tiny drawn scenes and can write a call, but seldom does."""
+        """A Qwen3-VL of 209,000 parameters.
+
+        It reads the tiny drawn scenes and can write a call, but seldom does.
+        """
         from reframe_algos.demo.base import pretrain
 
         return self._model(
@@ -62,14 +65,14 @@ class Course:
         )
 
     def neglectful(self) -> str:
-        """The base, trained further to repeat after a call the answer that it would have given without one."""
+        """The base, trained further to answer after a call as it would have without one."""
         from reframe_algos.demo.neglect import plant_neglect
 
         plant = partial(plant_neglect, Path(self.base()), seed=0, steps=120)
         return self._model("neglectful", "base" if self._planted else None, plant)
 
     def specialist(self) -> str:
-        """The base after GD-GRPO on images: the demo's, or lesson 5's, or else one that the trainer makes now."""
+        """The base after GD-GRPO on images: the demo's, or lesson 5's, or else one trained now."""
         from reframe_algos import train
 
         found = self._find(

@@ -1,6 +1,7 @@
-"""An adapter for LLaVA. The model already works without one: this adds cached features and the prefix tree.
+"""An adapter for LLaVA, which already works without: it adds cached features and the prefix tree.
 
-PYTHONPATH=examples reframe check model llava-hf/llava-1.5-7b-hf --adapter custom_adapter:LlavaAdapter
+PYTHONPATH=examples reframe check model llava-hf/llava-1.5-7b-hf --adapter
+custom_adapter:LlavaAdapter
 """
 
 from collections.abc import Sequence
@@ -22,6 +23,5 @@ class LlavaAdapter(Adapter):
         features = self.network.model.get_image_features(
             pixel_values=pixels, return_dict=True
         ).pooler_output
-        return [
-            tokens[:, None] for tokens in features
-        ]  # [tokens, 1, hidden]: they enter at the first layer only
+        # [tokens, 1, hidden]: they enter at the first layer only.
+        return [tokens[:, None] for tokens in features]

@@ -1,7 +1,8 @@
 """Rejection sampling as an algorithm, and a reward for the shipped ones.
 
-PYTHONPATH=examples reframe train RECIPE algorithm.name=custom_algorithm:BestOfGroup algorithm.rollouts=4
-PYTHONPATH=examples reframe train RECIPE algorithm.reward=custom_algorithm:brief
+PYTHONPATH=examples reframe train RECIPE algorithm.name=custom_algorithm:BestOfGroup
+algorithm.rollouts=4 PYTHONPATH=examples reframe train RECIPE
+algorithm.reward=custom_algorithm:brief
 """
 
 import random
@@ -32,9 +33,8 @@ class BestOfGroup(Algorithm, frozen=True):
             for start in range(0, len(trajectories), self.rollouts)
         ]
         turns = [turn for group in groups for turn in max(group, key=brief).turns]
-        weight = 1 / sum(
-            len(turn.ids) for turn in turns
-        )  # the whole batch's total, so that micro-batches add up
+        # The whole batch's total, so that micro-batches add up.
+        weight = 1 / sum(len(turn.ids) for turn in turns)
         return [Target(turn, {"weight": weight}) for turn in turns]
 
     def loss(self, tokens: Tokens) -> Loss:

@@ -1,4 +1,4 @@
-"""A policy with no model: it finds the tile by its colour, crops it, and reads the stripes from the crop.
+"""A policy with no model: it finds the tile by its colour, crops it, and reads the stripes.
 
 python examples/custom_policy.py
 """

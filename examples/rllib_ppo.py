@@ -1,4 +1,4 @@
-"""PPO learns where to crop and what it shows, with a network of a few thousand weights and no language model.
+"""PPO learns where to crop and what it shows, with a few thousand weights and no language model.
 
 pip install ".[rllib]" && python examples/rllib_ppo.py
 """
@@ -21,7 +21,8 @@ from reframe_agents.runtime.cluster import ray_session
 from reframe_env.rules.rewards import reward_of
 from reframe_env.wrappers import make_fixed_shape, register_with_rllib
 
-# One token is 32 pixels a side, so the 128-pixel scene is shown shrunk by four, which erases most stripes.
+# One token is 32 pixels a side, so the 128-pixel scene is shown shrunk by four, which erases most
+# stripes.
 TASK = {
     "data": "drawn:image,size=tiny",
     "image_tokens": 1,
@@ -35,7 +36,7 @@ WIDTH = 32
 
 
 class Looker(TorchRLModule, ValueFunctionAPI):
-    """Scores each cell by how well its colour suits the question, and each letter by the crop's texture."""
+    """Scores each cell by its colour and the question, and each letter by the crop's texture."""
 
     def setup(self):
         self.question = nn.Linear(self.observation_space["question"].shape[0], WIDTH)
@@ -46,9 +47,8 @@ class Looker(TorchRLModule, ValueFunctionAPI):
 
     def texture(self, seen):
         grey = seen["returned"].float().mean(-1)[:, None, 6:-6, 6:-6] / 32
-        kernels = self.filters.weight - self.filters.weight.mean(
-            (2, 3), keepdim=True
-        )  # blind to brightness
+        # Blind to brightness.
+        kernels = self.filters.weight - self.filters.weight.mean((2, 3), keepdim=True)
         return nn.functional.conv2d(grey, kernels, stride=self.filters.stride).abs().mean((2, 3))
 
     def _forward(self, batch, **_):
@@ -70,7 +70,10 @@ class Looker(TorchRLModule, ValueFunctionAPI):
 
 
 def score(act, episodes):
-    """Play held-out scenes. A crop is on target if it holds the centre of the tile that was asked about."""
+    """Play held-out scenes.
+
+    A crop is on target if it holds the centre of the tile that was asked about.
+    """
     env = make_fixed_shape(TASK | {"data": TASK["data"] + ",split=test"})
     rows = []
     for index in range(episodes):

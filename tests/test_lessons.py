@@ -59,7 +59,7 @@ def test_hypothesis_finds_the_planted_bug_and_no_other(lesson):
 
 
 def test_the_lessons_that_train(lesson, capsys):
-    """One test, so that they share one pretrained base however the tests are spread over workers."""
+    """One test, so that they share one pretrained base however tests are spread over workers."""
     from reframe_algos import GdGrpo
 
     neglect = lesson(4)

@@ -92,7 +92,9 @@ def make_app(game: Game, secret: str) -> FastAPI:
         first = error.errors()[0]
         return _json(
             {
-                "error": f"The request's {'.'.join(map(str, first['loc']))} is wrong: {first['msg']}."
+                "error": (
+                    f"The request's {'.'.join(map(str, first['loc']))} is wrong: {first['msg']}."
+                )
             },
             400,
         )

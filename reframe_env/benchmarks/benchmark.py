@@ -25,7 +25,8 @@ class Benchmark(Lazy[Sample]):
     """A sample's media are opened when it is asked for. `questions` and `tally` never open any.
 
     Attributes:
-        notices: What a reader of the scores should know about the files, such as a row count that is not the paper's.
+        notices: What a reader of the scores should know about the files, such as a row count that
+            is not the paper's.
     """
 
     def __init__(
@@ -86,11 +87,11 @@ class Benchmark(Lazy[Sample]):
         return Benchmark(self._entry, self._download, questions[:count], (*self.notices, notice))
 
     def tally(self, scores: Sequence[float | None]) -> Tally:
-        """Return the official metric of one score from 0 to 1 for each question, in order, or None if unanswered."""
+        """Return the official metric of each question's score: 0 to 1, or None if unanswered."""
         return self.metric.tally(self.questions, scores)
 
     def missing_media(self) -> list[str]:
-        """Return the name of what is absent, for each question whose media are neither unpacked nor in an archive."""
+        """Return a name for each question whose media are neither unpacked nor in an archive."""
         names = (question.visuals.missing(self._download) for question in self.questions)
         return [name for name in names if name]
 
@@ -144,7 +145,10 @@ def benchmark_settings(saved: Mapping[str, Any], changes: Mapping[str, Any]) -> 
 def load_benchmark(
     name: str, root: str | os.PathLike[str], settings: Settings | None = None
 ) -> Benchmark:
-    """Read a benchmark's annotations. `root` is its download, or a folder of downloads such as the Hub's cache."""
+    """Read a benchmark's annotations.
+
+    `root` is its download, or a folder of downloads such as the Hub's cache.
+    """
     names = expand_names(name)
     if len(names) > 1:
         raise InputError(f"{name!r} is {len(names)} benchmarks. Name one, or call load_benchmarks.")
@@ -154,14 +158,18 @@ def load_benchmark(
 def load_benchmarks(
     names: str | Iterable[str], root: str | os.PathLike[str], settings: Settings | None = None
 ) -> list[Benchmark]:
-    """Read benchmarks and suites. If any are not under `root`, one error says how to get them all."""
+    """Read benchmarks and suites.
+
+    If any are not under `root`, one error says how to get them all.
+    """
     base = Path(root).expanduser().resolve()
     entries = [BENCHMARKS[name] for name in expand_names(names)]
     if base.is_file():
         raise InputError(f"{base} is a file. Give the folder that the benchmark was downloaded to.")
     located = [_locate(entry, base) for entry in entries]
     absent = [
-        f"{entry.title} is not in {base}: there is no {entry.tables[0]}. {entry.how_to_get(base / entry.name)}"
+        f"{entry.title} is not in {base}: there is no {entry.tables[0]}. "
+        f"{entry.how_to_get(base / entry.name)}"
         for entry, found in zip(entries, located, strict=True)
         if not found
     ]
@@ -191,7 +199,7 @@ def _locate(entry: Entry, root: Path) -> tuple[Path, list[Path]] | None:
 
 
 def _folders(entry: Entry, root: Path) -> Iterator[Path]:
-    """Yield where a download may be: under its name or its repository's, in the Hub's cache, or at the root itself."""
+    """Yield where a download may be: under its name, in the Hub's cache, or at the root itself."""
     repos = entry.folders
     if len(entry.repos) == 1:  # one of several repositories is not the whole
         repos = (*entry.repos, *repos)
@@ -234,7 +242,10 @@ def _read(entry: Entry, folder: Path, tables: Sequence[Path], settings: Settings
 
 def _notices(entry: Entry, questions: Sequence[Question]) -> Iterator[str]:
     if len(questions) != entry.rows:
-        yield f"{entry.title}: these files hold {len(questions):,} questions, and the paper scores {entry.rows:,}."
+        yield (
+            f"{entry.title}: these files hold {len(questions):,} questions, "
+            f"and the paper scores {entry.rows:,}."
+        )
     flawed = defaultdict(list)
     for question in questions:
         flaw = question.flaw if question.answer else "the answer is blank, so nothing matches it"

@@ -1,18 +1,16 @@
-"""The 14 benchmarks: where each is published and on what terms, what its files are called, and how it is scored."""
+"""The 14 benchmarks: where each is published and on what terms, its files, and its score."""
 
 import re
 import shlex
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Literal
 
 from reframe_env.benchmarks import image_rows, metrics, video_rows
 from reframe_env.benchmarks.annotations import Record
 from reframe_env.benchmarks.question import Question
 from reframe_env.errors import InputError, suggest
-
-Score = TypeVar("Score", bound=Any)
 
 _ACADEMIC = "academic use only, and no redistribution"
 _UNKNOWN = "not established; read the dataset's page before you use it"
@@ -23,7 +21,8 @@ class Entry:
     """One benchmark.
 
     Attributes:
-        repos: Its datasets on the Hugging Face Hub, of which `include` are the files that are needed.
+        repos: Its datasets on the Hugging Face Hub, of which `include` are the files that are
+            needed.
         tables: Patterns for its annotations. The first that matches anything is read.
         rows: How many questions the paper scores.
         arrange: Checks and orders questions that are scored together.
@@ -189,7 +188,10 @@ _ENTRIES = (
         "MLVU",
         "video",
         repos=("MLVU/MVLU",),  # spelled so on the Hub
-        terms="CC BY-NC-SA 4.0, for research only; if refused, accept them on its page and run `hf auth login`",
+        terms=(
+            "CC BY-NC-SA 4.0, for research only; if refused, "
+            "accept them on its page and run `hf auth login`"
+        ),
         tables=("MLVU/json/[1-7]_*.json", "json/[1-7]_*.json", "mlvu/test-*.parquet"),
         rows=2174,
         read=video_rows.mlvu,
@@ -252,7 +254,7 @@ _SPELLINGS = {squashed(name): name for name in BENCHMARKS if name != "v-star"} |
 
 
 def expand_names(names: str | Iterable[str]) -> tuple[str, ...]:
-    """Return the benchmarks meant by names and suites, which may be joined by commas, in order and once each."""
+    """Return the benchmarks meant by names and suites, which commas may join, each once."""
     found: list[str] = []
     for word in ",".join([names] if isinstance(names, str) else names).lower().split(","):
         word = word.strip()
@@ -266,12 +268,3 @@ def expand_names(names: str | Iterable[str]) -> tuple[str, ...]:
                 f"There is no benchmark {word!r:.60}. {suggest(word, [*BENCHMARKS, *SUITES])}"
             )
     return tuple(dict.fromkeys(found))
-
-
-def suite_means(scores: Mapping[str, Score]) -> dict[str, Score]:
-    """Return the paper's image and video averages, each only if all seven of its benchmarks are in `scores`."""
-    means: dict[str, Any] = {}
-    for suite in ("image", "video"):
-        if all(name in scores for name in SUITES[suite]):
-            means[suite] = sum(scores[name] for name in SUITES[suite]) / len(SUITES[suite])
-    return means

@@ -1,4 +1,7 @@
-"""A benchmark's folder. Its media may be unpacked at any depth, or still be in the zip files that they came in."""
+"""A benchmark's folder.
+
+Its media may be unpacked at any depth, or still be in the zip files that they came in.
+"""
 
 import hashlib
 import os
@@ -26,7 +29,10 @@ _FRAME_SUFFIXES = (".jpg", ".jpeg", ".png")
 
 @dataclass(frozen=True, slots=True)
 class Stored:
-    """A file at `path`, or a member of the zip file there. `name` is its place within the folder or the archive."""
+    """A file at `path`, or a member of the zip file there.
+
+    `name` is its place within the folder or the archive.
+    """
 
     name: str
     path: Path
@@ -42,12 +48,13 @@ class Download:
         self._embedded: dict[Cell, list[Path]] = {}
 
     def find(self, *names: str) -> Stored | None:
-        """Return a file whose path ends with one of `names`, preferring unpacked to packed, and shallow to deep.
+        """Return a file whose path ends with one of `names`: unpacked first, then the shallowest.
 
         All of a name must match, since MVBench and MLVU give different clips the same base name.
         """
         for name in names:
-            if os.path.isfile(self.folder / name):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
+            # Path.is_file raises on a name that is too long.
+            if os.path.isfile(self.folder / name):  # noqa: PTH113
                 return Stored(name, self.folder / name)
         found = (
             file
@@ -68,23 +75,25 @@ class Download:
         return min(folders, key=lambda files: (-len(files), _preference(files[0])), default=[])
 
     def path(self, *names: str) -> Path:
-        if not (file := self.find(*names)):
+        file = self.find(*names)
+        if not file:
             raise MediaError(f"{names[0]} is not in {self.folder}. Download it again.")
         return self.paths([file])[0]
 
     def paths(self, files: list[Stored]) -> list[Path]:
-        """Return these files, which share a folder or an archive, on the disk. Members are unpacked into the cache."""
+        """Return these files, which share a folder or an archive, on the disk.
+
+        Members are unpacked into the cache.
+        """
         members = [file.member for file in files if file.member]
         if not members:
             return [file.path for file in files]
         cache = DiskCache("unpacked", self.settings, spare_s=_SPARE_S)
         archive = files[0].path
         names = [_cached_name(archive, member) for member in members]
-        if absent := {
-            name: member
-            for name, member in zip(names, members, strict=True)
-            if not cache.find(name)
-        }:
+        pairs = zip(names, members, strict=True)
+        absent = {name: member for name, member in pairs if not cache.find(name)}
+        if absent:
             try:
                 with ZipFile(archive) as opened:
                     for name, member in absent.items():
@@ -95,14 +104,16 @@ class Download:
                 ) from None
             except OSError as error:
                 raise InputError(
-                    f"{archive} cannot be unpacked into {cache.folder} ({error.strerror or error}). "
+                    f"{archive} cannot be unpacked into {cache.folder} "
+                    f"({error.strerror or error}). "
                     "Set cache_dir to a folder that has room, or unzip the archive where it is."
                 ) from None
         return [cache.folder / name for name in names]
 
     def embedded(self, cell: Cell) -> list[Path]:
         """Return the pictures in a table's cell, as files in the cache."""
-        if not (paths := self._embedded.get(cell)) or not all(map(Path.exists, paths)):
+        paths = self._embedded.get(cell)
+        if not paths or not all(map(Path.exists, paths)):
             paths = self._embedded[cell] = [
                 store_embedded(item, self.settings) for item in self._cells.read(cell)
             ]
@@ -152,10 +163,14 @@ def _preference(file: Stored) -> tuple[bool, int, str]:
 
 
 def _walk(folder: Path) -> Iterator[Path]:
-    """Yield every file. Links are followed, since videos are often kept on another disk, but never in a circle."""
+    """Yield every file.
+
+    Links are followed, since videos are often kept on another disk, but never in a circle.
+    """
     seen = set()
     for parent, folders, files in os.walk(folder, followlinks=True):
-        if (real := os.path.realpath(parent)) in seen:
+        real = os.path.realpath(parent)
+        if real in seen:
             folders.clear()
             continue
         seen.add(real)
@@ -175,10 +190,11 @@ def _cached_name(archive: Path, member: ZipInfo) -> str:
 def _unpack(archive: ZipFile, member: ZipInfo, cache: DiskCache, name: str) -> None:
     if member.file_size > min(MAX_MEMBER_BYTES, MAX_EXPANSION * member.compress_size + 2**20):
         raise MediaError(
-            f"{member.filename} in {archive.filename} would unpack to {member.file_size >> 20} MB, which is over "
-            f"{MAX_MEMBER_BYTES >> 30} GB or {MAX_EXPANSION} times its packed size. If you trust it, unzip it yourself."
+            f"{member.filename} in {archive.filename} would unpack to "
+            f"{member.file_size >> 20} MB, which is over "
+            f"{MAX_MEMBER_BYTES >> 30} GB or {MAX_EXPANSION} times its packed size. "
+            "If you trust it, unzip it yourself."
         )
-    with archive.open(
-        member
-    ) as file:  # it yields no more than the stated size, and checks the CRC at the end
+    # It yields no more than the stated size, and checks the CRC at the end.
+    with archive.open(member) as file:
         cache.write_chunks(name, member.file_size, iter(lambda: file.read(2**20), b""))

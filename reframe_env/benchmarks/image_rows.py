@@ -16,7 +16,7 @@ _IMAGE_MARKER = re.compile(r"<\|image_(\d+)\|>")
 
 
 def vstar(row: Record) -> Iterator[Question]:
-    """The file beside a picture gives only its boxes: its own options always have the right one first."""
+    """The file beside a picture gives only its boxes: its options have the right one first."""
     image = row.file("image")
     text = re.sub(r"\s*\nAnswer with[^\n]*\Z", "", row.text("text"))
     try:
@@ -66,7 +66,7 @@ def in_units_of_four(questions: Sequence[Question]) -> list[Question]:
 
 
 def visualprobe(row: Record) -> Iterator[Question]:
-    """A picture's path starts with its repository's name, which the folder that it was downloaded to may not have."""
+    """A picture's path starts with its repository's name, which its folder here may not have."""
     name = PurePosixPath(next(iter(row.texts("images")), None) or row.text("images")).name
     image = (row.path.parent.relative_to(row.folder) / "data" / name).as_posix()
     splits = re.findall(r"VisualProbe_(Easy|Medium|Hard)", str(row.path))
@@ -94,7 +94,10 @@ def zoombench(row: Record) -> Iterator[Question]:
 
 
 def mme_realworld(row: Record) -> Iterator[Question]:
-    """Five options are lettered by position, since some labels are wrong. Any other number keep their labels."""
+    """Five options are lettered by position, since some labels are wrong.
+
+    Any other number keep their labels.
+    """
     options = [split_label(option) for option in row.texts("multi-choice options")]
     if len(options) != 5 and options and all(letter for letter, _ in options):
         text = row.text("question") + "".join(f"\n{letter}. {option}" for letter, option in options)
@@ -106,7 +109,7 @@ def mme_realworld(row: Record) -> Iterator[Question]:
 
 
 def perceptionbench(row: Record) -> Iterator[Question]:
-    """The pictures come before the text, so their markers become the numbers that the crop tool knows them by."""
+    """The pictures come before the text, so their markers become their numbers for the tools."""
     pictures = row.fields.get("image")
     several = isinstance(pictures, list) and len(pictures) > 1
     text = _IMAGE_MARKER.sub(r"[Image \1]" if several else "", row.text("problem")).strip()

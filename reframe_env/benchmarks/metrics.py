@@ -1,4 +1,7 @@
-"""From the questions' scores to a benchmark's figure. Each is a weighted mean of means, so it is cheap to resample."""
+"""From the questions' scores to a benchmark's figure.
+
+Each is a weighted mean of means, so it is cheap to resample.
+"""
 
 import math
 from collections import Counter, defaultdict
@@ -25,11 +28,14 @@ GROUP_SCORES = {
 
 @dataclass(frozen=True)
 class Tally:
-    """A run's scores, summed by unit. An unanswered question is left out, with the rest of its group.
+    """A run's scores, summed by unit.
+
+    An unanswered question is left out, with the rest of its group.
 
     Attributes:
         n: How many questions count.
-        rows: For each unit, the sum of its values in each category, then how many there are in each.
+        rows: For each unit, the sum of its values in each category, then how many there are in
+            each.
         weights: What each category's mean counts for. None pools the questions into one.
         breakdown: Each category's mean, and any secondary figures, in percent.
     """
@@ -46,9 +52,8 @@ class Tally:
     def formula(self, totals: ArrayLike) -> Floats:
         """Return the figure for each sum, or mean, of rows in `totals`, [..., columns]."""
         sums, counts = np.split(np.asarray(totals, dtype=np.float64), 2, axis=-1)
-        weights = (1 if self.weights is None else self.weights) * (
-            counts > 0
-        )  # an empty category is left out
+        # An empty category is left out.
+        weights = (1 if self.weights is None else self.weights) * (counts > 0)
         return 100 * (weights * sums / np.where(counts > 0, counts, 1)).sum(-1) / weights.sum(-1)
 
 
@@ -114,7 +119,7 @@ class TaskMean(Metric):
 
 
 class SpatialMean(Metric):
-    """VSI-Bench: the mean of eight types, one of which is the mean of the three grades of direction."""
+    """VSI-Bench: the mean of eight types, of which direction is the mean of its three grades."""
 
     name = "accuracy/MRA"
     _DIRECTION = "object_rel_direction"
@@ -152,7 +157,7 @@ class GroupScore(Metric):
 
 
 def group_score(kind: str, right: Sequence[bool]) -> float:
-    """A logic group counts its opening run of right answers, in which either of a parallel pair will do."""
+    """A logic group counts its opening run of right answers. Either of a parallel pair will do."""
     step = sum(right) if kind == "relevance" else [*right, False].index(False)
     if (kind, step) in (("logic [1,[2,3],4]", 1), ("logic [[1,2],3,4]", 0)) and right[step + 1]:
         step += 1
@@ -160,7 +165,10 @@ def group_score(kind: str, right: Sequence[bool]) -> float:
 
 
 class ChainMean(Metric):
-    """V-STaR: the mean over two chains of the mean of what, when and where. Both chains share the "what"."""
+    """V-STaR: the mean over two chains of the mean of what, when and where.
+
+    Both chains share the "what".
+    """
 
     name = "mAM"
 
@@ -171,7 +179,6 @@ class ChainMean(Metric):
         first, second = (
             [means["what"], means[f"when_{chain}"], means[f"where_{chain}"]] for chain in (1, 2)
         )
-        logs = [
-            -math.log(max(1 - mean / 100, 1e-12)) for mean in first + second
-        ]  # a perfect score stays finite
+        # A perfect score stays finite.
+        logs = [-math.log(max(1 - mean / 100, 1e-12)) for mean in first + second]
         return {"AM_1": fmean(first), "AM_2": fmean(second), "mLGM": 100 * fmean(logs)}

@@ -1,7 +1,9 @@
-"""The paper's figures, in percent. They are its authors' measurements, and none was made with this code.
+"""The paper's figures, in percent.
 
-Qwen3.5-9B is scored without tools, and every other model with them. Image-RL is the image specialist trained with
-GD-GRPO, and Image-RL (GRPO) is the same trained with plain GRPO.
+They are its authors' measurements, and none was made with this code.
+
+Qwen3.5-9B is scored without tools, and every other model with them. Image-RL is the image
+specialist trained with GD-GRPO, and Image-RL (GRPO) is the same trained with plain GRPO.
 """
 
 from decimal import ROUND_HALF_UP, Decimal
@@ -69,5 +71,5 @@ DEPENDENCE = {
 
 
 def rounded(percent: float) -> str:
-    """Write two decimals with halves going up, as the paper does: 83.125 is 83.13, where `format` gives 83.12."""
+    """Write two decimals with halves going up, as the paper does: 83.125 is 83.13, not 83.12."""
     return str(Decimal(f"{percent:.9f}").quantize(Decimal("0.01"), ROUND_HALF_UP))

@@ -12,9 +12,8 @@ from reframe_env.graders.paper import matches
 from reframe_env.rules.answers import boxed
 from reframe_env.rules.options import join_options
 
-_NO_ANSWER = re.compile(
-    r"<(think|tool_call|code)>.*?(?:</\1>|\Z)", re.DOTALL
-)  # reasoning, or a call
+# Reasoning, or a call.
+_NO_ANSWER = re.compile(r"<(think|tool_call|code)>.*?(?:</\1>|\Z)", re.DOTALL)
 _LABEL = re.compile(r"[(\uff08]([A-Z])[)\uff09]\s*|([A-Z])\.(?:\s+|\Z)")
 
 
@@ -25,10 +24,14 @@ class Question:
     Attributes:
         id: Unique within its benchmark.
         answer: The gold answer. An option's letter is in a box.
-        unit: Questions with the same unit share a picture or a video, so a bootstrap draws them together.
-        group: Neighbours with the same group are scored together, so a subset takes all of them or none.
-        rule: The benchmark's own score of an answer's text, from 0 to 1. Without one, it is the paper's strict match.
-        judge: A "verdict" can turn a miss into a hit. A "rating" of 2 or 3 out of 3 is a hit, and any other a miss.
+        unit: Questions with the same unit share a picture or a video, so a bootstrap draws them
+            together.
+        group: Neighbours with the same group are scored together, so a subset takes all of them or
+            none.
+        rule: The benchmark's own score of an answer's text, from 0 to 1. Without one, it is the
+            paper's strict match.
+        judge: A "verdict" can turn a miss into a hit. A "rating" of 2 or 3 out of 3 is a hit, and
+            any other a miss.
         flaw: What is wrong with its row as published, and what was done about it.
     """
 
@@ -71,6 +74,9 @@ def with_options(question: str, options: Sequence[str]) -> str:
 
 
 def split_label(option: str) -> tuple[str, str]:
-    """Return the letter and the text of "A. text" or "(A) text". The letter is empty if there is none."""
+    """Return the letter and the text of "A. text" or "(A) text".
+
+    The letter is empty if there is none.
+    """
     found = _LABEL.match(option)
     return (found[1] or found[2], option[found.end() :]) if found else ("", option)

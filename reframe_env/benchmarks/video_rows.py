@@ -47,7 +47,8 @@ _MVBENCH_FOLDERS = {
 }
 _EXACT_OCR_TASKS = ("trajectory_recognition", "scrambled_recognition")
 _BOXES_WANTED = (
-    "Give your answer as a list, [[second, x1, y1, x2, y2], ...], with whole seconds, and with coordinates from 0 to "
+    "Give your answer as a list, [[second, x1, y1, x2, y2], ...], with whole seconds, "
+    "and with coordinates from 0 to "
     f"{GRID} across the frame."
 )
 
@@ -92,7 +93,8 @@ def in_groups_of_four(questions: Sequence[Question]) -> list[Question]:
         group = list(members)
         if len(group) != 4:
             raise InputError(
-                f"video {stem} has {len(group)} questions, and is scored on 4. Keep all of them or none."
+                f"video {stem} has {len(group)} questions, and is scored on 4. "
+                "Keep all of them or none."
             )
         kind = group[-1].category
         if kind not in GROUP_SCORES:
@@ -120,7 +122,7 @@ def mvbench(row: Record) -> Iterator[Question]:
 
 
 def mlvu(row: Record) -> Iterator[Question]:
-    """Read the benchmark's own JSON, whose answers are text, or lmms-eval's Parquet, whose answers are letters."""
+    """Read MLVU's JSON, whose answers are text, or lmms-eval's Parquet, which has letters."""
     if row.path.suffix == ".json":
         name = f"{row.path.stem}/{row.position}"
         task = row.text("question_type")
@@ -143,7 +145,7 @@ def mlvu(row: Record) -> Iterator[Question]:
 
 
 def _by_option_text(row: Record) -> tuple[str, str, str]:
-    """Return the text, the gold letter and the flaw of a row whose answer is the text of one of its candidates."""
+    """Return the text, gold letter and flaw of a row whose answer is a candidate's text."""
     options = row.texts("candidates")
     flaw = ""
     text = with_options(row.text("question"), options)
@@ -211,7 +213,10 @@ def vsi_bench(row: Record) -> Iterator[Question]:
 
 
 def v_star(row: Record) -> Iterator[Question]:
-    """An item makes five prompts. The later ones are told parts of the truth, never the model's earlier answers."""
+    """An item makes five prompts.
+
+    The later ones are told parts of the truth, never the model's earlier answers.
+    """
     stem = row.file("vid")
     item = str(row.position)
     span_s = _span(row)
@@ -230,10 +235,17 @@ def v_star(row: Record) -> Iterator[Question]:
     boxes = [list(map(round, box)) for _, *box in track]
     prompts = {
         "when_1": f"{when} {span_wanted}",
-        "where_1": f"{row.text('spatial_question')}\nFind it at each of these seconds: {seconds}. {_BOXES_WANTED}",
-        "where_2": f"{row.text('spatial_question_2')}\nChoose {len(track)} second(s) and find it. {_BOXES_WANTED}",
+        "where_1": (
+            f"{row.text('spatial_question')}\nFind it at each of these seconds: {seconds}. "
+            f"{_BOXES_WANTED}"
+        ),
+        "where_2": (
+            f"{row.text('spatial_question_2')}\nChoose {len(track)} second(s) and find it. "
+            f"{_BOXES_WANTED}"
+        ),
         "when_2": (
-            f"{when} During that time the object is at these boxes, [x1, y1, x2, y2] from 0 to {GRID} across the "
+            f"{when} During that time the object is at these boxes, [x1, y1, x2, "
+            f"y2] from 0 to {GRID} across the "
             f"frame: {boxes}. {span_wanted}"
         ),
     }

@@ -1,4 +1,4 @@
-"""What a question shows: where its pictures or its video are, and how they become sources and evidence."""
+"""What a question shows: where its pictures or video are, and their sources and evidence."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -19,7 +19,10 @@ _VIDEO_SUFFIXES = (".mp4", ".MP4", ".mkv")
 
 
 def interior(first: int, last: int, count: int) -> list[int]:
-    """Return the frames at the inner edges of `count + 1` equal parts. A short video repeats frames."""
+    """Return the frames at the inner edges of `count + 1` equal parts.
+
+    A short video repeats frames.
+    """
     return [
         first + int(place * ((last - first + 1) / (count + 1))) for place in range(1, count + 1)
     ]
@@ -32,7 +35,7 @@ def end_to_end(first: int, last: int, count: int) -> list[int]:
 
 @dataclass(frozen=True, slots=True)
 class Pictures:
-    """An image file or a table's cell (None if that is empty), with any evidence as [x1, y1, x2, y2]."""
+    """An image file or a table's cell (None if empty), with any evidence as [x1, y1, x2, y2]."""
 
     where: str | Cell | None
     boxes_px: Sequence[Sequence[float]] = ()
@@ -63,7 +66,10 @@ class Pictures:
 
 @dataclass(frozen=True, slots=True)
 class Video:
-    """A video file under any of `names`, of which only `clip_s` is shown. The answer is seen during `evidence_s`."""
+    """A video file under any of `names`, of which only `clip_s` is shown.
+
+    The answer is seen during `evidence_s`.
+    """
 
     names: tuple[str, ...]
     sampler: Callable[[int, int, int], list[int]]
@@ -87,9 +93,8 @@ class Video:
             return sources, Evidence("select")
         (start, end) = self.evidence_s
         times = np.array([index.times_s[frame] for frame in frames])
-        distances = np.maximum(
-            0, np.maximum(start - times, times - end)
-        )  # the frames within it, or else the nearest
+        # The frames within it, or else the nearest.
+        distances = np.maximum(0, np.maximum(start - times, times - end))
         nearest = np.flatnonzero(distances <= distances.min() + 1e-9) + 1
         return sources, frame_evidence(nearest.tolist(), len(sources), settings)
 

@@ -21,7 +21,7 @@ UNREADABLE = "unreadable"
 
 @dataclass(frozen=True, slots=True)
 class Repair:
-    """A turn with a call put into it: what is `kept` of the model's text, a `separator`, then the call's text."""
+    """A turn with a call put in: what is `kept` of the model's text, a `separator`, the call."""
 
     kept: str
     separator: str
@@ -34,12 +34,15 @@ class Repair:
 
 
 class Dialect(ABC):
-    """One agent's text format. Only `read`, `write`, `conversation` and `feedback` have to be written.
+    """One agent's text format.
+
+    Only `read`, `write`, `conversation` and `feedback` have to be written.
 
     Attributes:
         stop: Strings that end a reply, and stay in it.
-        prompts: The wording, by key. It is saved with a trained model. `answer_start` begins a turn in which no call
-            can run, and `answer_now` follows the dependence study's scripted call; either may be absent.
+        prompts: The wording, by key. It is saved with a trained model. `answer_start` begins a turn
+            in which no call can run, and `answer_now` follows the dependence study's scripted call;
+            either may be absent.
         selects: Whether frames can be selected. If not, a video's frames are cropped like images.
         rival: Whether it is another agent's, with tools and rules of its own in place of ours.
         syntax: How it lays out a call to any tool, if it has such a layout.
@@ -57,15 +60,21 @@ class Dialect(ABC):
 
     @abstractmethod
     def read(self, action: Action, episode: Episode) -> Move:
-        """Return an action as the rules take it. No text may make this raise: a bad call is an observation."""
+        """Return an action as the rules take it.
+
+        No text may make this raise: a bad call is an observation.
+        """
 
     @abstractmethod
     def write(self, action: Call | Answer, episode: Episode) -> str:
-        """Return the turn in which the agent would do this, or "" for a call that it has no way to make."""
+        """Return the turn in which the agent does this, or "" for a call that it cannot make."""
 
     @abstractmethod
     def conversation(self, episode: Episode, turns: Sequence[Message]) -> tuple[Message, ...]:
-        """Return what the model sees next, given its own `turns` so far. The last result is the last message."""
+        """Return what the model sees next, given its own `turns` so far.
+
+        The last result is the last message.
+        """
 
     @abstractmethod
     def feedback(self, episode: Episode) -> str:
@@ -79,7 +88,8 @@ class Dialect(ABC):
     def inject(self, text: str, call: Call) -> Repair:
         """Swap a turn's call for `call`, or append it."""
         raise InputError(
-            f"The {self.settings.dialect} dialect cannot put a call into a model's turn, as OG-MOPD's gate does. "
+            f"The {self.settings.dialect} dialect cannot put a call into a model's turn, "
+            "as OG-MOPD's gate does. "
             "Set env.dialect=qwen, or play without the gate."
         )
 
@@ -92,7 +102,7 @@ class Dialect(ABC):
         return episode.tools if self.selects or not episode.tools else PRESETS["image"]
 
     def tool_schemas(self, episode: Episode) -> tuple[str, ...]:
-        """Return the offered tools' JSON schemas, for a chat template that explains tools itself."""
+        """Return the offered tools' JSON schemas, for a chat template that explains them itself."""
         return ()
 
     def split_logged(self, text: str) -> list[str]:
@@ -104,18 +114,18 @@ class Dialect(ABC):
         return Template(self.prompts[key]).safe_substitute(fields)
 
     def true_times(self, episode: Episode) -> tuple[float, ...]:
-        """Return when each candidate frame appears, or nothing if that is not known or not to be shown."""
+        """Return when each candidate frame appears, if that is known and is to be shown."""
         sources = episode.sample.sources
         times_s = tuple(source.time_s for source in sources if source.time_s is not None)
         shown = self.settings.true_times or episode.needs_times
         return times_s if shown and len(times_s) == len(sources) else ()
 
     def for_study(self) -> Self:
-        """Return the dialect of the dependence study: this very one, unless the study has rules of its own."""
+        """Return the dialect of the dependence study, which may have rules of its own."""
         return self
 
     def last_chance(self, episode: Episode, turn: Message) -> tuple[Message, ...]:
-        """Return the conversation after the study's scripted `turn`, with the note that the answer is due."""
+        """Return the conversation after the study's scripted `turn`, asking for the answer."""
         *earlier, result = self.conversation(episode, [turn])
         note = self.prompts.get("answer_now")
         return (*earlier, replace(result, parts=(*result.parts, "\n" + note)) if note else result)
@@ -126,7 +136,8 @@ def as_reply(action: object, settings: Settings) -> Reply:
     reply = Reply(action) if isinstance(action, str) else action
     if not isinstance(reply, Reply):
         raise InputError(
-            f"{action!r:.80} is not an action. Give CropImage, SelectFrames, Answer, Reply or a string."
+            f"{action!r:.80} is not an action. Give CropImage, SelectFrames, Answer, "
+            "Reply or a string."
         )
     limit = settings.max_turn_chars
     return Reply(reply.text[:limit], "length") if len(reply.text) > limit else reply

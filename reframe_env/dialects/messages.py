@@ -7,7 +7,10 @@ from reframe_env.rules.view import View
 
 
 class Markup(str):
-    """Text of the dialect's own, whose tags may be single tokens. A plain `str` is always spelled out as text."""
+    """Text of the dialect's own, whose tags may be single tokens.
+
+    A plain `str` is always spelled out as text.
+    """
 
     __slots__ = ()
 
@@ -45,9 +48,12 @@ Part = str | View | Clip
 
 @dataclass(frozen=True, slots=True)
 class Message:
-    """One message. An assistant's also has `ids` when its tokens are known, and those are then used as they are.
+    """One message.
 
-    An assistant's message that follows another continues it. That is how a result is put within a turn.
+    An assistant's also has `ids` when its tokens are known, and those are then used as they are.
+
+    An assistant's message that follows another continues it. That is how a result is put within a
+    turn.
     """
 
     role: str
@@ -70,7 +76,7 @@ class Message:
 
 
 def join_turns(messages: Iterable[Message]) -> tuple[Message, ...]:
-    """Return the messages with each run of the assistant's as one, in which its own words are markup."""
+    """Return the messages with each run of the assistant's as one. Its own words are markup."""
     joined: list[Message] = []
     for message in messages:
         if joined and joined[-1].role == message.role == "assistant":
@@ -81,7 +87,10 @@ def join_turns(messages: Iterable[Message]) -> tuple[Message, ...]:
 
 
 def spoken(message: Message) -> tuple[Part, ...]:
-    """Return the parts of an assistant's message. A lone text is the model's own, whose tags may be single tokens."""
-    return (
-        (Markup(message.text),) if len(message.parts) == 1 and not message.views else message.parts
-    )
+    """Return the parts of an assistant's message.
+
+    A lone text is the model's own, whose tags may be single tokens.
+    """
+    if len(message.parts) == 1 and not message.views:
+        return (Markup(message.text),)
+    return message.parts

@@ -1,26 +1,17 @@
-"""A crop tool for dialects that count in pixels: regions of the inputs become pictures, within our token budget."""
+"""A crop tool for the rivals: regions of the inputs become pictures, within our token budget."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from reframe_env.rules.attempt import Attempt, Call, Picture
+from reframe_env.rules.attempt import Attempt, Call, Picture, Refusal
 from reframe_env.rules.geometry import GRID, Box, FloatBox, Size, fit, to_grid
 from reframe_env.rules.state import Episode
 from reframe_env.rules.view import View
 
 
-class Refusal(Exception):
-    """Carries an error code, and a sentence for the model, out of a call."""
-
-    def __init__(self, code: str, reason: str) -> None:
-        super().__init__(code, reason)
-        self.code = code
-        self.reason = reason
-
-
 @dataclass(frozen=True, slots=True)
 class Region:
-    """A picture as an agent measures it: `size` pixels that show `box_px` of the input numbered `root`."""
+    """A picture as an agent measures it: `size` pixels that show `box_px` of input `root`."""
 
     root: int
     box_px: FloatBox
@@ -61,7 +52,8 @@ def cut(episode: Episode, regions: Sequence[Region], *, keep_size: bool = False)
     """Return regions as the pictures of a crop, cut from the full-resolution source.
 
     Args:
-        keep_size: Show each at the size that the agent gave it, not the source's, as far as the budget allows.
+        keep_size: Show each at the size that the agent gave it, not the source's, as far as the
+            budget allows.
     """
     settings = episode.settings
     pictures = []
@@ -72,7 +64,8 @@ def cut(episode: Episode, regions: Sequence[Region], *, keep_size: bool = False)
         )
     for number, region in enumerate(regions, episode.next_id):
         source = episode.sample.sources[region.root - 1]
-        x1, y1, x2, y2 = box = region.pixel_box
+        box = region.pixel_box
+        x1, y1, x2, y2 = box
         if x1 == x2 or y1 == y2:
             raise Refusal("empty_crop", "The box is less than a pixel across. Make it larger.")
         if episode.dropped and not any(_shows(picture, region) for picture in episode.returned):
@@ -102,6 +95,6 @@ def cut(episode: Episode, regions: Sequence[Region], *, keep_size: bool = False)
 
 
 def _shows(picture: Picture, region: Region) -> bool:
-    (left, top, right, bottom) = picture.view.pixel_box
-    (x1, y1, x2, y2) = region.pixel_box
+    left, top, right, bottom = picture.view.pixel_box
+    x1, y1, x2, y2 = region.pixel_box
     return picture.root == region.root and left <= x1 and top <= y1 and x2 <= right and y2 <= bottom

@@ -1,1 +1,1 @@
-"""The four agents that the paper compares itself with, each in its own syntax, under our budgets."""
+"""The four agents that the paper compares itself with, in their own syntax, under our budgets."""

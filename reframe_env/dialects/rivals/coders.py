@@ -1,4 +1,7 @@
-"""Thyme and DeepEyesV2, which write Python. It is read for the crops that it asks for, and never executed."""
+"""Thyme and DeepEyesV2, which write Python.
+
+It is read for the crops that it asks for, and never executed.
+"""
 
 import posixpath
 import re
@@ -6,12 +9,12 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 
-from reframe_env.dialects.regions import Refusal, Region, cut
+from reframe_env.dialects.regions import Region, cut
 from reframe_env.dialects.rivals.python.library import Workspace
 from reframe_env.dialects.rivals.python.reader import read_cell
 from reframe_env.dialects.rivals.python.values import Image
 from reframe_env.dialects.rivals.rival import Fields, Rival
-from reframe_env.rules.attempt import Attempt, Call, Picture
+from reframe_env.rules.attempt import Attempt, Call, Picture, Refusal
 from reframe_env.rules.state import Episode
 
 
@@ -48,7 +51,10 @@ class Coder(Rival):
 
 
 class Thyme(Coder):
-    """The inputs are files. A picture comes back, within the same message, if it is saved and its path printed."""
+    """The inputs are files.
+
+    A picture comes back, within the same message, if it is saved and its path printed.
+    """
 
     name = "thyme"
     tags = ("code",)
@@ -115,7 +121,10 @@ class Thyme(Coder):
 
 
 class DeepEyesV2(Coder):
-    """The inputs are a notebook's variables, at the size at which they were shown. What is displayed comes back."""
+    """The inputs are a notebook's variables, at the size at which they were shown.
+
+    What is displayed comes back.
+    """
 
     name = "deepeyes-v2"
     tags = ("code", "tool_call")

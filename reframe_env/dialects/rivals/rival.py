@@ -1,4 +1,4 @@
-"""What the four rivals share: one tagged action a turn, their reading of an answer, and messages from templates."""
+"""What the rivals share: one tagged action a turn, how an answer is read, and their messages."""
 
 import copy
 import re
@@ -11,12 +11,12 @@ from typing import Self
 
 from reframe_env.dialects.base import Dialect, as_reply
 from reframe_env.dialects.messages import Markup, Message, Part
-from reframe_env.dialects.regions import Refusal, Region
+from reframe_env.dialects.regions import Region
 from reframe_env.dialects.wording import SHIPPED, load_prompts
 from reframe_env.errors import InputError
 from reframe_env.rules.actions import Action, Answer, Move, Reply
 from reframe_env.rules.answers import BOX_OPENING, boxed, extract_answer
-from reframe_env.rules.attempt import Attempt, Call, Picture, ToolAction
+from reframe_env.rules.attempt import Attempt, Call, Picture, Refusal, ToolAction
 from reframe_env.rules.settings import Settings
 from reframe_env.rules.state import Episode
 from reframe_env.rules.tools import preview
@@ -62,7 +62,8 @@ class Rival(Dialect):
             lost = needed.difference(Template(self.prompts[key]).get_identifiers())
             if lost:
                 raise InputError(
-                    f"{settings.prompts}: {key} lacks ${min(lost)}, so the model would not see it. Add it."
+                    f"{settings.prompts}: {key} lacks ${min(lost)}, "
+                    "so the model would not see it. Add it."
                 )
 
     @abstractmethod
@@ -154,7 +155,10 @@ class Rival(Dialect):
         ]
 
     def fill(self, key: str, fields: Fields) -> tuple[Part, ...]:
-        """Return an entry as parts. Its wording and any `str` field are markup; other fields' parts stay as given."""
+        """Return an entry as parts.
+
+        Its wording and any `str` field are markup; other fields' parts stay as given.
+        """
         template = self.prompts[key]
         position = 0
         parts: list[Part] = []
@@ -171,7 +175,10 @@ class Rival(Dialect):
         return tuple(part for part in (*parts, Markup(wording + template[position:])) if part)
 
     def _as_final(self, reply: Reply) -> Move:
-        """The answer element comes before a box. The study prefers the box, and voids a turn that calls or is cut."""
+        """The answer element comes before a box.
+
+        The study prefers the box, and voids a turn that calls or is cut.
+        """
         text = reply.text
         cut_off = reply.finish == "length"
         calls = any(f"<{tag}>" in text for tag in self.tags)

@@ -6,10 +6,10 @@ from typing import Any
 
 from reframe_env.dialects.base import UNREADABLE
 from reframe_env.dialects.qwen_calls import MAX_BRACKETS
-from reframe_env.dialects.regions import Refusal, Region, cut
+from reframe_env.dialects.regions import Region, cut
 from reframe_env.dialects.rivals.rival import Fields, Rival
 from reframe_env.rules.answers import BOX_OPENING
-from reframe_env.rules.attempt import Attempt, Picture
+from reframe_env.rules.attempt import Attempt, Picture, Refusal
 from reframe_env.rules.geometry import GRID, enclose
 from reframe_env.rules.settings import Settings
 from reframe_env.rules.state import Episode
@@ -103,7 +103,7 @@ def _read_json(body: str, *, ignore_rest: bool) -> Any:
 def _read_arguments(
     body: str, tool: str, known: Sequence[str], settings: Settings
 ) -> Mapping[str, Any]:
-    # DeepEyes often garbles the closing tag, and repeats a sound call until it gets one right.
+    # DeepEyes can garble the closing tag, and then repeats the call until it gets one right.
     call = _read_json(body, ignore_rest=settings.lenient_rivals)
     if not isinstance(call, dict) or not isinstance(call.get("name"), str):
         raise Refusal(

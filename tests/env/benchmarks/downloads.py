@@ -1,6 +1,9 @@
-"""A small download of each benchmark, in its published layout and with its quirks. All of the rows are made up.
+"""A small download of each benchmark, in its published layout and with its quirks.
 
-Each writer returns a careless model's replies by question id, and the score that they earn, worked out by hand.
+All of the rows are made up.
+
+Each writer returns a careless model's replies by question id, and the score that they earn, worked
+out by hand.
 """
 
 import base64
@@ -100,9 +103,8 @@ def vstar(folder):
         (folder / image).with_suffix(".json").write_text(json.dumps(sidecar, indent=4))
     put(folder / "OCR/extra.jpg", picture())
     put(folder / "test_questions.jsonl", rows)
-    return by_id(
-        [0, 7, 150], box("(A)", "A", "b. right")
-    ), 100 * 2 / 3  # by category it would be 75
+    # By category it would be 75.
+    return by_id([0, 7, 150], box("(A)", "A", "b. right")), 100 * 2 / 3
 
 
 def hr_bench_rows():
@@ -127,9 +129,8 @@ def hr_bench_rows():
 
 def hr_bench_4k(folder):
     put(folder / "hr_bench_4k.parquet", hr_bench_rows())
-    return by_id(
-        range(8), box(*"AAAAAAAA")
-    ), 25  # right in one arrangement of four, and that still counts
+    # Right in one arrangement of four, and that still counts.
+    return by_id(range(8), box(*"AAAAAAAA")), 25
 
 
 def hr_bench_8k(folder):
@@ -184,9 +185,8 @@ def zoombench(folder):
         row("z3", choice, "A", "mcq", picture((200, 100)), crop),
     ]
     put(folder / "data/test.parquet", rows)
-    return by_id(
-        ["z0", "z1", "z2", "z3"], [*box("B. wood", "A", "three"), "It is A."]
-    ), 50  # the last has no box
+    # The last has no box.
+    return by_id(["z0", "z1", "z2", "z3"], [*box("B. wood", "A", "three"), "It is A."]), 50
 
 
 def mme_realworld(folder):
@@ -496,5 +496,5 @@ def v_star(folder):
 
 
 def write(name, root):
-    """Write a benchmark where its download command would, and return the careless replies and their score."""
+    """Write a benchmark as it is downloaded, and return careless replies and their score."""
     return globals()[name.replace("-", "_")](root / name)

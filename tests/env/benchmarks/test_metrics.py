@@ -10,12 +10,10 @@ from hypothesis import strategies as st
 
 from reframe_env.benchmarks import (
     BENCHMARKS,
-    SUITES,
     Question,
     load_benchmark,
     paper,
     rules,
-    suite_means,
 )
 from reframe_env.benchmarks.metrics import group_score
 from reframe_env.benchmarks.visuals import Pictures, end_to_end, interior
@@ -148,7 +146,10 @@ def test_only_a_benchmarks_own_rule_reads_an_unboxed_reply_and_never_its_thinkin
 )
 def test_the_numbers_of_a_call_in_the_last_turn_are_not_an_answer(name, place, answer, load):
     question = load(name).questions[place]
-    call = f"<tool_call>\n<function=select>\n<parameter=target_frames>\n{answer}\n</parameter>\n</function>\n"
+    call = (
+        f"<tool_call>\n<function=select>\n<parameter=target_frames>\n{answer}\n</parameter>\n"
+        "</function>\n"
+    )
     replies = [
         answer,
         call,
@@ -253,7 +254,10 @@ def test_when(text, score):
         ("[[4, [100, 100, 300, 300]]]", 1 / 2),
         ("[[4, 0, 0, 9, 9], [4.0, 100, 100, 300, 300], [7, 0, 0, 9, 9]]", 1 / 2),
         (
-            "[[4.5, 100, 100, 300, 300], [4, 300, 100, 100, 300], [4, 100, 100, 300, 1001], [100, 100, 300, 300]]",
+            (
+                "[[4.5, 100, 100, 300, 300], [4, 300, 100, 100, 300], [4, 100, 100, 300, 1001], "
+                "[100, 100, 300, 300]]"
+            ),
             0,
         ),
     ],
@@ -302,13 +306,11 @@ def test_a_resample_of_rows_is_the_metric_of_the_questions_drawn(name, load, dow
         drawn = [
             q for unit in Counter(units).elements() for q in benchmark.questions if q.unit == unit
         ]
-        if (
-            len(set(units)) < 3 and name == "video-mme-v2"
-        ):  # two copies side by side would read as one group
+        # Two copies side by side would read as one group.
+        if len(set(units)) < 3 and name == "video-mme-v2":
             continue
-        if (
-            name == "vsi-bench" and len(set(units)) == 1
-        ):  # a resample keeps the weights of the whole
+        # A resample keeps the weights of the whole.
+        if name == "vsi-bench" and len(set(units)) == 1:
             continue
         expected = benchmark.metric.tally(drawn, [scores[q.id] for q in drawn]).score()
         assert whole.formula(
@@ -332,8 +334,3 @@ def test_a_run_that_stopped_early_scores_as_that_limit_does_though_its_questions
     stopped = benchmark.tally(scores + [None] * (len(benchmark) - 2))
     limited = benchmark.first(2).tally(scores)
     assert (stopped.n, stopped.score()) == (limited.n, limited.score()) == (2, 50)
-
-
-def test_a_suite_has_an_average_only_when_it_is_whole():
-    scores = dict(zip(SUITES["video"], [10, 20, 30, 40, 50, 60, 140], strict=True))
-    assert suite_means(scores | {"vstar": 90}) == {"video": 50}

@@ -1,1 +1,1 @@
-"""Working out which crops a cell of Python asks for, from its syntax tree and the sizes of the images alone."""
+"""Working out which crops a cell of Python asks for, from its syntax tree and the images' sizes."""

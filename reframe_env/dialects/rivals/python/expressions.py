@@ -51,7 +51,7 @@ _OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
 
 
 class Expressions:
-    """Works out one cell's values, and counts the work: a step for each value, and for each item within it."""
+    """Works out one cell's values, and counts a step for each, and for each item within it."""
 
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
@@ -81,7 +81,8 @@ class Expressions:
         self._iterations += len(items)
         if len(items) > MAX_LOOP_ITEMS or self._iterations > MAX_ITERATIONS:
             raise unreadable(
-                f"A loop has over {MAX_LOOP_ITEMS} items, or all have over {MAX_ITERATIONS} together"
+                f"A loop has over {MAX_LOOP_ITEMS} items, "
+                f"or all have over {MAX_ITERATIONS} together"
             )
         for item in items:
             self.assign(target, item)

@@ -1,4 +1,7 @@
-"""The functions and methods that a cell may call. Each is our own stand-in, and touches no file and no pixel."""
+"""The functions and methods that a cell may call.
+
+Each is our own stand-in, and touches no file and no pixel.
+"""
 
 import math
 import posixpath
@@ -8,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from reframe_env.dialects.regions import Refusal, Region
+from reframe_env.dialects.regions import Region
 from reframe_env.dialects.rivals.python import pictures
 from reframe_env.dialects.rivals.python.pictures import as_image
 from reframe_env.dialects.rivals.python.values import (
@@ -21,6 +24,7 @@ from reframe_env.dialects.rivals.python.values import (
     known,
     unreadable,
 )
+from reframe_env.rules.attempt import Refusal
 
 MAX_PRINTED = 2048
 MAX_FILES = 64
@@ -56,7 +60,8 @@ class Workspace:
         lenient: Whether `lenient_rivals` is on.
         saved: The files that cells have written, if files are `writable`.
         figure: What has been plotted and not yet shown.
-        draws: How many random values have been asked for. They are fixed, but differ, so that names do not collide.
+        draws: How many random values have been asked for. They are fixed, but differ, so that names
+            do not collide.
     """
 
     variables: dict[str, Any]

@@ -1,4 +1,7 @@
-"""What Pillow, OpenCV and NumPy do to a picture's geometry. Changes of colour and sharpness leave it as it is."""
+"""What Pillow, OpenCV and NumPy do to a picture's geometry.
+
+Changes of colour and sharpness leave it as it is.
+"""
 
 from dataclasses import replace
 from typing import Any
@@ -34,7 +37,8 @@ def measure(image: Image, name: str) -> Any:
         }
     if name not in facts:
         raise unreadable(
-            f"The attribute {name:.60} of {'an array' if image.is_array else 'an image'} is not known"
+            f"The attribute {name:.60} of {'an array' if image.is_array else 'an image'} is "
+            "not known"
         )
     return facts[name]
 

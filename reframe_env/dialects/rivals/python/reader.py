@@ -1,14 +1,17 @@
-"""Following a cell's statements. The text is parsed, and is never compiled to bytecode or executed."""
+"""Following a cell's statements.
+
+The text is parsed, and is never compiled to bytecode or executed.
+"""
 
 import ast
 import textwrap
 import warnings
 from collections.abc import Sequence
 
-from reframe_env.dialects.regions import Refusal
 from reframe_env.dialects.rivals.python.expressions import Expressions, named
 from reframe_env.dialects.rivals.python.library import Workspace
 from reframe_env.dialects.rivals.python.values import bounded, unreadable
+from reframe_env.rules.attempt import Refusal
 
 MAX_CHARS = 16384
 MAX_NODES = 512
@@ -17,7 +20,10 @@ MAX_STATEMENTS = 64
 
 
 def read_cell(code: str, workspace: Workspace) -> None:
-    """Leave in `workspace` what running `code` would, or raise a `Refusal`. Any text at all is safe."""
+    """Leave in `workspace` what running `code` would, or raise a `Refusal`.
+
+    Any text at all is safe.
+    """
     statements = _parse(code)
     workspace.printed = ""
     workspace.written = []

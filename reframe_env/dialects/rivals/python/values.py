@@ -1,11 +1,12 @@
-"""What a variable can hold: small numbers, texts, lists and mappings, which never change, and these stand-ins."""
+"""What a variable can hold: small, unchanging numbers, texts, lists and mappings, and stand-ins."""
 
 import re
 from dataclasses import dataclass
 from typing import Any
 
 from reframe_env.dialects.base import UNREADABLE
-from reframe_env.dialects.regions import Refusal, Region
+from reframe_env.dialects.regions import Region
+from reframe_env.rules.attempt import Refusal
 
 MAX_NUMBER = 10**15
 MAX_TEXT = 1024
@@ -50,7 +51,10 @@ class Unique(str):
 
 
 def leaves(value: Any) -> list[Any]:
-    """Return everything within a value, containers included. A value with too much in it is refused."""
+    """Return everything within a value, containers included.
+
+    A value with too much in it is refused.
+    """
     found = [value]
     for item in found:
         if isinstance(item, list | tuple | dict):
@@ -74,7 +78,7 @@ def bounded(value: Any) -> Any:
 
 
 def known(value: Any) -> Any:
-    """Return a value if all of it is known, so that it can be compared, printed or calculated with."""
+    """Return a value if all of it is known, so that it can be compared, printed or computed on."""
     for item in leaves(value):
         if isinstance(item, Image | Enhancer):
             raise unreadable("The values of pixels cannot be used")
