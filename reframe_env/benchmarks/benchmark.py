@@ -129,10 +129,13 @@ def benchmark_settings(saved: Mapping[str, Any], changes: Mapping[str, Any]) -> 
     """Return the settings under which every benchmark is asked whole, and as the paper asks it.
 
     Args:
-        saved: A model's own settings, which hold wherever it has any.
+        saved: Where a model's own settings, or its family's, differ from the defaults.
         changes: The user's, which override all others.
     """
-    chosen = {"frame_sizing": "paper", "prompts": "paper", **saved}
+    # Only a model that was trained here has prompts, and it keeps the frames that it learned on.
+    chosen = dict(saved)
+    if "prompts" not in saved:
+        chosen |= {"prompts": "paper", "frame_sizing": "paper"}
     chosen["context_tokens"] = max(CONTEXT_TOKENS, saved.get("context_tokens", 0))
     settings = Settings.for_evaluation(**chosen | dict(changes))
     # paper.yaml has the keys of the dialects that offer tools by their schemas, and of no other.

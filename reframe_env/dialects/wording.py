@@ -1,6 +1,5 @@
 """Prompt files. A file gives only the entries that it changes from its dialect's own file."""
 
-import re
 from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
@@ -22,21 +21,6 @@ _OPTIONAL = {
     "benchmark_video_note": ["count"],
     "picture_result": ["id"],
     "empty_result": [],
-}
-# In double quotes YAML reads the \b of \boxed as a backspace, and the \f of \frac as a form feed.
-# Tabs and line breaks can be meant, so they count only where they complete a TeX command.
-_EATEN_BACKSLASH = re.compile(
-    r"[\x00-\x08\x0b\x0c\x0e-\x1f]|\t(?:ext\w*\{|imes\b|heta\b)|\r(?!\n)|\n(?:ewline\b)"
-)
-_ESCAPES = {
-    "\a": "a",
-    "\b": "b",
-    "\t": "t",
-    "\n": "n",
-    "\v": "v",
-    "\f": "f",
-    "\r": "r",
-    "\x1b": "e",
 }
 
 
@@ -73,9 +57,6 @@ def load_prompts(
                 )
             raise InputError(f"{path}: unknown key {key!r}. {fix}")
         _check_entry(f"{path}: {key}", text, allowed)
-        # A trained model keeps the very text that it was trained on.
-        if not path.with_name("reframe.json").exists():
-            _check_backslashes(f"{path}: {key}", text)
     return prompts | changes
 
 
@@ -103,14 +84,3 @@ def _check_entry(place: str, text: object, allowed: list[str]) -> None:
         if field not in allowed:
             fields = ", ".join(f"${name}" for name in allowed) or "no fields"
             raise InputError(f"{place} has {fields}, not ${field}. Write $$ for a dollar sign.")
-
-
-def _check_backslashes(place: str, text: str) -> None:
-    eaten = _EATEN_BACKSLASH.search(text)
-    if eaten:
-        character = eaten[0][0]
-        escape = _ESCAPES.get(character, f"x{ord(character):02x}")
-        raise InputError(
-            f"{place} holds a control character, which is how YAML reads \\{escape} between "
-            "double quotes. Put the text in single quotes, or double the backslash."
-        )

@@ -6,6 +6,7 @@ from typing import Literal
 from reframe_env.errors import InputError, suggest
 from reframe_env.rules.actions import Move
 from reframe_env.rules.attempt import Attempt, Picture
+from reframe_env.rules.frame_sizes import paper_frame_size
 from reframe_env.rules.sample import Sample
 from reframe_env.rules.settings import Settings
 from reframe_env.rules.toolbox import PRESETS, Offer, known
@@ -118,7 +119,12 @@ class Episode:
         sources = self.sample.sources
         if self.sample.modality == "image":
             return tuple(view_of(source, settings.image_tokens, settings) for source in sources)
-        size = view_of(sources[0], settings.frame_tokens, settings).size  # a video has one size
+        first = sources[0]  # a video has one size
+        if settings.frame_sizing == "paper":
+            unit = settings.pixels_per_token
+            size = paper_frame_size(first.size, budget=settings.frame_tokens, unit=unit)
+        else:
+            size = view_of(first, settings.frame_tokens, settings).size
         return tuple(View(source, (0, 0, *source.size), size) for source in sources)
 
     @property

@@ -203,7 +203,7 @@ def test_turns_that_we_write_close_the_thought_that_the_prompt_opened():
 def test_a_backslash_that_yaml_has_eaten_is_refused(tmp_path, text):
     path = tmp_path / "mine.yaml"
     path.write_text(f'answer_start: "{text}"')
-    with pytest.raises(InputError, match=r"answer_start holds a control character.*single quotes"):
+    with pytest.raises(InputError, match=r"mine\.yaml: line 1"):
         start(prompts=str(path))
     path.write_text(f"answer_start: '{text}'")
     assert load_dialect(Settings(prompts=str(path))).prompts["answer_start"] == text

@@ -132,3 +132,20 @@ def test_the_papers_prompts_ask_for_reasoning_and_count_the_frames_in_training_a
     assert "step by step" in benchmark
     assert "step by step" in shown(start(prompts="paper", mode="direct"))[0].text
     assert training.startswith(benchmark + "\nThe video has 4 frames")
+
+
+# What qwen-vl-utils 0.0.14 gives a list of frames, with a patch of 16 and a floor of 128 tokens.
+@pytest.mark.parametrize(
+    ("size", "seen"),
+    [
+        ((224, 224), (384, 384)),
+        ((320, 240), (416, 352)),
+        ((426, 240), (480, 288)),
+        ((480, 360), (416, 320)),
+        ((640, 360), (448, 256)),
+        ((1280, 720), (480, 256)),
+    ],
+)
+def test_the_papers_frames_have_the_size_that_its_models_saw(size, seen):
+    env = start(grey_sample(size, count=2, modality="video"), frame_sizing="paper")
+    assert {view.size for view in env.episode.originals} == {seen}
