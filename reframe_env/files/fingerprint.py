@@ -58,7 +58,9 @@ def file_fingerprint(path: str | os.PathLike[str]) -> str:
         if not stat.S_ISREG(status.st_mode):  # reading a pipe would wait for ever
             raise InputError(f"{path} is not a file. Check the path.")
         # A file that changed within the clock's last tick could change again and keep its times.
-        if time.time_ns() - max(status.st_mtime_ns, status.st_ctime_ns) < _COARSEST_CLOCK_NS:
+        now_ns = time.time_ns()
+        age_ns = min(abs(now_ns - status.st_mtime_ns), abs(now_ns - status.st_ctime_ns))
+        if age_ns < _COARSEST_CLOCK_NS:
             return _read(path)
         return _remembered(str(Path(path).absolute()), file_stamp(status))
     except OSError as error:

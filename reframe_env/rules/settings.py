@@ -30,6 +30,7 @@ UNCONFIRMED = "unconfirmed "
 # every default, so each default that has since changed, or is new and alters results, belongs here.
 RELEASED_DEFAULTS: Mapping[str, Any] = {
     "grader": "paper",
+    "true_times": False,
     # A model's family now chooses the first two, and a benchmark the third.
     "dialect": "qwen",
     "box_units": "thousandths",
@@ -69,7 +70,7 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     select_tokens: OfModel[PositiveInt] = 4096
     video_frames: OfModel[PositiveInt] = 64
     label_fps: OfModel[float] = Field(2.0, gt=0)
-    true_times: OfModel[bool] = False
+    true_times: OfModel[bool] = True
     video_reader: OfRun[Literal["pyav", "decord"]] = "pyav"
 
     # Text

@@ -256,9 +256,9 @@ def test_a_run_that_cannot_start_leaves_no_folder(recipe, tmp_path):
 
 def test_a_setting_that_the_stored_recipe_does_not_know_must_keep_its_default(recipe, stopped):
     path = recipe["out"] / "recipe.yaml"
-    path.write_text(path.read_text().replace("  true_times: false\n", ""))
-    with pytest.raises(InputError, match=r"env\.true_times=its default, not True"):
-        train(recipe, env={"true_times": True})
+    path.write_text(path.read_text().replace("  average_instances: false\n", ""))
+    with pytest.raises(InputError, match=r"env\.average_instances=its default, not True"):
+        train(recipe, env={"average_instances": True})
     assert same_weights(train(recipe), stopped[1])
 
 

@@ -98,14 +98,14 @@ def test_selected_frames_are_the_ones_asked_for_and_know_their_true_times(timed)
     )
 
 
-def test_time_labels_are_the_papers_unless_the_true_ones_are_asked_for(timed, qwen35):
+def test_time_labels_are_true_unless_the_papers_are_asked_for(timed, qwen35):
     def labels(**changes):
         segments = qwen35.chat.encode(prompt(timed, **changes))
         text = "".join(qwen35.chat.text.decode(ids) for ids in segments if isinstance(ids, tuple))
         return re.findall(r"<([\d.]+) seconds>", text), "artificial" in text
 
-    assert labels() == (["0.2", "1.2", "2.2", "3.0"], True)
-    assert labels(true_times=True) == (["1.7", "8.3", "11.2", "13.3", "0.0", "10.0", "10.3"], False)
+    assert labels(true_times=False) == (["0.2", "1.2", "2.2", "3.0"], True)
+    assert labels() == (["1.7", "8.3", "11.2", "13.3", "0.0", "10.0", "10.3"], False)
 
 
 def test_a_rival_is_shown_true_times_too(timed):
@@ -118,7 +118,7 @@ def test_a_rival_is_shown_true_times_too(timed):
 
 def test_separate_frames_have_no_true_times_and_keep_the_papers(tmp_path):
     frames = Sample("q", "?", ("A",), picture(tmp_path, (64, 64)).sources * 6, "video")
-    assert prompt(frames, true_times=True) == prompt(frames)
+    assert prompt(frames, true_times=False) == prompt(frames)
 
 
 GROUPS = """
