@@ -8,8 +8,7 @@ return.
 import numpy as np
 from course import BLUE, ORANGE, Course, plt
 
-from reframe_agents import Rollouts, evaluate, load_policy
-from reframe_agents.evaluation.dependence import forced_contexts
+from reframe_agents import Rollouts, evaluate, forced_contexts, load_policy
 from reframe_env import load_dataset
 
 course = Course(__doc__)
@@ -26,9 +25,8 @@ accuracy = {}
 dependence = {}
 for name, policy in policies.items():
     scores = evaluate(policy, questions, dependence=True)
-    accuracy[name] = with_evidence, with_other, with_grey = [
-        scores["conditions"][key] for key in CONDITIONS
-    ]
+    accuracy[name] = [scores["conditions"][key] for key in CONDITIONS]
+    with_evidence, with_other, with_grey = accuracy[name]
 
     # Of the errors that it makes when the crop is useless, what share does the real crop remove?
     uninformed = (with_other + with_grey) / 2

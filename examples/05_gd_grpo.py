@@ -14,12 +14,8 @@ import random
 import torch
 from course import BLUE, GREY, ORANGE, Course, plt
 
-from reframe_agents import Rollouts, evaluate
-from reframe_agents.engines.sampling import Sampling
-from reframe_agents.engines.transformers_engine import TransformersPolicy
-from reframe_agents.models.loading import load_model
-from reframe_agents.scoring.scorer import Scorer
-from reframe_algos.demo.base import SETTINGS
+from reframe_agents import Rollouts, Sampling, Scorer, TransformersPolicy, evaluate, load_model
+from reframe_algos.demo import SETTINGS
 from reframe_env import EpisodeSpec, load_dataset
 
 STEPS = 50

@@ -13,8 +13,7 @@ import shutil
 import torch
 from course import BLUE, GREY, ORANGE, Course, plt
 
-from reframe_agents import Mark, Rollouts, evaluate, load_policy
-from reframe_agents.scoring.scorer import Scorer
+from reframe_agents import Mark, Rollouts, Scorer, evaluate, load_policy
 from reframe_algos import OgMopd, train
 from reframe_env import EpisodeSpec, load_dataset
 
@@ -35,14 +34,12 @@ played = list(
 verdicts = {"call kept": [], "call replaced": [], "call added": []}
 for trajectory in played:
     first = trajectory.turns[0]
-    verdict = (
-        "kept"
-        if not first.injected
-        else "replaced"
-        if "<tool_call>" in first.reply.text
-        else "added"
-    )
-    verdicts[f"call {verdict}"].append(trajectory)
+    if not first.injected:
+        verdicts["call kept"].append(trajectory)
+    elif "<tool_call>" in first.reply.text:
+        verdicts["call replaced"].append(trajectory)
+    else:
+        verdicts["call added"].append(trajectory)
 print({verdict: len(found) for verdict, found in verdicts.items()})
 
 # A sampled token's advantage is the teacher's log-probability less the student's. An injected one

@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+import tempfile
 from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
@@ -58,7 +59,7 @@ class Course:
 
         It reads the tiny drawn scenes and can write a call, but seldom does.
         """
-        from reframe_algos.demo.base import pretrain
+        from reframe_algos.demo import pretrain
 
         return self._model(
             "base", "before_neglect" if self._planted else "base", partial(pretrain, seed=0)
@@ -66,7 +67,7 @@ class Course:
 
     def neglectful(self) -> str:
         """The base, trained further to answer after a call as it would have without one."""
-        from reframe_algos.demo.neglect import plant_neglect
+        from reframe_algos.demo import plant_neglect
 
         plant = partial(plant_neglect, Path(self.base()), seed=0, steps=120)
         return self._model("neglectful", "base" if self._planted else None, plant)
@@ -83,15 +84,20 @@ class Course:
         )
 
     def _model(self, name: str, name_in_demo: str | None, make: Callable[[Path], None]) -> str:
-        from reframe_algos.runs.durable import whole_or_absent
-
-        if found := self._find(
-            *[self.demo / name_in_demo] if name_in_demo else [], self.out / name
-        ):
+        runs = [self.out / name]
+        if name_in_demo:
+            runs.insert(0, self.demo / name_in_demo)
+        found = self._find(*runs)
+        if found:
             return found
         print(f"Making the {name} model, once.")
-        with whole_or_absent(self.out / name / "model") as folder:
+        (self.out / name).mkdir(exist_ok=True)
+        # It is moved into place when it is whole, so that Ctrl+C leaves no half of a model.
+        with tempfile.TemporaryDirectory(dir=self.out) as scratch:
+            folder = Path(scratch, "model")
+            folder.mkdir()
             make(folder)
+            folder.replace(self.out / name / "model")
         return str(self.out / name / "model")
 
     def _find(self, *runs: Path) -> str | None:

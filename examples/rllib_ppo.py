@@ -17,8 +17,7 @@ from ray.rllib.core.rl_module.apis import ValueFunctionAPI
 from ray.rllib.core.rl_module.torch import TorchRLModule
 from torch import nn
 
-from reframe_agents.runtime.cluster import ray_session
-from reframe_env.rules.rewards import reward_of
+from reframe_agents import ray_session
 from reframe_env.wrappers import make_fixed_shape, register_with_rllib
 
 # One token is 32 pixels a side, so the 128-pixel scene is shown shrunk by four, which erases most
@@ -77,18 +76,19 @@ def score(act, episodes):
     env = make_fixed_shape(TASK | {"data": TASK["data"] + ",split=test"})
     rows = []
     for index in range(episodes):
-        (seen, _) = env.reset(options={"index": index})
+        seen, _ = env.reset(options={"index": index})
         done = False
         while not done:
-            seen, reward, done, _, _ = env.step(act(seen))
+            seen, reward, done, _, info = env.step(act(seen))
         episode = env.unwrapped.episode
         x, y = np.reshape(episode.sample.evidence.original_boxes[0], (2, 2)).mean(0)
         on_target = any(
             x1 < x < x2 and y1 < y < y2
             for x1, y1, x2, y2 in (crop.box for crop in episode.returned)
         )
-        outcome = reward_of(episode, episode.grade)
-        rows.append((reward, outcome.answer, bool(episode.returned), on_target, outcome.iou))
+        terms = info["reward"]
+        iou = terms["observation"] / episode.settings.observation_weight
+        rows.append((reward, terms["answer"], bool(episode.returned), on_target, iou))
     scores = dict(
         zip(("reward", "accuracy", "call_rate", "on_target", "iou"), np.mean(rows, 0), strict=True)
     )
@@ -136,7 +136,8 @@ def main(argv=None):
         return rng.choice(np.flatnonzero(seen["action_mask"]))
 
     def ppo_with_random_aim(seen):
-        return action if (action := ppo(seen)) < LETTERS else LETTERS + rng.integers(GRID**2)
+        action = ppo(seen)
+        return action if action < LETTERS else LETTERS + rng.integers(GRID**2)
 
     scores = {
         act.__name__: score(act, arguments.episodes) for act in (random, ppo_with_random_aim, ppo)

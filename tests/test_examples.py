@@ -1,4 +1,7 @@
+import ast
+import importlib
 import json
+from pathlib import Path
 
 import pytest
 
@@ -8,6 +11,33 @@ from reframe_agents.checks import check_model
 from reframe_algos import train
 from tests.families import write_family
 from tests.helpers import SMALL
+from tests.public import PUBLIC_MODULES
+
+EXAMPLES = sorted((Path(__file__).parents[1] / "examples").glob("*.py"))
+
+
+def private_imports(code):
+    """Return what some code imports of ours that is not in a public module's `__all__`."""
+    names = []
+    for node in ast.walk(ast.parse(code)):
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            names += [f"{node.module}.{alias.name}" for alias in node.names]
+    public = set(PUBLIC_MODULES)
+    for module in PUBLIC_MODULES:
+        public |= {f"{module}.{name}" for name in importlib.import_module(module).__all__}
+    return [name for name in names if name.startswith("reframe_") and name not in public]
+
+
+@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
+def test_an_example_imports_public_names_alone(path):
+    assert private_imports(path.read_text(encoding="utf-8")) == []
+
+
+def test_a_private_import_is_found_wherever_it_is():
+    code = "import reframe_env.task\ndef f():\n    from reframe_env import Settings, rules"
+    assert private_imports(code) == ["reframe_env.task", "reframe_env.rules"]
 
 
 def test_the_policy_reads_its_crops():
