@@ -5,6 +5,8 @@ seed: 42
 questions: 128
 algorithm: {name: gd-grpo, mode: image, rollouts: 8, kl_weight: 0.03, drop_probability: 0.5}
 env:
+  prompts: paper
+  frame_sizing: paper
   true_times: false
   cache_mb: 12000  # room for a batch's vision features
   disk_cache_mb: 32000  # and for its videos' frames

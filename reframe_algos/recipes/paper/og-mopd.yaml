@@ -8,6 +8,8 @@ algorithm:
   updates_per_batch: 4
   teachers: {image: runs/image-rl/model, video: runs/video-rl/model}
 env:
+  prompts: paper
+  frame_sizing: paper
   true_times: false
   episode_tokens: 2048
   cache_mb: 12000

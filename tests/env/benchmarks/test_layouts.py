@@ -108,7 +108,7 @@ def test_the_ten_benchmarks_that_the_paper_asks_to_reason_end_with_that_request(
 
 def test_benchmark_settings_yield_to_a_models_own_but_always_leave_room_for_eight_pictures():
     default = benchmark_settings({}, {})
-    assert (default.frame_sizing, default.prompts) == ("paper", "paper")
+    assert (default.frame_sizing, default.prompts, default.true_times) == ("paper", "paper", False)
     trained = benchmark_settings({"prompts": "short", "context_tokens": 32768}, {})
     assert (trained.frame_sizing, trained.prompts) == ("fit", "short")
     for settings in (default, trained):
