@@ -16,7 +16,7 @@ from tests.helpers import IMAGES, SMALL, VIDEOS, turns_of
 
 
 def call_twice(episode, move):
-    """A random model never calls, so make its first turns calls: none, one or two of them, by the sample's number."""
+    """A random model never calls, so make up to two of its turns calls, by the sample's number."""
     wanted = int(episode.sample.id.rpartition("-")[2]) % 3
     made = len(episode.attempts)
     if made >= wanted:
@@ -162,6 +162,20 @@ def test_tokens_are_drawn_in_proportion(top_p, shares):
     logprobs = torch.tensor([0.1, 0, 0.6, 0.3]).log().expand(900, -1)
     drawn = Sampling(top_p=top_p).draw(logprobs, torch.arange(900, dtype=torch.float64) / 900)
     assert (drawn.bincount(minlength=4) / 900).tolist() == pytest.approx(shares, abs=0.002)
+
+
+@pytest.mark.parametrize("top_p", [0.3, 0.95, 0.9999])
+def test_drawing_among_the_likeliest_gives_what_sorting_the_whole_vocabulary_does(top_p):
+    generator = torch.Generator().manual_seed(0)
+    # From flat to peaked, and rounded, so that many tokens tie.
+    logits = torch.randn(200, 3000, generator=generator) * torch.linspace(0, 8, 200)[:, None]
+    logprobs = logits.round().log_softmax(-1)
+    uniforms = torch.rand(200, generator=generator, dtype=torch.float64)
+    probs, order = logprobs.exp().sort(descending=True, stable=True)
+    sums = (probs * (probs.cumsum(-1) - probs < top_p)).cumsum(-1, dtype=torch.float64)
+    places = (sums <= uniforms[:, None] * sums[:, -1:]).sum(-1, keepdim=True)
+    drawn = Sampling(top_p=top_p).draw(logprobs, uniforms)
+    assert torch.equal(drawn, order.gather(1, places)[:, 0])
 
 
 @pytest.mark.gpu
