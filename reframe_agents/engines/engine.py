@@ -1,4 +1,7 @@
-"""What a trainer needs of the policy that runs its model."""
+"""The engines that run a model in this process, and what a trainer needs of one.
+
+An engine's code is imported when it is used, since that loads torch.
+"""
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
@@ -16,38 +19,86 @@ EngineName = Literal["transformers", "vllm"]
 
 class Engine(Policy, Protocol):
     def playing(self, version: int, sampling: "Sampling") -> AbstractContextManager[None]:
-        """Play with the model's weights as they are now, which replies will call `version`, and then free memory.
+        """Play with the model's weights as they are now, and then free memory.
 
-        `sampling` is the one that the engine was started with, or greedy.
+        Args:
+            version: What replies will call these weights.
+            sampling: The one that the engine was started with, or greedy.
         """
 
     def close(self) -> None:
         """Give back all that the engine holds."""
 
 
-def check_engine(name: str, sampling: "Sampling", options: Mapping[str, Any]) -> None:
-    """Refuse what `start_engine` would, without waiting for a model to load."""
-    if name == "vllm":
+class EngineKind(Protocol):
+    """What is known of an engine before it starts.
+
+    Attributes:
+        copies_weights: Whether it plays from a copy of the weights. If so it can have GPUs of its
+            own, and the trainer's need not stay gathered while it plays.
+    """
+
+    copies_weights: bool
+
+    def check_request(self, sampling: "Sampling", options: Mapping[str, Any]) -> None:
+        """Refuse what `start` would, without waiting for a model to load."""
+
+    def check_model(self, model: "Model") -> None:
+        """Refuse a model that it cannot run, which need not have its weights."""
+
+    def start(
+        self, model: "Model", sampling: "Sampling", options: Mapping[str, Any], *, train: bool
+    ) -> Engine:
+        """Return an engine. Unless it is to `train`, the model may be left without its weights."""
+
+
+class _Transformers:
+    copies_weights = False
+
+    def check_request(self, sampling: "Sampling", options: Mapping[str, Any]) -> None:
+        if options:
+            raise InputError(
+                f"The transformers engine takes no options, but {', '.join(options)} was given. "
+                "Remove it, or choose the vllm engine."
+            )
+
+    def check_model(self, model: "Model") -> None:
+        """It runs every model that loads."""
+
+    def start(
+        self, model: "Model", sampling: "Sampling", options: Mapping[str, Any], *, train: bool
+    ) -> Engine:
+        from reframe_agents.engines.transformers_engine import TransformersPolicy
+
+        return TransformersPolicy(model, sampling)
+
+
+class _Vllm:
+    copies_weights = True
+
+    def check_request(self, sampling: "Sampling", options: Mapping[str, Any]) -> None:
         from reframe_agents.engines.vllm_start import check_request
 
         check_request(sampling, options)
-    elif name != "transformers":
-        raise InputError(f"There is no engine {name!r}. Choose transformers or vllm.")
-    elif options:
-        raise InputError(
-            f"The transformers engine takes no options, but {', '.join(options)} was given. "
-            "Remove it, or choose the vllm engine."
-        )
 
+    def check_model(self, model: "Model") -> None:
+        from reframe_agents.engines.vllm_prompts import check_family
 
-def start_engine(
-    name: str, model: "Model", sampling: "Sampling", options: Mapping[str, Any], *, train: bool
-) -> Engine:
-    """Return an engine for `model`. Unless it is to `train`, the model may be left without its weights."""
-    if name == "vllm":
+        check_family(model)
+
+    def start(
+        self, model: "Model", sampling: "Sampling", options: Mapping[str, Any], *, train: bool
+    ) -> Engine:
         from reframe_agents.engines.vllm import VllmPolicy
 
         return VllmPolicy(model, sampling, options, train=train)
-    from reframe_agents.engines.transformers_engine import TransformersPolicy
 
-    return TransformersPolicy(model, sampling)
+
+ENGINES: Mapping[str, EngineKind] = {"transformers": _Transformers(), "vllm": _Vllm()}
+
+
+def check_engine(name: str, sampling: "Sampling", options: Mapping[str, Any]) -> None:
+    """Refuse an unknown engine, or what it would refuse, without waiting for a model to load."""
+    if name not in ENGINES:
+        raise InputError(f"There is no engine {name!r}. Choose {' or '.join(ENGINES)}.")
+    ENGINES[name].check_request(sampling, options)

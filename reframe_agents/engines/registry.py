@@ -6,7 +6,7 @@ from typing import Any
 from reframe_agents.baselines import OraclePolicy, RandomPolicy
 from reframe_agents.engines.endpoint_client import Endpoint, is_endpoint
 from reframe_agents.engines.endpoint_policy import EndpointPolicy
-from reframe_agents.engines.engine import EngineName, check_engine, start_engine
+from reframe_agents.engines.engine import ENGINES, EngineName, check_engine
 from reframe_agents.models.notes import read_notes
 from reframe_agents.policy import Policy
 from reframe_env import InputError, Settings
@@ -16,7 +16,7 @@ BASELINES: dict[str, type[Policy]] = {"oracle": OraclePolicy, "random": RandomPo
 
 
 def evaluation_settings(model: str, **changes: Any) -> Settings:
-    """Return the paper's evaluation budgets, under the settings saved with `model`, under `changes`."""
+    """Return the paper's evaluation budgets, overridden by the model's own, then by `changes`."""
     return Settings.for_evaluation(**read_notes(model) | changes)
 
 
@@ -31,7 +31,9 @@ def load_policy(
     engine_options: Mapping[str, Any] | None = None,
     served_model: str | None = None,
 ) -> Policy:
-    """Return "oracle", "random", or the model at a hub id, in a folder or behind an address. It is greedy by default.
+    """Return "oracle", "random", or the model at a hub id, in a folder or behind an address.
+
+    A model is greedy by default.
 
     Args:
         engine: What runs a model in this process.
@@ -41,7 +43,8 @@ def load_policy(
     if is_endpoint(str(model)):
         if engine != "transformers":
             raise InputError(
-                f"The model is an endpoint, which the {engine} engine cannot run. Leave --engine out."
+                f"The model is an endpoint, which the {engine} engine cannot run. "
+                "Leave --engine out."
             )
         endpoint = Endpoint(model, served_model, engine_options)
         return EndpointPolicy(endpoint, settings or Settings.for_evaluation(), temperature)
@@ -61,4 +64,4 @@ def load_policy(
     loaded = load_model(
         str(model), settings or evaluation_settings(str(model)), device=device, adapter=adapter
     )
-    return start_engine(engine, loaded, sampling, options, train=False)
+    return ENGINES[engine].start(loaded, sampling, options, train=False)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from reframe_agents.models.model import Model
-from reframe_agents.models.pretrained import load_config
+from reframe_agents.models.pretrained import is_tied, load_shapes
 from reframe_env import InputError
 
 
@@ -19,8 +19,8 @@ def merged_weights(model: Model, dtype: torch.dtype) -> Iterator[tuple[str, Tens
     rounding error at every step.
     """
     network = model.network
-    is_tied = network.get_output_embeddings().weight is network.get_input_embeddings().weight
-    skipped = network.get_output_embeddings() if is_tied else None  # a checkpoint has it once
+    # A checkpoint has a tied weight once.
+    skipped = network.get_output_embeddings() if is_tied(network) else None
     for name, weight in _weights(network, "", model.lora, skipped):
         value = weight.detach()
         # vLLM keeps some vectors in float32, such as Qwen3.5's decay rates, and rounds the rest.
@@ -29,11 +29,11 @@ def merged_weights(model: Model, dtype: torch.dtype) -> Iterator[tuple[str, Tens
 
 def check_fits_base(model: Model) -> None:
     """Refuse weights that have no place in the base's checkpoint, from which vLLM starts."""
-    ours = model.network.config
-    theirs = load_config(model.base)
-    if ours.get_text_config().vocab_size != theirs.get_text_config().vocab_size:
+    ours = model.network
+    theirs = load_shapes(model.base)
+    if ours.get_input_embeddings().weight.shape != theirs.get_input_embeddings().weight.shape:
         change = "another vocabulary than"
-    elif _is_tied(ours) != _is_tied(theirs):
+    elif is_tied(theirs) and not is_tied(ours):
         change = "a head of its own, which is tied to the embedding in"
     else:
         return
@@ -41,11 +41,6 @@ def check_fits_base(model: Model) -> None:
         f"{model.name} has {change} {model.base.name}. For vLLM, write it out with "
         "`reframe export`, and give that folder."
     )
-
-
-def _is_tied(config: Any) -> bool:
-    levels = (config.to_dict(), config.get_text_config().to_dict())
-    return any(level.get("tie_word_embeddings") for level in levels)
 
 
 def _weights(

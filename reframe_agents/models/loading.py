@@ -3,7 +3,6 @@
 from typing import Any, Literal
 
 import torch
-import transformers
 
 from reframe_agents.models.adapter import Adapter
 from reframe_agents.models.bases import base_of, weights_fingerprint
@@ -17,9 +16,9 @@ from reframe_agents.models.notes import require_notes_read, was_trained_generic
 from reframe_agents.models.precision import uses_bfloat16
 from reframe_agents.models.pretrained import (
     explained,
-    load_config,
     load_network,
     load_processor,
+    load_shapes,
     record_tying,
 )
 from reframe_agents.models.vision import Vision
@@ -95,8 +94,7 @@ def load_skeleton(name: str, settings: Settings, *, adapter: str | None = None) 
     """Return a model that has shapes but no weights."""
     location, base = _locate_with_base(name)
     with explained(location.name):
-        with torch.device("meta"):
-            network = transformers.AutoModelForImageTextToText.from_config(load_config(base))
+        network = load_shapes(base)
         processor = load_processor(location, base)
     kind = _chosen_adapter(adapter, location) or family_adapter(network.config)
     family = kind(network, processor, settings)

@@ -59,6 +59,13 @@ def load_network(model: Location, dtype: torch.dtype) -> Any:
     return network
 
 
+def load_shapes(model: Location) -> Any:
+    """Return a whole model's network with no weights in it."""
+    config = load_config(model)
+    with torch.device("meta"):
+        return transformers.AutoModelForImageTextToText.from_config(config)
+
+
 def load_processor(model: Location, base: Location) -> Any:
     """Return a model's processor. An adapter has from its base only the parts that it lacks."""
     own = _tokenizer_folder(model) if model != base else None
@@ -82,9 +89,14 @@ def adopt_generation_config(network: Any, adapter: Location) -> None:
         )
 
 
+def is_tied(network: Any) -> bool:
+    """Whether the head's weight is the embedding's."""
+    return network.get_output_embeddings().weight is network.get_input_embeddings().weight
+
+
 def record_tying(network: Any) -> None:
     """Have the configuration say whether the head is the embedding, so that a copy loads alike."""
-    if network.get_output_embeddings().weight is not network.get_input_embeddings().weight:
+    if not is_tied(network):
         network.config.tie_word_embeddings = False
         network.config.get_text_config().tie_word_embeddings = False
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from torch import nn
 
+from reframe_agents.engines.engine import ENGINES
 from reframe_agents.engines.vllm_start import GPU_SHARE
 from reframe_agents.models.adapter import Adapter
 from reframe_agents.scoring.scorer import LOGITS_PER_CHUNK
@@ -177,7 +178,7 @@ class _Worker:
         if recipe.on_ray:  # the shards are gathered for sampling
             whole = self.shape.language + self.trained_tower
             sizes["weights to compute with"] = self.half * whole
-        if recipe.engine == "transformers":
+        if not ENGINES[recipe.engine].copies_weights:
             episodes = min(recipe.rollout_batch, self.questions * load.rollouts)
             prefilled = math.ceil(episodes / load.rollouts) * load.prompt
             prefilled += episodes * (load.reply + load.returned)
@@ -256,11 +257,13 @@ def _recurrent(module: nn.Module) -> list[Any]:
 
 
 def _sides(module: nn.Module) -> int:
-    return sum(
-        part.in_features + part.out_features
-        for part in module.modules()
-        if isinstance(part, nn.Linear)
-    )
+    layers = [part for part in module.modules() if isinstance(part, nn.Linear)]
+    sides = sum(layer.in_features + layer.out_features for layer in layers)
+    for name, weight in module.named_parameters():
+        if ".experts." in name and weight.ndim == 3:  # a stack of linear layers
+            count, rows, columns = weight.shape
+            sides += count * (rows + columns)
+    return sides
 
 
 def _count(module: nn.Module) -> int:

@@ -20,7 +20,7 @@ from pydantic import (
     model_validator,
 )
 
-from reframe_agents.engines.engine import EngineName
+from reframe_agents.engines.engine import ENGINES, EngineName
 from reframe_agents.engines.registry import DEFAULT_MODEL
 from reframe_agents.engines.sampling import Sampling
 from reframe_agents.models.loading import Lora, Resize
@@ -203,7 +203,7 @@ class Recipe(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True)
         if self.stages:
             self.planned_stages()  # which checks each
             return self
-        if self.engine_workers and self.engine != "vllm":
+        if self.engine_workers and not ENGINES[self.engine].copies_weights:
             raise ValueError(
                 "engine_workers is for vLLM alone. Set engine=vllm, or engine_workers=0"
             )

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 
-from reframe_agents.engines.engine import Engine, start_engine
+from reframe_agents.engines.engine import ENGINES, Engine
 from reframe_agents.models.frozen import load_frozen
 from reframe_agents.models.loading import load_model
 from reframe_agents.models.model import Model
@@ -44,6 +44,6 @@ def load_models(recipe: Recipe, resume: Path | None, team: Team) -> tuple[Model,
 def start_sampler(recipe: Recipe, model: Model, team: Team) -> Engine:
     """Start the engine that plays `model`, beside it in this process."""
     with team.layout.whole(model):
-        return start_engine(
-            recipe.engine, model, recipe.sampling, recipe.engine_options, train=True
+        return ENGINES[recipe.engine].start(
+            model, recipe.sampling, recipe.engine_options, train=True
         )

@@ -9,8 +9,7 @@ from pathlib import Path
 import torch
 
 from reframe_agents import OraclePolicy, Rollouts
-from reframe_agents.engines.engine import check_engine
-from reframe_agents.engines.vllm_prompts import check_family
+from reframe_agents.engines.engine import ENGINES, check_engine
 from reframe_agents.evaluation.predictions import require_answer
 from reframe_agents.models.chat import Chat
 from reframe_agents.models.frozen import check_same_tokens
@@ -65,8 +64,7 @@ def check(recipe: Recipe, pending: Collection[Path] = ()) -> tuple[int, Shape, l
         require_ray()
     rows, _ = load_rows(recipe)
     student = load_skeleton(recipe.model, recipe.env, adapter=recipe.adapter)
-    if recipe.engine == "vllm":
-        check_family(student)
+    ENGINES[recipe.engine].check_model(student)
     others = []
     for name in dict.fromkeys(recipe.frozen_models.values()):
         if Path(name).expanduser().absolute() in pending:

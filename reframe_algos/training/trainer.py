@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 
 from reframe_agents import Rollouts, Trajectory, Turn
-from reframe_agents.engines.engine import Engine, check_engine
+from reframe_agents.engines.engine import ENGINES, Engine, check_engine
 from reframe_agents.engines.sampling import Sampling
 from reframe_agents.evaluation.predictions import require_answer
 from reframe_agents.models.model import Model
@@ -355,7 +355,7 @@ class Trainer:
         with ExitStack() as whole, ExitStack() as playing:
             whole.enter_context(self.team.layout.whole(self.model))
             playing.enter_context(self.engine.playing(self.done, sampling))
-            if self.recipe.engine != "transformers":  # it has copied the weights
+            if ENGINES[self.recipe.engine].copies_weights:
                 whole.close()
             yield
 

@@ -37,9 +37,9 @@ def test_qwen_passes_with_its_adapter_and_without(checkpoints, family):
 def test_another_family_passes_and_trains(tmp_path, name):
     folder = write_family(tmp_path / "model", name)
     env = {"pixels_per_token": 28} if name == "qwen2_5_vl" else {}
-    assert failures(folder, prompts="default", **env) == {}
+    assert failures(folder, prompts="default") == {}
     assert load_model(folder, SMALL.replace(**env)).adapter.fast == (
-        name in ("qwen2_5_vl", "idefics3")
+        name in ("qwen2_5_vl", "idefics3", "smolvlm")
     )
 
     algorithm = {"name": "gd-grpo", "rollouts": 4, "reward": "examples.custom_algorithm:brief"}
