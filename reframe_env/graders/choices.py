@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping
 from string import ascii_uppercase
 
+from rapidfuzz.distance import Indel
+
 from reframe_env.graders.markup import plain
 from reframe_env.graders.reading import Reading, same_answer
 from reframe_env.rules.options import split_options
@@ -19,6 +21,8 @@ _HEDGE = re.compile(
     r"\b(?:or|either|maybe|perhaps|possibly|probably|not|unsure|both)\b|[?/或]", re.IGNORECASE
 )
 _LONE_LETTER = re.compile(r"(?<![A-Za-z'])(?:[A-Z]|[b-z](?=\)|$)|a(?=[.)]|$))(?![A-Za-z'-])")
+_NUMBER = re.compile(r"\d+")
+_ALIKE = 0.7
 
 Options = Mapping[str, Reading]
 
@@ -41,9 +45,9 @@ def letters_named(answer: Reading, options: Options, question: str) -> set[str]:
     by_text = _with_text(answer, options, question)
     if by_text:
         return by_text
+    is_label = bool(letter) and not answer.text[1:2].isspace()
     if letter in options:
-        return {letter} if _agrees(Reading(rest), letter, options, question) else set()
-    is_label = bool(letter) and not answer.text[1:2].isspace()  # unlike the A of "A dog"
+        return {letter} if _agrees(Reading(rest), letter, options, question, is_label) else set()
     if not options and is_label and not _HEDGE.search(rest) and not _LONE_LETTER.search(rest):
         return {letter}
     return set()
@@ -86,7 +90,7 @@ def _split_letter(text: str) -> tuple[str, str]:
 
 
 def _with_text(answer: Reading, options: Options, question: str) -> set[str]:
-    """Options may differ only in what is otherwise ignored, as Co and CO do, so the nearest wins."""
+    """Options may differ only in what is otherwise ignored, as Co and CO do: the nearest wins."""
     exact = {key for key, option in options.items() if option.text == answer.text}
     near = {key for key, option in options.items() if same_answer(answer, option, question)}
     nearer = {key for key in near if options[key].text.casefold() == answer.text.casefold()}
@@ -94,8 +98,12 @@ def _with_text(answer: Reading, options: Options, question: str) -> set[str]:
     return named if len({options[key].text for key in named}) == 1 else set()
 
 
-def _agrees(rest: Reading, letter: str, options: Options, question: str) -> bool:
-    """Return whether the words beside a letter are its option's, perhaps cut short or explained."""
+def _agrees(rest: Reading, letter: str, options: Options, question: str, is_label: bool) -> bool:
+    """Return whether the words beside a letter fit its option, or at least do not dispute it.
+
+    Args:
+        is_label: Whether the letter is surely an option's, as in "B." and unlike in "A dog".
+    """
     named = _with_text(rest, options, question)
     if named:
         return letter in named
@@ -103,14 +111,28 @@ def _agrees(rest: Reading, letter: str, options: Options, question: str) -> bool
         return False
     own = options[letter].text
     others = [option.text for key, option in options.items() if key != letter]
-    if own.casefold().startswith(f"{rest.text.casefold()} "):
+    if own.casefold().startswith(f"{rest.text.casefold()} "):  # cut short
         return True
     remainder, count = _phrase(own).subn(" ", rest.text)
-    if not count or _HEDGE.search(remainder):
+    names_another = any(found.upper() in options for found in _LONE_LETTER.findall(remainder))
+    if names_another or _HEDGE.search(remainder):
         return False
-    if any(found.upper() in options for found in _LONE_LETTER.findall(remainder)):
+    if any(_phrase(text).search(remainder) for text in others):
         return False
-    return not any(_phrase(text).search(remainder) for text in others)
+    if count:
+        return True
+    if not is_label or not set(_NUMBER.findall(rest.text)) <= set(_NUMBER.findall(own)):
+        return False
+    likeness = _likeness(rest.text, own)
+    if any(_likeness(rest.text, text) >= max(likeness, _ALIKE) for text in others):
+        return False
+    # A word or two that are no misspelling are another answer. More are a reason, or a paraphrase.
+    return likeness > 0 or len(rest.text.split()) > 2
+
+
+def _likeness(first: str, second: str) -> float:
+    """Return the similarity of two texts up to 1, or 0 if they are not alike."""
+    return Indel.normalized_similarity(first, second, processor=str.casefold, score_cutoff=_ALIKE)
 
 
 def _phrase(text: str) -> re.Pattern[str]:

@@ -69,6 +69,7 @@ _EMPHASIS = re.compile(
     r"(?<![A-Za-z0-9*_`])(\*{1,3}|_{1,2}|`{1,3})([^*`]{1,500}?)\1(?![A-Za-z0-9])"
 )
 _RAISED_ORDINAL = re.compile(r"(?<=\d)\^(st|nd|rd|th)\b")
+_DECADE = re.compile(r"(?<=\d0)'s\b")
 _TIE = re.compile(r"(?<=\w)~(?=[^\W\d])")
 
 
@@ -77,7 +78,7 @@ def plain(text: str) -> str:
     text = _without_tex(_as_ascii(text).strip())
     for _ in range(2):  # bold may hold italics or code
         text = _EMPHASIS.sub(r"\2", text)
-    return " ".join(text.split())
+    return " ".join(_DECADE.sub("s", text).split())
 
 
 def _as_ascii(text: str) -> str:

@@ -17,6 +17,8 @@ def grade(prediction: str, sample: Sample) -> float:
     question = sample.question
     if standard.grade(prediction, sample):
         return 1.0
+    if standard.is_too_long(prediction, sample):
+        return 0.0
     options = find_options(question)
     said = Reading(prediction).without_label(question).quantities
     for written in sample.answers:

@@ -1,4 +1,4 @@
-"""Whether a prediction is the gold answer, by the paper's rules. They are kept as they are, for comparable scores."""
+"""The paper's rules for matching an answer. Their quirks are kept, so that scores compare."""
 
 import re
 from decimal import Decimal
@@ -8,24 +8,10 @@ from reframe_env.rules.answers import extract_answer
 from reframe_env.rules.sample import Sample
 
 _NUMBER_WORDS = (
-    *(
-        "ZERO",
-        "ONE",
-        "TWO",
-        "THREE",
-        "FOUR",
-        "FIVE",
-        "SIX",
-        "SEVEN",
-        "EIGHT",
-        "NINE",
-        "TEN",
-        "ELEVEN",
-        "TWELVE",
-    ),
-    *("THIRTEEN", "FOURTEEN", "FIFTEEN", "SIXTEEN", "SEVENTEEN", "EIGHTEEN", "NINETEEN", "TWENTY"),
+    "ZERO ONE TWO THREE FOUR FIVE SIX SEVEN EIGHT NINE TEN ELEVEN TWELVE THIRTEEN FOURTEEN FIFTEEN "
+    "SIXTEEN SEVENTEEN EIGHTEEN NINETEEN TWENTY"
 )
-_DIGITS_OF = {word: str(number) for number, word in enumerate(_NUMBER_WORDS)}
+_DIGITS_OF = {word: str(number) for number, word in enumerate(_NUMBER_WORDS.split())}
 _ALIASES = ({"bike", "bicycle"}, {"cell phone", "mobile phone"})
 _STATE_ALIASES = ({"nc", "north carolina"},)
 _ASKS_FOR_STATE = re.compile(r"\b(?:what|which)\b[^?\n]{0,40}\b(?:state|province)\b", re.IGNORECASE)
@@ -41,7 +27,8 @@ _FIELD_LABELS = {
     kind: re.compile(pattern, re.IGNORECASE)
     for kind, pattern in {
         "invoice": r"invoice[\s_]*(?:id|number|no\.?|#)(?:\s*:|\s)",
-        "tax": r"(?:tax\s*:\s*(?:vat|gst|sales[\s_]+tax)|tax|vat|gst)\s*+(?:\(\s*[\d.]+\s*%\s*\))?\s*:",
+        "tax": r"(?:tax\s*:\s*(?:vat|gst|sales[\s_]+tax)|tax|vat|gst)"
+        r"\s*+(?:\(\s*[\d.]+\s*%\s*\))?\s*:",
         "subtotal": r"sub[\s_-]*total\s*:?",
         "total": r"total(?:[\s_]+amount)?\s*:?",
         "gross": r"gross[\s_]+amount\s*:?",
@@ -71,15 +58,17 @@ def grade(prediction: str, sample: Sample) -> float:
 
 
 def matches(prediction: str, gold: str, question: str = "") -> bool:
-    """Return whether an extracted prediction equals `gold`. Only a gold like `\\boxed{B}` is read as an option."""
+    """Return whether a prediction equals `gold`. Only a gold like `\\boxed{B}` is an option."""
     option = _BOXED_LETTER.fullmatch(gold.strip())
     prediction = prediction.strip()
     gold = extract_answer(gold) or gold.strip()
     if not prediction or not gold:
         return False
-    if option and (letter := _read_letter(prediction)):
+    letter = _read_letter(prediction) if option else None
+    if option and letter:
         return letter.upper() == option[1].upper()
-    if (verdict := _special_verdict(prediction, gold, question)) is not None:
+    verdict = _special_verdict(prediction, gold, question)
+    if verdict is not None:
         return verdict
     bare = _without_label(prediction), _without_label(gold)
     if bare != (prediction, gold) and _special_verdict(*bare, question):
@@ -100,7 +89,7 @@ def _unescape(text: str) -> str:
 
 
 def _special_verdict(prediction: str, gold: str, question: str) -> bool | None:
-    """Decide by the rules for aliases, invoice numbers and money, or return None if none of them applies."""
+    """Decide by the rules for aliases, invoice numbers and money. None if none of them applies."""
     prediction = _unescape(prediction)
     gold = _unescape(gold)
     if gold == "$":
@@ -109,15 +98,13 @@ def _special_verdict(prediction: str, gold: str, question: str) -> bool | None:
         if " ".join(gold.lower().split()) in pair:
             return " ".join(prediction.lower().split()) in pair
 
-    (label, value) = _split_field(prediction)
-    (gold_label, gold_value) = _split_field(gold)
+    label, value = _split_field(prediction)
+    gold_label, gold_value = _split_field(gold)
     label_agrees = label in (None, gold_label)
     if gold_label == "invoice":
-        return (
-            label_agrees and value.lower() == gold_value.lower()
-            if _IDENTIFIER.fullmatch(gold_value)
-            else None
-        )
+        if not _IDENTIFIER.fullmatch(gold_value):
+            return None
+        return label_agrees and value.lower() == gold_value.lower()
     amount = _read_amount(value)
     gold_amount = _read_amount(gold_value)
     if gold_amount is None or not (gold_label or gold_amount[1]):
@@ -129,7 +116,8 @@ def _special_verdict(prediction: str, gold: str, question: str) -> bool | None:
 
 def _split_field(text: str) -> tuple[str | None, str]:
     for kind, pattern in _FIELD_LABELS.items():
-        if label := pattern.match(text):
+        label = pattern.match(text)
+        if label:
             return kind, text[label.end() :].strip()
     return None, text
 

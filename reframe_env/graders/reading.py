@@ -16,7 +16,9 @@ _BRACKETED = re.compile(r"\(([^()\[\]]+)\)|\[([^()\[\]]+)\]")
 _LABELLED = re.compile(
     r"((?:[^\W\d_]|[ '#.]){1,100}?) ?(?::(?!//)|=| (?:is|are|was|were):? ) ?(.+)"
 )
-_ALWAYS_IN_A_LABEL = {"the", "a", "final", "correct", "my", "answer", "it", "they", "there", "答案"}
+_ALWAYS_IN_A_LABEL = {"the", "final", "correct", "my", "answer", "it", "they", "there", "答案"}
+_NEVER_IN_A_LABEL = {"or", "not", "no", "maybe", "neither", "if"}
+_AS_NUMBERS = {"half": "1/2", "none": "0"}
 
 
 class Reading:
@@ -33,7 +35,7 @@ class Reading:
 
     @cached_property
     def quantities(self) -> list[Quantity]:
-        return read_quantities("1/2" if self.text.lower() == "half" else self._in_digits)
+        return read_quantities(_AS_NUMBERS.get(self.text.lower(), self._in_digits))
 
     @cached_property
     def moment(self) -> Moment | None:
@@ -71,11 +73,11 @@ class Reading:
         value = Reading(found[2])
         words = set(re.findall(r"[^\W\d_]+", found[1].casefold()))
         asked = set(re.findall(r"[^\W\d_]+", question.casefold()))
-        is_variable = len(found[1]) == 1 and "=" in self.text and bool(value.quantities)
+        if len(found[1]) == 1:  # "x = 5" has a label, but "A: cat" names an option
+            return value if "=" in self.text and value.quantities else self
         is_field = any_field and ":" in self.text and bool(value.quantities or value.moment)
-        if is_variable or is_field or words <= asked | _ALWAYS_IN_A_LABEL:
-            return value
-        return self
+        is_asked = words <= (asked - _NEVER_IN_A_LABEL) | _ALWAYS_IN_A_LABEL
+        return value if is_field or is_asked else self
 
 
 def same_answer(first: Reading, second: Reading, question: str) -> bool:
@@ -98,9 +100,12 @@ def _same(first: Reading, second: Reading, question: str) -> bool:
     if phrases.same_phone_number(first.text, second.text):
         return True
     if first.quantities and second.quantities:
-        pairs = product(first.quantities, second.quantities)
+        pairs = list(product(first.quantities, second.quantities))
         if any(same_quantity(one, other, question) for one, other in pairs):
             return True
+        # As words, ",5" would pass for "5", and "5 mW" for "5 MW".
+        if all(one.value != other.value for one, other in pairs):
+            return False
         if differ_by_case(first.quantities[0].unit, second.quantities[0].unit):
             return False
     return first.strict_form == second.strict_form or first.loose_form == second.loose_form

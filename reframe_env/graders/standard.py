@@ -1,4 +1,4 @@
-"""The default grader for a user's own rows. It ignores how an answer is written, not what it says."""
+"""The default grader for a user's rows. It ignores how an answer is written, not what it says."""
 
 import re
 
@@ -10,13 +10,22 @@ from reframe_env.rules.sample import Sample
 _OPTION_LETTER = re.compile(r"\\boxed\s*\{\s*([A-Za-z])\s*\}")
 # With the options in the picture, a gold such as "B" or "(B)" is all that shows a choice.
 _LIKE_AN_OPTION = re.compile(r"\(?([A-H])\)?")
+_SPARE_CHARS = 2000
 
 
 def grade(prediction: str, sample: Sample) -> float:
     """Return 1 if the prediction says the same as any accepted answer, else 0."""
+    if is_too_long(prediction, sample):
+        return 0.0
     answer = Reading(prediction)
     options = find_options(sample.question)
     return float(any(_is_right(answer, gold, options, sample.question) for gold in sample.answers))
+
+
+def is_too_long(prediction: str, sample: Sample) -> bool:
+    """Return whether a prediction is far longer than any right answer, and not worth reading."""
+    longest = max(map(len, (sample.question, *sample.answers)))
+    return len(prediction) > _SPARE_CHARS + 10 * longest
 
 
 def read_gold(written: str) -> Reading:
@@ -40,6 +49,8 @@ def _is_right(answer: Reading, written: str, options: Options, question: str) ->
     bare = answer.without_label(question)
     letters = gold_letters(written, options, question)
     if letters:
+        if not letters <= options.keys():  # what looked like options was something else
+            options = {}
         named = letters_named(answer, options, question) or letters_named(bare, options, question)
         return bool(named & letters)
     if gold.text.endswith("?") and not answer.text.endswith("?"):  # only in an answer is it a doubt

@@ -133,7 +133,7 @@ def unit_of(text: str) -> str:
 
 
 def differ_by_case(first: str, second: str) -> bool:
-    """Return whether two units that are equal in lower case are still different, as mW and MW are."""
+    """Return whether case is what tells two units apart, as it does mW and MW."""
     if not (_TOLD_APART_BY_CASE.fullmatch(first) and _TOLD_APART_BY_CASE.fullmatch(second)):
         return False
     return first.replace("K", "k") != second.replace("K", "k")

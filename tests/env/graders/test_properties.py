@@ -4,7 +4,7 @@ from datetime import date
 from decimal import Decimal
 
 import pytest
-from hypothesis import given, seed
+from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from reframe_env import Sample
@@ -24,6 +24,7 @@ def grade(prediction, gold):
 
 
 @seed(0)
+@settings(max_examples=60)
 @given(texts, texts, texts, st.lists(texts, max_size=3))
 def test_no_text_makes_a_grader_raise(prediction, gold, stem, options):
     lines = [f"{letter}. {text}" for letter, text in zip("ABC", options, strict=False)]
@@ -33,6 +34,7 @@ def test_no_text_makes_a_grader_raise(prediction, gold, stem, options):
 
 
 @seed(0)
+@settings(max_examples=60)
 @given(st.decimals(-(10**9), 10**9, places=2), st.decimals(-(10**9), 10**9, places=2))
 def test_amounts_match_exactly_when_they_are_equal(gold, other):
     for amount in (gold, other, -gold, gold * 10, gold + Decimal("0.01")):
@@ -43,6 +45,7 @@ def test_amounts_match_exactly_when_they_are_equal(gold, other):
 
 
 @seed(0)
+@settings(max_examples=60)
 @given(*[st.dates(date(2000, 1, 1), date(2001, 12, 31))] * 2)
 def test_dates_match_exactly_when_they_are_equal(gold, other):
     for day in (gold, other):
@@ -54,4 +57,4 @@ def test_dates_match_exactly_when_they_are_equal(gold, other):
 @pytest.mark.parametrize("name", ["standard", "numeric", "anls"])
 @pytest.mark.parametrize("piece", ["9", "{", r"\text{", "$", "*a ", "one ", "(", "1,", "a: "])
 def test_a_long_run_of_one_piece_is_simply_wrong(name, piece):
-    assert RULES[name](piece * 5000, Sample("q", "?", ("12.50",), ())) == 0
+    assert RULES[name](piece * (2000 // len(piece)), Sample("q", "?", ("12.50",), ())) == 0

@@ -2,6 +2,9 @@
 
 # ruff: noqa: RUF001
 
+import re
+from pathlib import Path
+
 import pytest
 
 from reframe_env import Sample
@@ -26,6 +29,8 @@ AB-1234 | AB 1234 | ab1234
 Straße | STRASSE
 vitamin A tablets | vitamin a tablets
 Why? | why | Why?
+0 | zero | none | 0.00
+1990s | the 1990's
 yes | Yes. | YES! | true
 自行车 | 自行车。 | 「自行车」 | \text{自行车} | 答案：自行车 | **自行车**
 12 | １２ | twelve | 12.0 | \text{12} | $12$ | \(12\) | 十二 | ١٢ | +12 | x = 12 | 12. | [12]
@@ -97,7 +102,7 @@ Star Wars: A New Hope | A New Hope
 12 | 12+ | 12? | 12-13 | 12 or more | 12! | ±12 | \approx 12 | (12) | 12^2 | 12² | not 12 | 12-
 102 | 10²
 .64 | 64 | 6.4 | .64%
-64 | .64 | 0.64
+64 | .64 | 0.64 | ,64
 12.50 | 1 2.50 | 1250 | 12.05 | 12,500 | 12.51 | Subtotal: 12.50 | 12.50 12.50
 1234 | 1.234
 1.234 | 1,234
@@ -166,8 +171,10 @@ def test_a_wrong_or_hedged_answer_earns_nothing(line):
 def test_an_option_is_taken_by_its_letter_or_its_text(question, gold):
     right = r"B|b|(B)|[B]|B.|B)|（B）|Ｂ|B。|\textbf{B}|**B**|cat|the cat|B. cat|B.cat|B、cat|B cat"
     right += "|Option B: cat|Answer: B|The answer is (B).|cat (B)|B - cat|B. a small cat|A cat"
+    right += "|B. because it has whiskers|B. catt"
     wrong = "A|dog|(C)|B. dog|A. cat|(B) or (C)|B or C|B, C|B/C|B. cat or dog|B. wolf|not B|B?"
-    wrong += "|B. cat C. fox|cat, dog|dog (B)|B. not cat|D|BC|B and C"
+    wrong += "|B. cat C. fox|cat, dog|dog (B)|B. not cat|D|BC|B and C|A: cat|C: B|dog or fox: B"
+    wrong += "|B. It is surely a dog|B. maybe the one with whiskers"
     assert [said for said in right.split("|") if not grade(said, gold, question=question)] == []
     assert [said for said in wrong.split("|") if grade(said, gold, question=question)] == []
 
@@ -181,7 +188,12 @@ def test_an_option_is_taken_by_its_letter_or_its_text(question, gold):
         (["5 billion", "5 million"], ["5,000,000", "B. 5M"], ["B. 5", "5"]),
         (["5", "15"], ["fifteen", "B) 15.0"], ["B. 5", "B. 150", "B. 15 million", "B. -15"]),
         (["red", "dark red"], ["B. dark red", "B. It is dark red"], ["red", "B. red"]),
-        (["He runs off", "He sits down again"], ["B. He sits down..."], ["B. He runs off"]),
+        (
+            ["He runs off", "He sits down again"],
+            ["B. He sits down...", "B. He then sat down"],
+            ["B. He ran off"],
+        ),
+        (["Gate 12", "Gate 14"], ["B. gate no. 14"], ["B. Gate 15", "B. Gate no. 12"]),
     ],
 )
 def test_options_that_look_alike_are_told_apart(options, right, wrong):
@@ -214,9 +226,24 @@ def test_the_question_may_supply_a_unit_or_a_label(question, gold, right, wrong)
     assert grade(wrong, gold, question=question) == 0
 
 
+def test_letters_in_a_question_are_not_always_its_options():
+    question = "From A, go past B, then stop. Which marked point is this?"
+    assert [grade(said, r"\boxed{C}", question=question) for said in ("C", "(C)", "B")] == [1, 1, 0]
+
+
 def test_every_accepted_answer_counts():
     answers = ("half past eight", "8:30 am")
     said = ("Half past eight.", "08:30", "9:30 am")
     assert [grade(text, *answers) for text in said] == [1, 1, 0]
     assert [grade(text, "A", "fox", question=PETS) for text in "ABC"] == [1, 0, 1]
     assert grade("anything") == 0
+
+
+def test_the_manuals_examples_are_graded_as_it_says():
+    page = (Path(__file__).parents[3] / "docs/grading.md").read_text(encoding="utf-8")
+    rows = re.findall(r"^\| [^`|]+ \| `(.+?)` \| (.+) \| (.+) \|$", page, re.MULTILINE)
+    assert len(rows) > 10
+    for gold, right, wrong in rows:
+        for cell, expected in ((right, 1), (wrong, 0)):
+            for said in re.findall("`(.+?)`", cell):
+                assert grade(said, gold) == expected, (gold, said)
