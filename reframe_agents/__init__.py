@@ -6,13 +6,15 @@ from typing import TYPE_CHECKING, Any
 from reframe_agents.agent import Agent
 from reframe_agents.baselines import OraclePolicy, RandomPolicy
 from reframe_agents.engines.registry import load_policy
+from reframe_agents.evaluation import evaluate
 from reframe_agents.evaluation.dependence import forced_contexts
-from reframe_agents.evaluation.scores import evaluate
+from reframe_agents.judge import judge_grader
 from reframe_agents.policy import Context, Policy
 from reframe_agents.rollout import Rollouts
 from reframe_agents.runtime.cluster import ray_session
 from reframe_agents.trajectory import Mark, Trajectory, Turn
 from reframe_env import Reply
+from reframe_env.graders.registry import register_grader
 
 if TYPE_CHECKING:
     from reframe_agents.engines.sampling import Sampling
@@ -51,6 +53,8 @@ __all__ = [
     "load_policy",
     "ray_session",
 ]
+
+register_grader("judge", judge_grader)
 
 
 def __getattr__(name: str) -> Any:

@@ -173,9 +173,11 @@ class Rollouts:
             yield Trajectory(episode, tuple(turns), reward_of(episode, episode.grade), reason)
 
     def _next_context(self, episode: Episode, turns: Sequence[Turn]) -> Context:
-        said = [
-            Message("assistant", (turn.text,), turn.ids if self.chat else None) for turn in turns
-        ]
+        said = []
+        for turn in turns:
+            ids = turn.ids if self.chat else None
+            server_message = None if turn.injected else turn.reply.server_message
+            said.append(Message("assistant", (turn.text,), ids, server_message))
         messages = self.dialect.conversation(episode, said)
         return self.context(episode, messages, spent=_spent(turns), last=not episode.tools)
 

@@ -1,12 +1,19 @@
-"""The command line's entry: one parser for all commands, and one place where mistakes become messages."""
+"""The command line's entry: one parser, and one place where mistakes become messages."""
 
 import argparse
 import io
+import logging
 import os
 import sys
-from collections.abc import Sequence
+import traceback
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib.metadata import version
+from typing import Any, NoReturn
 
+from reframe_agents.runtime.progress import StderrHandler, stderr
+from reframe_agents.runtime.secrets import hide_secrets
 from reframe_cli import play, report
 from reframe_cli.commands import (
     ask,
@@ -20,8 +27,9 @@ from reframe_cli.commands import (
     study,
     train,
 )
-from reframe_cli.output import printable
+from reframe_cli.output import MISTAKE
 from reframe_env import InputError
+from reframe_env.files.terminal import printable
 
 COMMANDS = {
     "demo": demo,
@@ -39,8 +47,40 @@ COMMANDS = {
 }
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """The message may quote an argument, such as a file's name that the shell filled in."""
+        super().error(printable(hide_secrets(message)))
+
+
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(
+    arguments = _parse(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # For a terminal that lacks a user's letters.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    sys.excepthook = _show_crash
+    try:
+        with _warnings_as_text():
+            status = COMMANDS[arguments.command].run(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:  # such as from `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except InputError as error:
+        return _fail(str(error))
+    except OSError as error:
+        return _fail(
+            f"{error.filename or 'A file'}: {error.strerror or error}. "
+            "Check the path, its permissions and the disk."
+        )
+    except KeyboardInterrupt:
+        stderr.print("reframe: stopped.")
+        return 130
+    return status or 0
+
+
+def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = _Parser(
         prog="reframe", description="Train and score models that look closer before they answer."
     )
     parser.add_argument("--version", action="version", version=version("reframe-gym"))
@@ -54,28 +94,38 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments.settings += rest  # argparse takes only those that come before the first option
     elif rest:
         commands.choices[arguments.command].error(f"unrecognized arguments: {' '.join(rest)}")
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(
-            errors="backslashreplace"
-        )  # for a terminal that lacks a user's letters
+    return arguments
+
+
+@contextmanager
+def _warnings_as_text() -> Iterator[None]:
+    """Send warnings, and the logs that have no handler, through `stderr`: they may quote a row."""
+    last_resort = logging.lastResort
+    show_warning = warnings.showwarning
+    logging.lastResort = StderrHandler(logging.WARNING)
+    warnings.showwarning = _show_warning
     try:
-        status = COMMANDS[arguments.command].run(arguments)
-        sys.stdout.flush()
-        return status or 0
-    except BrokenPipeError:  # such as from `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except InputError as error:
-        return _fail(str(error))
-    except OSError as error:
-        return _fail(
-            f"{error.filename or 'A file'}: {error.strerror or error}. Check the path, its permissions and the disk."
-        )
-    except KeyboardInterrupt:
-        print("reframe: stopped.", file=sys.stderr)
-        return 130
-    return 0
+        yield
+    finally:
+        logging.lastResort = last_resort
+        warnings.showwarning = show_warning
+
+
+def _show_warning(
+    message: Warning | str,
+    category: type[Warning],
+    filename: str,
+    lineno: int,
+    file: Any = None,
+    line: str | None = None,
+) -> None:
+    stderr.print(warnings.formatwarning(message, category, filename, lineno, line).rstrip())
+
+
+def _show_crash(kind: type[BaseException], error: BaseException, trace: Any) -> None:
+    stderr.print("".join(traceback.format_exception(kind, error, trace)).rstrip())
 
 
 def _fail(message: str) -> int:
-    print(f"reframe: {printable(message)}", file=sys.stderr)
-    return 2
+    stderr.print(f"reframe: {message}")
+    return MISTAKE

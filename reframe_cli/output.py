@@ -1,4 +1,4 @@
-"""Printing results. Text from a user or a model is shown as text: never as markup, and never as terminal codes."""
+"""Printing results. Text from a user or a model is never shown as markup or as terminal codes."""
 
 import json
 import re
@@ -11,7 +11,23 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+from reframe_env.files.terminal import printable
+
+__all__ = [
+    "INCOMPLETE",
+    "MISTAKE",
+    "Page",
+    "Section",
+    "markdown",
+    "print_json",
+    "print_page",
+    "print_table",
+    "printable",
+]
+
+MISTAKE = 2
+INCOMPLETE = 3  # there is a result, but some of what it should cover is missing
+
 _MARKDOWN = re.compile(r"[\\`*_\[\]<>|&#~$!]|(?<=:)/|(?<=www)\.")  # the last two would make a link
 _PIPE_WIDTH = 160
 
@@ -25,16 +41,12 @@ class Section:
 
 @dataclass(slots=True)
 class Page:
-    """Tables and the lines under them. `warnings` are what a reader of the figures must not miss."""
+    """Tables and the lines under them. `warnings` are what their reader must not miss."""
 
     title: str
     sections: list[Section]
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-
-
-def printable(text: str) -> str:
-    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def print_json(result: Any) -> None:
@@ -45,14 +57,9 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], title: 
     """Print a table whose first column names the rows. Floats get one decimal, and None a dash."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False)
     for place, name in enumerate(header):
-        table.add_column(name, justify="right" if place else "left", overflow="fold")
+        table.add_column(printable(name), justify="right" if place else "left", overflow="fold")
     for row in rows:
-        table.add_row(
-            *(
-                "-" if v is None else f"{v:.1f}" if isinstance(v, float) else printable(str(v))
-                for v in row
-            )
-        )
+        table.add_row(*map(_cell, row))
     if title:
         print(printable(title))
     width = None if sys.stdout.isatty() else _PIPE_WIDTH
@@ -63,21 +70,33 @@ def print_page(page: Page) -> None:
     print(printable(page.title))
     for section in page.sections:
         print_table(section.header, section.rows, section.title and f"\n{section.title}")
-    if lines := page.notes + page.warnings:
+    lines = page.notes + page.warnings
+    if lines:
         print("", *map(printable, lines), sep="\n")
 
 
 def markdown(page: Page) -> str:
     blocks = [f"# {_plain(page.title)}"]
     for section in page.sections:
-        header, *rows = (
-            "| " + " | ".join(map(_plain, row)) + " |" for row in (section.header, *section.rows)
-        )
+        if section.title:
+            blocks.append(f"## {_plain(section.title)}")
         rule = "|---|" + "--:|" * (len(section.header) - 1)
-        blocks += [f"## {_plain(section.title)}"] * bool(section.title) + [
-            "\n".join((header, rule, *rows))
-        ]
-    return "\n\n".join([*blocks, *map(_plain, page.notes + page.warnings)]) + "\n"
+        lines = [_markdown_row(section.header), rule, *map(_markdown_row, section.rows)]
+        blocks.append("\n".join(lines))
+    blocks += map(_plain, page.notes + page.warnings)
+    return "\n\n".join(blocks) + "\n"
+
+
+def _cell(value: object) -> str:
+    if value is None:
+        return "-"
+    if isinstance(value, float):
+        return f"{value:.1f}"
+    return printable(str(value))
+
+
+def _markdown_row(cells: Sequence[str]) -> str:
+    return "| " + " | ".join(map(_plain, cells)) + " |"
 
 
 def _plain(text: str) -> str:

@@ -1,15 +1,27 @@
-"""A client for an OpenAI-compatible server: many requests at a time, and errors that never hold the key."""
+"""A client for an OpenAI-compatible server: many requests at a time, each with its retries."""
 
+import json
 import os
+import random
+import threading
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from multiprocessing.pool import ThreadPool
 from typing import Any, Literal, TypeVar
 from urllib.parse import urlsplit
 
 from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt, ValidationError
 
+from reframe_agents.engines.endpoint_errors import (
+    MAX_RETRY_AFTER_S,
+    TransientError,
+    status_error,
+    status_within,
+)
+from reframe_agents.runtime.failures import RequestError
+from reframe_agents.runtime.secrets import hide_secrets, note_secret, without_secrets
 from reframe_env import InputError
 from reframe_env.errors import explain
 from reframe_env.plugins import require_extra
@@ -17,8 +29,14 @@ from reframe_env.rules.actions import Finish
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-_BAD_KEY = (401, 403)
-_BAD_ADDRESS = (404, 405)
+
+MAX_RESPONSE_BYTES = 2**26
+_OPENAI_KEY = "OPENAI_API_KEY"
+_OPENAI_URL = "https://api.openai.com/v1"
+# Finish reasons, in lower case. Any other means that the model ended its turn.
+_CUT_OFF = ("length", "max_tokens", "model_length", "repetition")
+_BROKEN_OFF = ("abort", "error", "insufficient_system_resource")
+_WITHHELD = ("content_filter", "safety", "recitation")
 
 
 class EndpointOptions(BaseModel, frozen=True, extra="forbid"):
@@ -28,29 +46,25 @@ class EndpointOptions(BaseModel, frozen=True, extra="forbid"):
     concurrency: PositiveInt = 8
     timeout_s: float = Field(600, gt=0, allow_inf_nan=False)
     retries: NonNegativeInt = 4
-    key_variable: str = "OPENAI_API_KEY"
+    key_variable: str | None = None
     request: dict[str, Any] = {}
 
 
 @dataclass(frozen=True, slots=True)
 class Completion:
-    """Attributes:
-    calls: The name of each native tool call, and its arguments as the server wrote them.
-    stop: The stop string that ended the text, from a server that says.
+    """The assistant's next message.
+
+    Attributes:
+        calls: The name of each native tool call, and its arguments as the server wrote them.
+        stop: The stop string that ended the text, from a server that says.
+        message: The message as it came, with any fields of the provider's own.
     """
 
     text: str
     finish: Finish
     calls: tuple[tuple[str, str], ...]
     stop: str | None
-
-
-class RequestError(InputError):
-    """One request failed, and others may well succeed. An `outage` is the server's state, and not the request's."""
-
-    def __init__(self, message: str, outage: bool = True) -> None:
-        super().__init__(message)
-        self.outage = outage
+    message: Mapping[str, Any]
 
 
 def is_endpoint(model: str) -> bool:
@@ -58,7 +72,7 @@ def is_endpoint(model: str) -> bool:
 
 
 class Endpoint:
-    """The official client retries time-outs, lost connections and statuses 408, 409, 429 and 5xx, after `Retry-After`.
+    """One model at one address.
 
     Args:
         url: The API's root, such as http://127.0.0.1:8000/v1.
@@ -69,159 +83,274 @@ class Endpoint:
         self, url: str, model: str | None = None, options: Mapping[str, Any] | None = None
     ) -> None:
         _check_url(url)
+        self.url = url
+        without_secrets(options or {})  # to note them, in case the server echoes one
         try:
-            self.url = url
             self.options = EndpointOptions.model_validate(options or {})
         except ValidationError as error:
-            raise InputError(
-                f"The endpoint's options: {explain(error, known=EndpointOptions.model_fields)}"
-            ) from None
+            problem = explain(error, known=EndpointOptions.model_fields)
+            raise InputError(f"The endpoint's options: {problem}") from None
         require_extra("endpoint", "An endpoint", "openai")
         import openai
 
-        self._key = _read_key(self.options)
+        is_openais = _is_openais(url)
+        self._key_variable = self.options.key_variable or (_OPENAI_KEY if is_openais else None)
+        key = self._read_key() or "none"
+        headers: dict[str, Any] = {}
+        if not is_openais:
+            headers = dict.fromkeys(_ambient_headers(), openai.Omit())
+            headers["Authorization"] = f"Bearer {key}"
+        # The client's own retries would miss a failure under status 200, and wait too briefly.
         self._client = openai.OpenAI(
             base_url=url,
-            api_key=self._key or "none",
+            api_key=key,
             timeout=self.options.timeout_s,
-            max_retries=self.options.retries,
+            max_retries=0,
+            default_headers=headers,
         )
         self.model = model or self._only_model()
 
     def complete(self, messages: Sequence[Mapping[str, Any]], **fields: Any) -> Completion:
-        """Return the next message. `options.request` overrides `fields`, and a field that is None is not sent."""
-        body = {
-            key: value
-            for key, value in (fields | self.options.request).items()
-            if value is not None
-        }
+        """Return the next message.
+
+        `options.request` overrides `fields`, and a field that is None is not sent.
+        """
+        fields |= self.options.request
         sent: Any = messages
-        with self._explained():
-            choice = self._client.chat.completions.create(
-                model=self.model, messages=sent, extra_body=body
-            ).choices[0]
-            calls: Any = choice.message.tool_calls or ()
-            stop = getattr(choice, "stop_reason", None)
-            return Completion(
-                self._hide_key("".join(choice.message.content or "")),
-                "length" if choice.finish_reason == "length" else "stop",
-                tuple(
-                    (self._hide_key(c.function.name), self._hide_key(c.function.arguments or ""))
-                    for c in calls
-                ),
-                stop if isinstance(stop, str) else None,
-            )
+        send = partial(
+            self._client.chat.completions.with_streaming_response.create,
+            model=self.model,
+            messages=sent,
+            extra_body={name: value for name, value in fields.items() if value is not None},
+        )
+        return self._request(send, self._read_completion)
 
     def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-        """Return `function` of each item, running `concurrency` at a time. The first failure stops the rest."""
+        """Return `function` of each item, running `concurrency` at a time."""
         results = dict(self.as_completed(function, items))
-        return [results[n] for n in range(len(items))]
+        return [results[place] for place in range(len(items))]
 
     def as_completed(
         self, function: Callable[[Item], Result], items: Sequence[Item]
     ) -> Iterator[tuple[int, Result]]:
-        """Yield the results of `map` as they come, each with its item's place."""
-        # Not concurrent.futures, whose threads would keep an interrupted program alive until they time out.
+        """Yield the results of `map` as they come, each with its item's place.
+
+        After an error nothing more is started. It is raised once the calls that were under way,
+        which have been paid for, have given their results.
+        """
+        errors: list[Exception] = []
+        stopped = threading.Event()
+
+        def run(place: int) -> tuple[int, Result] | None:
+            if stopped.is_set():
+                return None
+            try:
+                return place, function(items[place])
+            except Exception as error:
+                errors.append(error)
+                stopped.set()
+                return None
+
+        # The threads of concurrent.futures would keep an interrupted program alive.
         with ThreadPool(max(1, min(self.options.concurrency, len(items)))) as pool:
-            yield from pool.imap_unordered(lambda n: (n, function(items[n])), range(len(items)))
+            yield from filter(None, pool.imap_unordered(run, range(len(items))))
+        if errors:
+            raise errors[0]
 
     def _only_model(self) -> str:
-        with self._explained():
-            names = [self._hide_key(model.id) for model in self._client.models.list().data]
+        names = self._request(
+            self._client.models.with_streaming_response.list,
+            lambda body: [str(model["id"]) for model in body["data"]],
+        )
         if len(names) != 1:
             raise InputError(
-                f"{self.url} serves {len(names)} models ({', '.join(names):.300}). Name one with --served-model."
+                f"{self.url} serves {len(names)} models ({', '.join(names):.300}). "
+                "Name one with --served-model."
             )
         return names[0]
 
-    def _hide_key(self, text: str) -> str:
-        # A short key is a dummy such as "x", whose letters a reply may well contain.
-        return text.replace(self._key, "[key]") if len(self._key) >= 8 else text
+    def _request(self, send: Callable[[], Any], read: Callable[[Any], Result]) -> Result:
+        """Return what `read` makes of the response's JSON, after any retries."""
+        retries_done = 0
+        while True:
+            try:
+                return self._attempt(send, read)
+            except TransientError as error:
+                wait_s = error.wait_s(retries_done)
+                if retries_done == self.options.retries or wait_s > MAX_RETRY_AFTER_S:
+                    raise RequestError(str(error)) from None
+            # The jitter keeps requests that failed together from coming back together.
+            time.sleep(wait_s * random.uniform(1, 1.1))
+            retries_done += 1
 
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _attempt(self, send: Callable[[], Any], read: Callable[[Any], Result]) -> Result:
         import openai
 
-        options = self.options
-        status = None
+        # The client's errors may hold the key, so none is kept as a cause.
         try:
-            yield
-            return
-        except openai.APITimeoutError:
-            problem = (
-                f"did not answer within {options.timeout_s:g} s. "
+            body = json.loads(hide_secrets(self._receive(send).decode(errors="replace")))
+            if body.get("error"):
+                raise self._status_error(status_within(body), body, {})
+            return read(body)
+        except InputError:
+            raise
+        except (openai.APITimeoutError, TimeoutError):
+            raise TransientError(
+                f"The endpoint {self.url} did not answer within {self.options.timeout_s:g} s. "
                 "Raise the option timeout_s, or lower concurrency."
-            )
-        except openai.APIConnectionError:
-            problem = "cannot be reached. Check the address, and that the server is running."
+            ) from None
+        except (openai.APIConnectionError, ConnectionError):
+            raise TransientError(
+                f"The endpoint {self.url} cannot be reached. "
+                "Check the address, and that the server is running."
+            ) from None
         except openai.APIStatusError as error:
-            said = (
-                error.body.get("message", error.body)
-                if isinstance(error.body, dict)
-                else error.body
-            )
-            cause = " ".join(self._hide_key(str(said or "no reason given")).split()).rstrip(".")
-            status = error.status_code
-            problem = f"answered {status}: {cause:.400}. {self._advice(status)}"
+            headers = error.response.headers
+            raise self._status_error(error.status_code, error.body, headers) from None
         except (
             openai.OpenAIError,
             ValueError,
             TypeError,
             AttributeError,
             LookupError,
-        ):  # the client checks no shapes
-            problem = "answered with something other than the OpenAI API. Give the API's root, which often ends in /v1."
-        message = f"The endpoint {self.url} {problem}"
-        if status in _BAD_KEY + _BAD_ADDRESS:
-            raise InputError(message) from None  # the client's error may hold the key
-        raise RequestError(message, outage=status is None or _is_busy(status)) from None
+            RecursionError,
+        ):
+            raise RequestError(
+                f"The endpoint {self.url} answered with something other than the OpenAI API. "
+                "Give the API's root, which often ends in /v1."
+            ) from None
 
-    def _advice(self, status: int) -> str:
-        if status in _BAD_KEY:
-            return f"Put a valid key in the environment variable {self.options.key_variable}."
-        if status in _BAD_ADDRESS:
-            return "Check --served-model, and that the address is the API's root, which often ends in /v1."
-        if _is_busy(status):
-            return "Try again later, raise the option retries, or lower concurrency."
-        return "Lower env.turn_tokens or the pictures' budgets if it is too long, or change a field with `request`."
+    def _receive(self, send: Callable[[], Any]) -> bytes:
+        """Return a response's body.
+
+        The client's time-out is for each read, so a server that sends line breaks to keep the
+        connection alive would never meet it.
+        """
+        deadline = time.monotonic() + self.options.timeout_s
+        body = bytearray()
+        with send() as response:
+            try:
+                for chunk in response.iter_bytes():
+                    body += chunk
+                    if time.monotonic() > deadline or len(body) > MAX_RESPONSE_BYTES:
+                        break
+            except Exception:  # of whichever HTTP library this release of the client uses
+                if time.monotonic() <= deadline:
+                    raise ConnectionError from None
+        if time.monotonic() > deadline:
+            raise TimeoutError
+        if len(body) > MAX_RESPONSE_BYTES:
+            raise RequestError(
+                f"The endpoint {self.url} sent over {MAX_RESPONSE_BYTES >> 20} MB for one reply. "
+                "Check that the address is the API's root."
+            )
+        return bytes(body)
+
+    def _read_completion(self, body: Any) -> Completion:
+        choice = body["choices"][0]
+        if choice.get("error"):
+            raise self._status_error(status_within(choice), choice, {})
+        # Gemini adds a detail, as in "content_filter: OTHER".
+        reason = str(choice.get("finish_reason")).lower().partition(":")[0]
+        if reason in _BROKEN_OFF:
+            raise TransientError(
+                f"The endpoint {self.url} broke off its reply (finish_reason {reason}). "
+                "Look at the server's log, or try again later."
+            )
+        if reason in _WITHHELD:
+            raise RequestError(
+                f"The endpoint {self.url} withheld its reply (finish_reason {reason}). "
+                "Check the provider's filters.",
+                outage=False,
+            )
+        message = choice["message"]
+        functions = [call["function"] for call in message.get("tool_calls") or ()]
+        stop = choice.get("stop_reason")
+        return Completion(
+            text=_text_of(message.get("content")),
+            finish="length" if reason in _CUT_OFF else "stop",
+            calls=tuple((str(f["name"]), _json_text(f.get("arguments"))) for f in functions),
+            stop=stop if isinstance(stop, str) else None,
+            message=message,
+        )
+
+    def _status_error(self, status: int, body: Any, headers: Mapping[str, str]) -> InputError:
+        if self._key_variable:
+            advice = f"Put a valid key in the environment variable {self._key_variable}."
+        else:
+            advice = (
+                "No key was sent. Put a valid key in an environment variable, and name that with "
+                "the option key_variable, as in --engine-option key_variable=MY_KEY."
+            )
+        return status_error(self.url, status, body, headers, advice)
+
+    def _read_key(self) -> str:
+        if self._key_variable is None:
+            return ""
+        key = os.environ.get(self._key_variable, "").strip()
+        if not key and self.options.key_variable:
+            # The name is not repeated, in case it is the key itself.
+            raise InputError(
+                "key_variable names no environment variable that is set. "
+                "Export the key, and give its name."
+            )
+        if not (key.isascii() and key.isprintable()):
+            raise InputError(
+                f"{self._key_variable} holds characters that no key has. "
+                "Copy the key into it again."
+            )
+        note_secret(key)
+        return key
 
 
-def _is_busy(status: int) -> bool:
-    return status in (408, 409, 429) or status >= 500
+def _is_openais(url: str) -> bool:
+    """Return whether the OPENAI_ variables are for this server.
+
+    They are for the one that OPENAI_BASE_URL names, or else for OpenAI's own.
+    """
+    return _origin(url) == _origin(os.environ.get("OPENAI_BASE_URL", "").strip() or _OPENAI_URL)
+
+
+def _ambient_headers() -> list[str]:
+    """Return the names of the headers that the client would fill from the OPENAI_ variables."""
+    lines = os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines()
+    custom = [line.partition(":")[0].strip() for line in lines if ":" in line]
+    names = ["OpenAI-Organization", "OpenAI-Project", *custom]
+    return [name for name in names if name.lower() != "authorization"]
+
+
+def _origin(url: str) -> tuple[str, str | None, int] | None:
+    """Return an address's scheme, host and port, if it has them."""
+    try:
+        parts = urlsplit(url)
+        port = parts.port
+    except ValueError:
+        return None
+    if not parts.hostname or port == 0:
+        return None
+    return parts.scheme, parts.hostname, port or (443 if parts.scheme == "https" else 80)
 
 
 def _check_url(url: str) -> None:
     """The address is printed and saved with the results, so it must hold no secret."""
-    if "@" in url or "?" in url:
+    if "@" in url or "?" in url or "#" in url:
         raise InputError(
-            "The endpoint's address has a user or a query in it, which would be saved with the results. "
-            "Remove that, and put the key in the environment variable OPENAI_API_KEY."
+            "The endpoint's address has a user or a query in it, which would be saved with the "
+            "results. Remove that. Put the key in an environment variable, and name that with the "
+            "option key_variable."
         )
-    try:
-        whole = (
-            is_endpoint(url)
-            and url.isprintable()
-            and urlsplit(url).hostname
-            and urlsplit(url).port != 0
-        )
-    except ValueError:
-        whole = False
-    if not whole:
+    if not (is_endpoint(url) and url.isprintable() and _origin(url)):
         raise InputError(
             f"{url!r} is not an endpoint's address. Write it like http://127.0.0.1:8000/v1."
         )
 
 
-def _read_key(options: EndpointOptions) -> str:
-    key = os.environ.get(options.key_variable, "").strip()
-    if (
-        not key and "key_variable" in options.model_fields_set
-    ):  # not named, in case it is the key itself
-        raise InputError(
-            "key_variable names no environment variable that is set. Export the key, and give its name."
-        )
-    if not (key.isascii() and key.isprintable()):
-        raise InputError(
-            f"{options.key_variable} holds characters that no key has. Copy the key into it again."
-        )
-    return key
+def _text_of(content: Any) -> str:
+    """Content is a string, nothing, or a list of parts of which some are text."""
+    if content is None or isinstance(content, str):
+        return content or ""
+    return "".join(part["text"] for part in content if part["type"] == "text")
+
+
+def _json_text(arguments: Any) -> str:
+    return arguments if isinstance(arguments, str) else json.dumps(arguments)

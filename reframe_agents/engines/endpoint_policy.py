@@ -1,4 +1,4 @@
-"""A model behind an OpenAI-compatible endpoint, as a policy. It sees messages with pictures, and gives text alone."""
+"""A model behind an OpenAI-compatible endpoint, as a policy. It gives text, and no tokens."""
 
 import base64
 import io
@@ -9,14 +9,16 @@ from typing import Any
 
 from PIL import Image
 
-from reframe_agents.engines.endpoint_client import Completion, Endpoint, RequestError
+from reframe_agents.engines.endpoint_client import Completion, Endpoint
 from reframe_agents.policy import Context
+from reframe_agents.runtime.failures import RequestError
 from reframe_env import Call, Clip, InputError, Message, Reply, Settings, View
-from reframe_env.dialects import qwen_calls
 from reframe_env.dialects.messages import Markup, Part, ToolGuide, join_turns
-from reframe_env.dialects.qwen import QwenDialect
+from reframe_env.dialects.registry import load_dialect
+from reframe_env.dialects.syntax import CallSyntax
 
-# The server tokenizes, so all that we can do is to break up what looks like a control token, with a zero-width space.
+# The server tokenizes, so all that we can do is to break up what looks like a control token,
+# with a zero-width space.
 _TAG = re.compile(r"<(?=[^\s<>]{1,40}>)")
 _CONTROL_TAG = re.compile(r"<(?=\|[^\s<>]{1,40}>|image>)")  # a reply's other tags are its calls
 _BROKEN = "<\u200b"
@@ -25,16 +27,18 @@ Json = dict[str, Any]
 
 
 class EndpointPolicy:
-    """A native call is written into the reply as the dialect would write it, so that records replay either way."""
+    """A native call is put into the reply as the dialect writes it, so that records replay."""
 
     def __init__(self, endpoint: Endpoint, settings: Settings, temperature: float = 0.0) -> None:
         self.endpoint = endpoint
         self.settings = settings
         self.temperature = temperature
+        self._dialect = load_dialect(settings)
         self._native = endpoint.options.tool_calls == "native"
-        if self._native and settings.dialect != "qwen":
+        if self._native and self._dialect.syntax is None:
             raise InputError(
-                f"The {settings.dialect} dialect writes its calls as text. Leave tool_calls=native out."
+                f"The {settings.dialect} dialect writes its calls as text. "
+                "Leave tool_calls=native out."
             )
 
     def act(self, contexts: Sequence[Context], *, seeds: Sequence[int]) -> list[Reply]:
@@ -43,10 +47,10 @@ class EndpointPolicy:
             lambda job: self._ask(*job, urls), list(zip(contexts, seeds, strict=True))
         )
 
-    def attempt(
+    def as_completed(
         self, contexts: Sequence[Context], seeds: Sequence[int]
     ) -> Iterator[tuple[int, Reply | RequestError]]:
-        """Yield each context's place with its reply as that comes. A failed request does not stop the others."""
+        """Yield each context's place with its reply, or its request's failure, as that comes."""
         urls = self._encode(contexts)
 
         def ask(job: tuple[Context, int]) -> Reply | RequestError:
@@ -66,15 +70,14 @@ class EndpointPolicy:
 
     def _ask(self, context: Context, seed: int, urls: Mapping[View, str]) -> Reply:
         fields: Json = {"max_completion_tokens": context.max_tokens, "seed": seed % 2**31}
-        fields |= {"temperature": self.temperature, "top_p": 1.0}
+        fields["temperature"] = self.temperature  # and no top_p: Claude refuses the pair
         start = [Message("assistant", (context.answer_start,))] if context.answer_start else []
         conversation = join_turns([*context.messages, *start])
-        if self._native:
-            messages = _native_messages(conversation, urls)
-            fields["tools"] = (
-                list(map(json.loads, QwenDialect(self.settings).schemas[context.episode.mode]))
-                or None
-            )
+        syntax = self._dialect.syntax
+        if self._native and syntax:
+            messages = _native_messages(conversation, urls, syntax)
+            schemas = self._dialect.tool_schemas(context.episode)
+            fields["tools"] = [json.loads(schema) for schema in schemas] or None
         else:
             messages = [_message(message.role, message.parts, urls) for message in conversation]
             fields["stop"] = list(context.stop) or None
@@ -82,17 +85,35 @@ class EndpointPolicy:
             fields |= {"continue_final_message": True, "add_generation_prompt": False}
         completion = self.endpoint.complete(messages, **fields)
         text = context.answer_start + completion.text.removeprefix(context.answer_start)
-        if completion.calls:
-            return Reply(
-                text + qwen_calls.write_block(_call(*completion.calls[0])), completion.finish
-            )
+        if completion.calls and syntax:
+            call = syntax.write(_call(*completion.calls[0]))
+            return Reply(text + call, completion.finish, server_message=_to_send_back(completion))
         return Reply(text + _removed_stop(completion, context.stop), completion.finish)
 
 
+def _to_send_back(completion: Completion) -> str:
+    """Return the server's message with its first call, which is the one that is run.
+
+    Gemini refuses the next turn unless the signature that came with the call returns with it.
+    """
+    message = {name: value for name, value in completion.message.items() if value is not None}
+    first = message["tool_calls"][0]
+    # Servers parse the arguments in the history, and refuse a request with broken ones.
+    call = _call(*completion.calls[0])
+    function = first["function"]
+    if not call.arguments or not isinstance(function.get("arguments"), str):
+        function = function | {"arguments": json.dumps(dict(call.arguments))}
+    return json.dumps(
+        message | {"role": "assistant", "tool_calls": [first | {"function": function}]}
+    )
+
+
 def _removed_stop(completion: Completion, stops: Sequence[str]) -> str:
-    """Return the stop string that the API cut off. Few servers name it, but an open tag implies its closing."""
+    """Return the stop string that the API cut off. Few servers name it, but an open tag shows it."""
+    if completion.finish != "stop":
+        return ""
     text = completion.text
-    for stop in stops if completion.finish == "stop" else ():
+    for stop in stops:
         unclosed = stop.startswith("</") and text.rfind(stop.replace("/", "", 1)) > text.rfind(stop)
         if not text.endswith(stop) and (stop == completion.stop or unclosed):
             return stop
@@ -100,7 +121,7 @@ def _removed_stop(completion: Completion, stops: Sequence[str]) -> str:
 
 
 def _call(name: str, arguments: str) -> Call:
-    """Arguments that are no JSON object count as none, which the tool then reports to the model."""
+    """Arguments that are no JSON object count as none, which the tool reports to the model."""
     try:
         parsed = json.loads(arguments)
     except (ValueError, RecursionError):
@@ -108,61 +129,66 @@ def _call(name: str, arguments: str) -> Call:
     return Call(name, parsed if isinstance(parsed, dict) else {})
 
 
-def _native_messages(conversation: Sequence[Message], urls: Mapping[View, str]) -> list[Json]:
+def _native_messages(
+    conversation: Sequence[Message], urls: Mapping[View, str], syntax: CallSyntax
+) -> list[Json]:
     messages: list[Json] = []
     for number, message in enumerate(conversation):
-        block = qwen_calls.find_block(message.text) if message.role == "assistant" else None
-        if block and (call := qwen_calls.parse_block(message.text[slice(*block)])):
-            function = {"name": call.name, "arguments": json.dumps(dict(call.arguments))}
-            calls = [{"id": f"call{number:05d}", "type": "function", "function": function}]
-            messages.append(
-                _message("assistant", [message.text[: block[0]]], urls) | {"tool_calls": calls}
-            )
+        calling = _calling_message(message, syntax) if message.role == "assistant" else None
+        if calling:
+            call = calling["tool_calls"][0]
+            call["id"] = call.get("id") or f"call{number:05d}"
+            messages.append(calling)
         elif messages and "tool_calls" in messages[-1]:
-            lines = [
-                part
-                for part in message.parts
-                if isinstance(part, str) and not isinstance(part, Markup)
-            ]
-            messages.append(
-                _message("tool", lines, urls)
-                | {"tool_call_id": messages[-1]["tool_calls"][0]["id"]}
-            )
+            lines = [p for p in message.parts if isinstance(p, str) and not isinstance(p, Markup)]
+            call_id = messages[-1]["tool_calls"][0]["id"]
+            messages.append(_message("tool", lines, urls) | {"tool_call_id": call_id})
             if message.views:  # the API has no place for a picture in a tool's message
                 messages.append(_message("user", message.views, urls))
         else:
-            messages.append(
-                _message(
-                    message.role, [p for p in message.parts if not isinstance(p, ToolGuide)], urls
-                )
-            )
+            parts = [part for part in message.parts if not isinstance(part, ToolGuide)]
+            messages.append(_message(message.role, parts, urls))
     return messages
+
+
+def _calling_message(message: Message, syntax: CallSyntax) -> Json | None:
+    """Return an assistant's turn with its call in the API's form, if it has a call."""
+    if message.server_message:
+        return json.loads(message.server_message)
+    # The call was written as text, or for the model, as in the dependence study.
+    block = syntax.find(message.text)
+    call = syntax.parse(message.text[slice(*block)]) if block else None
+    if block is None or call is None:
+        return None
+    function = {"name": call.name, "arguments": json.dumps(dict(call.arguments))}
+    before = _message("assistant", [message.text[: block[0]]], {})
+    return before | {"tool_calls": [{"type": "function", "function": function}]}
 
 
 def _message(role: str, parts: Sequence[Part], urls: Mapping[View, str]) -> Json:
     items: list[str | View] = []
     for part in parts:
         if isinstance(part, Clip):  # the API has no video
-            items += [
-                item for n, frame in enumerate(part.frames, 1) for item in (f"Frame {n}:", frame)
-            ]
+            for number, frame in enumerate(part.frames, 1):
+                items += [f"Frame {number}:", frame]
         elif isinstance(part, View):
             items.append(part)
         else:
             text = part.encode(errors="replace").decode()
             if not isinstance(part, Markup):
                 text = (_CONTROL_TAG if role == "assistant" else _TAG).sub(_BROKEN, text)
-            # Servers put a line break between two texts.
-            items.append(f"{items.pop()}{text}" if items and isinstance(items[-1], str) else text)
+            if items and isinstance(items[-1], str):  # servers put a line break between two texts
+                text = f"{items.pop()}{text}"
+            items.append(text)
     if all(isinstance(item, str) for item in items):
         return {"role": role, "content": items[0] if items else ""}
-    content = [
-        {"type": "text", "text": item}
-        if isinstance(item, str)
-        else {"type": "image_url", "image_url": {"url": urls[item]}}
-        for item in items
-    ]
-    return {"role": role, "content": content}
+    return {"role": role, "content": [_content_part(item, urls) for item in items]}
+
+
+def _content_part(item: str | View, urls: Mapping[View, str]) -> Json:
+    if isinstance(item, str):
+        return {"type": "text", "text": item}
+    return {"type": "image_url", "image_url": {"url": urls[item]}}
 
 
 def _data_url(pixels: Any) -> str:

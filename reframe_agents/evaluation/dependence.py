@@ -1,45 +1,43 @@
-"""Observation dependence: force the call that fetches the evidence, and vary only the pixels that come back."""
+"""Observation dependence: force the call that fetches the evidence, and vary what comes back."""
 
 import copy
 import hashlib
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import cycle
 from typing import Any
 
 from reframe_agents.policy import Context
 from reframe_agents.rollout import Rollouts
 from reframe_agents.runtime.seeds import derive_seed
 from reframe_env import CropImage, Episode, EpisodeSpec, Message, Sample, SelectFrames, Source, View
+from reframe_env.graders.registry import with_grades
 from reframe_env.rules.attempt import Picture
-from reframe_env.rules.episode import step
+from reframe_env.rules.episode import begin, step
 from reframe_env.rules.geometry import Box, Size, box_iou
-from reframe_env.rules.rewards import prediction_of
 
 CONDITIONS = ("gt", "random", "blank")
 _DRAWS = 100
 _MAX_OVERLAP = 0.1
 
 
-def dependence_score(gt: float, random: float, blank: float) -> float | None:
-    """Return the share of the errors without evidence that the evidence removes. All figures are percentages."""
-    return dependence_formula(gt, random, blank) if random + blank < 200 else None
-
-
 def dependence_formula(gt: Any, random: Any, blank: Any) -> Any:
-    """The same for arrays, in which an undefined score is not finite."""
+    """Return the share of the errors without evidence that the evidence removes.
+
+    All figures are percentages, in arrays. Where the score is undefined it is not finite.
+    """
     uninformed = (random + blank) / 2
     return 100 * (gt - uninformed) / (100 - uninformed)
 
 
 def question_seed(question_id: str) -> int:
-    return int(
-        hashlib.sha256(f"visdep-v1:{question_id}".encode(errors="replace")).hexdigest()[:16], 16
-    )
+    hashed = hashlib.sha256(f"visdep-v1:{question_id}".encode(errors="replace"))
+    return int(hashed.hexdigest()[:16], 16)
 
 
 def random_box(question_id: str, box_px: Box, size: Size) -> Box:
-    """Return a box of the same size elsewhere in the image. It depends on neither the model nor the rows' order."""
+    """Return a box of the same size elsewhere in the image, whatever the model or the order."""
     rng = random.Random(question_seed(question_id))
     width = box_px[2] - box_px[0]
     height = box_px[3] - box_px[1]
@@ -56,7 +54,10 @@ def random_box(question_id: str, box_px: Box, size: Size) -> Box:
 
 
 def random_frames(sample: Sample, frames: Sequence[int]) -> list[int]:
-    """Return as many other candidate frames, in order. These frames, or repeats of them, only make up a shortfall."""
+    """Return as many other candidate frames, in order.
+
+    These frames, or repeats of them, only make up a shortfall.
+    """
     shown = {sample.sources[frame - 1] for frame in frames}
     numbers = list(range(1, len(sample.sources) + 1))
     random.Random(question_seed(sample.id)).shuffle(numbers)
@@ -65,10 +66,9 @@ def random_frames(sample: Sample, frames: Sequence[int]) -> list[int]:
 
 
 def stand_ins(sample: Sample, pictures: Sequence[Picture]) -> dict[str, dict[View, View]]:
-    """Return, for "random" and "blank", the view of the same size that replaces each of a call's pictures."""
-    frames = iter(
-        random_frames(sample, [picture.root for picture in pictures if picture.box is None])
-    )
+    """Return, for "random" and "blank", the view that replaces each of a call's pictures."""
+    roots = [picture.root for picture in pictures if picture.box is None]
+    frames = cycle(random_frames(sample, roots))  # a zoom may return more than the candidates
     elsewhere = {}
     grey = {}
     for picture in pictures:
@@ -102,10 +102,14 @@ def study_rollouts(rollouts: Rollouts) -> Rollouts:
 
 
 def forced_contexts(rollouts: Rollouts, sample: Sample) -> dict[str, Context]:
-    """Return a context for each condition, with identical text. There are none if no one call fetches the evidence."""
+    """Return a context for each condition, all with the same text.
+
+    There are none if no one call fetches the evidence.
+    """
     dialect = rollouts.dialect
-    episode = Episode(EpisodeSpec(sample), rollouts.settings)
-    if not (call := _evidence_call(sample, dialect.selects)):
+    episode = begin(EpisodeSpec(sample), rollouts.settings)
+    call = _evidence_call(sample, dialect.selects)
+    if not call:
         return {}
     move = dialect.read(call, episode)
     episode = step(episode, move)
@@ -120,28 +124,27 @@ def forced_contexts(rollouts: Rollouts, sample: Sample) -> dict[str, Context]:
     return contexts if contexts["gt"].max_tokens > 0 else {}
 
 
-def study(
-    rollouts: Rollouts, samples: Sequence[Sample], seed: int
-) -> list[dict[str, tuple[str, str]]]:
-    """Return each sample's extracted answer and whole reply in each forced condition. A further call is never run."""
-    results: list[dict[str, tuple[str, str]]] = [{} for _ in samples]
+def study(rollouts: Rollouts, samples: Sequence[Sample], seed: int) -> list[dict[str, Episode]]:
+    """Return each sample's graded episode in each forced condition. A further call is never run."""
+    results: list[dict[str, Episode]] = [{} for _ in samples]
     cases = [
-        (result, condition, context)
-        for result, sample in zip(results, samples, strict=True)
+        (place, condition, context)
+        for place, sample in enumerate(samples)
         for condition, context in forced_contexts(rollouts, sample).items()
     ]
     for start in range(0, len(cases), rollouts.batch_size):
-        batch = cases[start : start + rollouts.batch_size]
+        places, conditions, contexts = zip(*cases[start : start + rollouts.batch_size], strict=True)
         seeds = [
-            derive_seed(seed, context.episode.sample.id, condition)
-            for _, condition, context in batch
+            derive_seed(seed, samples[place].id, condition)
+            for place, condition in zip(places, conditions, strict=True)
         ]
-        replies = rollouts.act([context for _, _, context in batch], seeds)
-        for (result, condition, context), reply in zip(batch, replies, strict=True):
-            move = replace(
-                rollouts.dialect.read(reply, context.episode), text=reply.text, call=None
-            )
-            result[condition] = prediction_of(step(context.episode, move)), reply.text
+        finished = []
+        for context, reply in zip(contexts, rollouts.act(contexts, seeds), strict=True):
+            move = rollouts.dialect.read(reply, context.episode)
+            finished.append(step(context.episode, replace(move, text=reply.text, call=None)))
+        graded = with_grades(finished, rollouts.grader)
+        for place, condition, episode in zip(places, conditions, graded, strict=True):
+            results[place][condition] = episode
     return results
 
 

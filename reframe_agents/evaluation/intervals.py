@@ -1,5 +1,10 @@
-"""95% intervals by the percentile bootstrap. They are seeded, and do not depend on the order of the values."""
+"""95% intervals. They are seeded, and do not depend on the order of the values.
 
+An interval is the percentile bootstrap's, widened where that is known to be too narrow. The
+bootstrap can only draw what was seen, so it finds no doubt at all in three right out of three.
+"""
+
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,18 +15,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 RESAMPLES = 10_000
+PERCENT = (0.0, 100.0)
+_TAIL = 0.025
 _CELLS_AT_A_TIME = 2**22
 
 Formula = Callable[[NDArray[np.float64]], Any]
-
-
-def interval(values: Sequence[float]) -> list[float] | None:
-    """Return [low, high] for the mean of the values, if there are any."""
-    if not len(values):
-        return None
-    return central_range(
-        resampled_means(np.asarray(values)[:, None], np.random.default_rng(0))[:, 0]
-    )
+Bounds = tuple[float, float]
 
 
 @dataclass(frozen=True)
@@ -30,42 +29,64 @@ class Measure:
 
     Attributes:
         rows: The numbers of each unit: a question, or questions that are scored together.
-        formula: From [..., columns], the columns' means, to the score. It is not finite where that is undefined.
+        formula: From the columns' means, [..., columns], to the score. It is not finite where
+            the score is undefined.
         seed: For the resamples. Measures that are to be averaged need different ones.
+        bounds: The least and the most that the score can be, if it is bounded.
     """
 
     rows: Mapping[Any, tuple[float, ...]]
     formula: Formula
     seed: int = 0
+    bounds: Bounds | None = PERCENT
 
     @cached_property
     def value(self) -> float | None:
         if not self.rows:
             return None
-        value = float(
-            self._apply(
-                np.array([fmean(column) for column in zip(*self.rows.values(), strict=True)])
-            )
-        )
-        return value if np.isfinite(value) else None
+        means = np.array([fmean(column) for column in zip(*self.rows.values(), strict=True)])
+        value = float(self._apply(means))
+        return value if math.isfinite(value) else None
 
     @cached_property
     def draws(self) -> NDArray[np.float64]:
-        return self._apply(
-            resampled_means(np.array(list(self.rows.values())), np.random.default_rng(self.seed))
-        )
+        rows = np.array(list(self.rows.values()))
+        return self._apply(_resampled_means(rows, np.random.default_rng(self.seed)))
+
+    def unseen_margins(self) -> Bounds:
+        """Return how far the score could fall and rise through units unlike any that were seen.
+
+        n draws miss a kind of unit once in 40 times if it makes up 1 - 0.025 ** (1 / n) of all.
+        With that share at either bound, this is Clopper and Pearson's interval at 0 and 100%.
+        """
+        if self.bounds is None or self.value is None:
+            return 0.0, 0.0
+        share = 1 - _TAIL ** (1 / len(self.rows))
+        least, most = self.bounds
+        return share * max(0.0, self.value - least), share * max(0.0, most - self.value)
 
     def minus(self, other: "Measure") -> "Measure":
         """Return the paired difference, over the units that both have."""
         width = len(next(iter(self.rows.values()), ()))
         rows = {key: row + other.rows[key] for key, row in self.rows.items() if key in other.rows}
-        return Measure(
-            rows, lambda m: self.formula(m[..., :width]) - other.formula(m[..., width:]), self.seed
-        )
+        bounds = None
+        if self.bounds and other.bounds:
+            bounds = (self.bounds[0] - other.bounds[1], self.bounds[1] - other.bounds[0])
+
+        def difference(means: NDArray[np.float64]) -> Any:
+            return self.formula(means[..., :width]) - other.formula(means[..., width:])
+
+        return Measure(rows, difference, self.seed, bounds)
 
     def _apply(self, means: NDArray[np.float64]) -> NDArray[np.float64]:
         with np.errstate(divide="ignore", invalid="ignore"):
             return np.asarray(self.formula(means), dtype=np.float64)
+
+
+def interval(percentages: Sequence[float]) -> list[float] | None:
+    """Return [low, high] for the mean of values from 0 to 100, if there are any."""
+    rows = {place: (value,) for place, value in enumerate(percentages)}
+    return mean_interval([Measure(rows, lambda means: means[..., 0])])
 
 
 def mean_value(measures: Sequence[Measure]) -> float | None:
@@ -75,18 +96,26 @@ def mean_value(measures: Sequence[Measure]) -> float | None:
 
 
 def mean_interval(measures: Sequence[Measure]) -> list[float] | None:
-    """Return the interval of `mean_value`, resampling each set by itself."""
-    return (
-        None
-        if mean_value(measures) is None
-        else central_range(np.mean([m.draws for m in measures], axis=0))
-    )
+    """Return the interval of `mean_value`, unless the score is too often undefined."""
+    value = mean_value(measures)
+    if value is None:
+        return None
+    draws = np.mean([measure.draws for measure in measures], axis=0)
+    defined = draws[np.isfinite(draws)]
+    if len(defined) < (1 - _TAIL) * len(draws):
+        return None
+    low, high = np.percentile(defined, [100 * _TAIL, 100 * (1 - _TAIL)])
+    # The sets are independent, so their margins add in squares.
+    below, above = zip(*(measure.unseen_margins() for measure in measures), strict=True)
+    low = min(low, value - math.hypot(*below) / len(measures))
+    high = max(high, value + math.hypot(*above) / len(measures))
+    return [round(float(end), 9) + 0.0 for end in (low, high)]  # adding 0.0 turns -0.0 into 0.0
 
 
-def resampled_means(rows: NDArray[Any], rng: np.random.Generator) -> NDArray[np.float64]:
-    """Return [RESAMPLES, columns], the means of resamples of [questions, columns].
+def _resampled_means(rows: NDArray[Any], rng: np.random.Generator) -> NDArray[np.float64]:
+    """Return [RESAMPLES, columns], the means of resamples of [units, columns].
 
-    Most scores take few distinct values, so it draws how often each distinct row comes up, and not each question.
+    Most scores take few distinct values, so it draws how often each distinct row comes up.
     """
     distinct, counts = np.unique(rows.astype(np.float64), axis=0, return_counts=True)
     step = max(1, _CELLS_AT_A_TIME // len(distinct))
@@ -95,10 +124,3 @@ def resampled_means(rows: NDArray[Any], rng: np.random.Generator) -> NDArray[np.
         for start in range(0, RESAMPLES, step)
     ]
     return np.concatenate(sums) / len(rows)
-
-
-def central_range(draws: NDArray[np.float64]) -> list[float] | None:
-    defined = draws[np.isfinite(draws)]
-    if len(defined) < 0.975 * len(draws):
-        return None
-    return [round(float(end), 9) + 0.0 for end in np.percentile(defined, [2.5, 97.5])]

@@ -1,184 +1,97 @@
-"""What an evaluation is of, in a form that can be stored, compared, and sent to a worker."""
+"""What an evaluation asks, and under which settings."""
 
-import hashlib
-import json
-from collections.abc import Iterable
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
 
-from pydantic import BaseModel
-
-from reframe_agents.engines.endpoint_client import Endpoint, is_endpoint
-from reframe_agents.engines.engine import EngineName
-from reframe_agents.engines.registry import BASELINES, load_policy
-from reframe_agents.evaluation.parts import BenchmarkPart, Part
-from reframe_agents.policy import Policy
-from reframe_env import Settings, load_dataset
+from reframe_agents.evaluation.predictions import Extras, Prediction, require_answer
+from reframe_agents.evaluation.question_sets import BenchmarkSet, QuestionSet
+from reframe_agents.evaluation.scores import require_column
+from reframe_env import InputError, Settings, load_dataset
 from reframe_env.benchmarks import load_benchmarks
+from reframe_env.datasets import Data
 from reframe_env.datasets.tables import split_encoding
-from reframe_env.dialects.registry import load_dialect
-from reframe_env.rules.settings import Scope, keys_of
 
-# These decide how fast a reply comes, or whether a file is opened at all, and never what the reply is.
-_FREE_OPTIONS = {
-    *("concurrency", "timeout_s", "retries", "key_variable", "hf_token"),
-    *(
-        "gpu_memory_utilization",
-        "kv_cache_memory_bytes",
-        "max_num_seqs",
-        "max_num_batched_tokens",
-        "enforce_eager",
-    ),
-}
-_FREE_SETTINGS = keys_of(Scope.LIMIT, Scope.MACHINE)
-_BLOCK_BYTES = 2**16
-_BLOCKS = 2**10
+Batch = list[Prediction]
+"""What is known so far of some questions of one set."""
 
 
-class Player(BaseModel, frozen=True):
-    """A policy by name: the arguments of `load_policy`."""
+@dataclass(frozen=True)
+class Plan:
+    """The first `limit` questions of `data`, or of each of `benchmarks` under `root`."""
 
-    model: str
-    served_model: str | None = None
-    engine: EngineName = "transformers"
-    engine_options: dict[str, Any] = {}
-    adapter: str | None = None
-    device: str = "auto"
-
-    @property
-    def runs_here(self) -> bool:
-        return self.model not in BASELINES and not is_endpoint(self.model)
-
-    @property
-    def folder(self) -> Path | None:
-        path = Path(self.model).expanduser()
-        return path.absolute() if self.runs_here and path.is_dir() else None
-
-    def load(self, settings: Settings) -> Policy:
-        return load_policy(settings=settings, **self.model_dump())
-
-    def named(self) -> Self:
-        """Return this with an endpoint's options checked, and with the name of the model that it serves."""
-        if not is_endpoint(self.model) or self.engine != "transformers":  # which `load` refuses
-            return self
-        served = Endpoint(self.model, self.served_model, self.engine_options).model
-        return self.model_copy(update={"served_model": served})
-
-    def identity(self) -> dict[str, Any]:
-        """Return all that decides the replies. A folder is known by its weights, so it may move."""
-        weights = sorted(self.folder.glob("*.safetensors")) if self.folder else []
-        return {
-            "the model": f"the weights {digest(map(_sample_file, weights))}"
-            if weights
-            else self.model,
-            "--served-model": self.served_model,
-            "--engine": self.engine,
-            "--engine-option": {
-                key: value for key, value in self.engine_options.items() if key not in _FREE_OPTIONS
-            },
-            "--adapter": self.adapter,
-        }
-
-
-class Plan(BaseModel, frozen=True):
-    """Either `data`, or `benchmarks` under `root`, to be put to `player`."""
-
-    player: Player
     settings: Settings
-    data: str | None = None
+    data: Data | None = None
     media_root: str | None = None
     benchmarks: tuple[str, ...] = ()
     root: str = ""
     limit: int | None = None
-    tool_gain: bool = False
-    dependence: bool = False
+    extras: Extras = field(default_factory=Extras)
     seed: int = 0
     batch_size: int = 16
 
+    def __post_init__(self) -> None:
+        if self.batch_size < 1 or (self.limit is not None and self.limit < 1):
+            raise InputError(
+                f"limit is {self.limit} and batch_size is {self.batch_size}. Give numbers above 0."
+            )
+
     @cached_property
-    def parts(self) -> list[Part]:
+    def sets(self) -> list[QuestionSet]:
         if self.data is None:
-            return [
-                BenchmarkPart(b, self.limit)
-                for b in load_benchmarks(self.benchmarks, self.root, self.settings)
-            ]
+            benchmarks = load_benchmarks(self.benchmarks, self.root, self.settings)
+            return [BenchmarkSet(benchmark, self.limit) for benchmark in benchmarks]
         samples = load_dataset(self.data, self.settings, media_root=self.media_root)
-        return [Part(samples, min(len(samples), self.limit or len(samples)))]
+        return [QuestionSet(samples, min(len(samples), self.limit or len(samples)))]
 
-    def conditions(self) -> dict[str, Any]:
-        """Return what two runs must share for their predictions to be mixed, by the names that a user knows."""
-        settings = self.settings.model_dump(mode="json", exclude=_FREE_SETTINGS)
-        settings["prompts"] = (
-            f"the wording {digest(sorted(load_dialect(self.settings).prompts.items()))}"
-        )
-        named = (
-            self.player.identity()
-            | {"--seed": self.seed}
-            | {f"env.{k}": value for k, value in settings.items()}
-        )
-        if self.data is not None:  # the same rows may lie beside other pictures
-            named |= {
-                "--media-root": _absolute(self.media_root),
-                "the first question's media": self._first_media(),
-            }
-        return json.loads(json.dumps(named, default=str))  # as they will be when read back
+    def set_named(self, name: str) -> QuestionSet:
+        return next(questions for questions in self.sets if questions.name == name)
 
-    def questions_digest(self, part: Part) -> str:
-        """Return what tells a part's questions from any others, whatever the limit. No media file is read whole."""
-        if isinstance(part, BenchmarkPart):
-            return benchmark_digest(part)
-        (path, encoding) = split_encoding(Path(self.data or "").expanduser())
-        first = part.samples[0]
-        rows = [_sample_file(path), encoding] if path.is_file() else self.data
-        return digest([rows, len(part.samples), first.id, first.question, first.answers])
+    def batches(self, known: Mapping[tuple[str, int], Prediction]) -> Iterator[Batch]:
+        """Yield the questions of each batch that `known` does not cover.
+
+        Batches keep their bounds, so that a resumed run rounds as an unbroken one would.
+        """
+        for questions in self.sets:
+            for start in range(0, questions.count, self.batch_size):
+                indices = range(start, min(start + self.batch_size, questions.count))
+                batch = [known.get((questions.name, i)) or questions.blank(i) for i in indices]
+                batch = [prediction for prediction in batch if not prediction.covers(self.extras)]
+                if batch:
+                    yield batch
+
+    def check(self, by: tuple[str, ...] = ()) -> None:
+        """Refuse rows that are wrong throughout, or lack a column, before any model is loaded."""
+        if self.data is not None:
+            require_answer(self.sets[0].samples[0])
+        for column in by:
+            require_column(column, self._cells())
 
     def portable(self) -> "Plan":
-        """Return a copy for a process with another working folder. It opens the questions again by itself."""
-        changes = {"root": _absolute(self.root) or "", "media_root": _absolute(self.media_root)}
-        changes["data"] = self.data and _if_file(self.data)
-        player = self.player.model_copy(
-            update={"model": str(self.player.folder or self.player.model)}
+        """Return a copy for a process with another working folder, which opens the rows itself."""
+        return replace(
+            self,
+            settings=self.settings.replace(prompts=_if_file(self.settings.prompts)),
+            data=_if_file(self.data) if isinstance(self.data, str) else self.data,
+            media_root=self.media_root and _absolute(self.media_root),
+            root=self.root and _absolute(self.root),
         )
-        settings = self.settings.replace(prompts=_if_file(self.settings.prompts))
-        fields = {name: getattr(self, name) for name in Plan.model_fields}
-        return Plan.model_validate(fields | changes | {"player": player, "settings": settings})
 
-    def _first_media(self) -> str:
-        files = dict.fromkeys(
-            s.location for s in self.parts[0].samples[0].sources if s.kind in ("image", "video")
-        )
-        return f"the bytes {digest(_sample_file(Path(file)) for file in files)}"
-
-
-def benchmark_digest(part: BenchmarkPart) -> str:
-    return digest(
-        (question.id, question.text, question.answer) for question in part.whole.questions
-    )
+    def _cells(self) -> Iterator[Mapping[str, object]]:
+        for questions in self.sets:
+            for index in range(questions.count):
+                prediction = questions.blank(index)
+                if self.data is not None:
+                    prediction = prediction.about(questions.samples[index])
+                yield questions.cells(prediction)
 
 
-def digest(items: Iterable[object]) -> str:
-    return hashlib.sha256(
-        json.dumps(list(items), sort_keys=True, default=str).encode()
-    ).hexdigest()[:16]
-
-
-def _sample_file(path: Path) -> str:
-    """Return a hash of a whole file of up to 64 MB, or of a larger one's size and of blocks from all through it."""
-    size = path.stat().st_size
-    hashed = hashlib.sha256(str(size).encode())
-    with path.open("rb") as file:
-        for start in range(0, size, max(_BLOCK_BYTES, size // _BLOCKS)):
-            file.seek(start)
-            hashed.update(file.read(_BLOCK_BYTES))
-    return hashed.hexdigest()
-
-
-def _absolute(path: str | None) -> str | None:
-    return str(Path(path).expanduser().absolute()) if path else None
+def _absolute(path: str) -> str:
+    return str(Path(path).expanduser().absolute())
 
 
 def _if_file(name: str) -> str:
     """Return a file's path as an absolute one, and any other name as it is."""
-    path = Path(name).expanduser().absolute()
-    return str(path) if split_encoding(path)[0].is_file() else name
+    path, _ = split_encoding(Path(_absolute(name)))
+    return _absolute(name) if path.is_file() else name

@@ -1,184 +1,196 @@
 """A whole evaluation: ask what has not been asked, judge what has not been judged, and score."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
-from pathlib import Path
 from typing import Any
 
-from reframe_agents.engines.endpoint_client import RequestError
-from reframe_agents.engines.registry import BASELINES, evaluation_settings
-from reframe_agents.evaluation.failures import ENGINE_ERRORS, MAX_FAILURES_IN_A_ROW, describe
-from reframe_agents.evaluation.folder import Folder, JudgeNote, Manifest, Questions
-from reframe_agents.evaluation.judge import Judge
-from reframe_agents.evaluation.parts import BenchmarkPart, Part
-from reframe_agents.evaluation.plan import Plan, Player, digest
-from reframe_agents.evaluation.predictions import Prediction, require_answer
-from reframe_agents.evaluation.results import results_of, sheets_of
-from reframe_agents.evaluation.workers import Job, answer_here, answer_on_ray
-from reframe_agents.models.names import is_hub_id
+from reframe_agents.engines.registry import evaluation_settings
+from reframe_agents.engines.spec import PolicySpec
+from reframe_agents.evaluation import released
+from reframe_agents.evaluation.journal import EvaluationJournal
+from reframe_agents.evaluation.manifest import JudgeNote, Manifest
+from reframe_agents.evaluation.plan import Batch, Plan
+from reframe_agents.evaluation.predictions import Extras, Prediction, Predictor
+from reframe_agents.evaluation.question_sets import BenchmarkSet, QuestionSet
+from reframe_agents.evaluation.results import kept_judge
+from reframe_agents.evaluation.scores import VERSION, judge_cases, score
+from reframe_agents.evaluation.workers import answer_batches
+from reframe_agents.judge import Judge
+from reframe_agents.policy import Policy
+from reframe_agents.rollout import Rollouts
+from reframe_agents.runtime.failures import ENGINE_ERRORS, FailureStreak, RequestError, describe
 from reframe_agents.runtime.progress import progress_bar, stderr
-from reframe_env import InputError
+from reframe_agents.runtime.released_hashes import digest
+from reframe_agents.trajectory import Trajectory
+from reframe_env import InputError, Settings
+from reframe_env.datasets import Data
 
 
-def check_questions(plan: Plan) -> None:
-    """Refuse questions that are wrong throughout, without waiting for a model to load."""
-    for part in plan.parts:
-        if not isinstance(part, BenchmarkPart):
-            require_answer(part.samples[0])
+def evaluate(
+    policy: Policy,
+    data: Data,
+    *,
+    settings: Settings | None = None,
+    tool_gain: bool = False,
+    dependence: bool = False,
+    limit: int | None = None,
+    seed: int = 0,
+    batch_size: int = 64,
+    on_batch: Callable[[Sequence[Trajectory]], None] | None = None,
+    judge: Policy | None = None,
+    intervals: bool = False,
+    by: str | Sequence[str] = (),
+) -> dict[str, Any]:
+    """Play each question once with its tools, and return the scores, in percent.
+
+    A score with nothing to average is None. `docs/evaluation.md` lists them.
+
+    Args:
+        settings: By default the policy's own, if it has any, or else the evaluation budgets.
+        tool_gain: Also play each question without tools.
+        dependence: Also run the five-condition study, where one call can fetch the evidence.
+        limit: Use only the first so many questions.
+        on_batch: Called with the trajectories of each batch, as played with tools.
+        judge: Also give the scores with this policy's verdicts on the answers that do not match.
+        intervals: Add a 95% interval for each score.
+        by: Also give the scores for each value in these columns of the rows.
+    """
+    settings = settings or getattr(policy, "settings", None) or Settings.for_evaluation()
+    extras = Extras(tool_gain, dependence)
+    plan = Plan(settings, data, limit=limit, extras=extras, seed=seed, batch_size=batch_size)
+    columns = (by,) if isinstance(by, str) else tuple(by)
+    plan.check(columns)
+
+    predictor = Predictor(Rollouts(policy, settings, batch_size=batch_size), extras, seed)
+    samples = plan.sets[0].samples
+    journal = EvaluationJournal(None)
+    for batch in plan.batches({}):
+        answered, trajectories = predictor.ask([(samples[known.index], known) for known in batch])
+        journal.add(answered, {})
+        if on_batch:
+            on_batch(list(trajectories.values()))
+    predictions = list(journal.predictions.values())
+
+    results: dict[str, Any] = {"version": VERSION}
+    if settings.dialect != "qwen":
+        results["dialect"] = settings.dialect
+    if judge is None:
+        return results | score(predictions, plan.sets, extras, intervals=intervals, by=columns)
+    marker = Judge("", lambda: judge)
+    marker.mark(marker.unmarked(judge_cases(predictions, plan.sets, extras)))
+    results |= score(
+        predictions, plan.sets, extras, verdicts=marker.accepts, intervals=intervals, by=columns
+    )
+    if results["judge_failed"]:
+        results["judge_failure"] = marker.last_failure
+    return results
 
 
-def predict(plan: Plan, folder: Folder, *, workers: int = 1) -> None:
-    """Ask each question that the folder has no whole prediction for. If there is none, no model is loaded."""
-    plan = plan.model_copy(update={"player": _named(plan.player, folder.manifest)})
-    folder.start(manifest := _manifest(plan))
-    jobs = [job for part in plan.parts for job in _jobs(plan, part, folder)]
-    total = sum(part.count for part in plan.parts)
-    due = sum(map(len, jobs))
-    if due < total:
-        stderr.print(f"{folder.path} already holds {total - due} of the {total} predictions.")
-    if jobs:
-        _ask(plan, folder, jobs, workers)
-    folder.describe(manifest)
+def ask_the_rest(
+    plan: Plan, policy: PolicySpec, journal: EvaluationJournal, *, workers: int = 1
+) -> None:
+    """Ask each question that has no whole prediction. If there is none, no model is loaded."""
+    batches = list(plan.batches(journal.predictions))
+    total = sum(questions.count for questions in plan.sets)
+    done = total - sum(map(len, batches))
+    if done:
+        stderr.print(f"{journal.path} already holds {done} of the {total} predictions.")
+    if batches:
+        _require_media(plan, batches)
+        _ask(plan, policy, journal, batches, workers)
+    journal.describe(journal.manifest)
 
 
-def score(folder: Folder, parts: Sequence[Part], judge: Player | None = None) -> dict[str, Any]:
-    """Return the results of the folder's predictions, asking `judge` for any verdict that is not kept there."""
-    marker = _seat(judge, folder) if judge else None
-    sheets = sheets_of(folder, parts, marker)
-    if marker and (cases := marker.unmarked(case for sheet in sheets for case in sheet.cases())):
+def ask_the_judge(
+    spec: PolicySpec | None,
+    journal: EvaluationJournal,
+    sets: Sequence[QuestionSet],
+    predictions: Sequence[Prediction],
+) -> Judge | None:
+    """Return the judge, with every verdict that it would give. Without `spec`, none is asked."""
+    if spec is None:
+        return kept_judge(journal)
+    judge = _open_judge(spec, journal)
+    cases = judge.unmarked(judge_cases(predictions, sets, journal.manifest.extras))
+    if cases:
         with progress_bar("judge", len(cases)) as report:
             try:
-                marker.mark(cases, report)
-            except (
-                InputError,
-                OSError,
-                *ENGINE_ERRORS,
-            ) as error:  # a bad key, or no memory to load the judge in
-                marker.last_failure = describe(error)
-    return results_of(folder, sheets)
-
-
-def check_judge(judge: Player) -> Player:
-    """Return the judge, named. What can be refused without loading it is refused now, and not after the questions."""
-    if judge.model in BASELINES:
-        raise InputError(
-            f"--judge is {judge.model}, which reads no text. Give a model or an endpoint's address."
-        )
-    if judge.runs_here and judge.folder is None and not is_hub_id(judge.model):
-        raise InputError(
-            f"--judge {judge.model} is not a folder, a hub id or an address. Check the name."
-        )
-    if judge.runs_here and (judge.served_model or judge.engine_options):
-        raise InputError(
-            "--judge-served-model and --judge-option are for an endpoint. Give --judge its address."
-        )
-    try:
-        return judge.named()
-    except RequestError as error:
-        stderr.print(f"The judge will be tried again after the questions. {error}")
-        return judge
-
-
-def _ask(plan: Plan, folder: Folder, jobs: Sequence[Job], workers: int) -> None:
-    for part in plan.parts:
-        if isinstance(part, BenchmarkPart) and any(job[0].part == part.name for job in jobs):
-            part.benchmark.require_media()
-
-    total = sum(part.count for part in plan.parts)
-    done = total - sum(map(len, jobs))
-    failed = 0
-    in_a_row = 0
-    failure = ""
-    batches = (
-        answer_on_ray(plan, jobs, workers)
-        if workers > 1
-        else answer_here(plan, jobs, folder.in_flight)
-    )
-    with progress_bar("eval", total, done) as report, closing(batches):
-        for batch in batches:
-            folder.add(batch)
-            failures = [
-                prediction.failure for prediction in batch.predictions if prediction.failure
-            ]
-            done = done + len(batch.predictions)
-            failed = failed + len(failures)
-            failure = [failure, *failures][-1]
-            in_a_row = in_a_row + batch.outages if len(failures) == len(batch.predictions) else 0
-            report(done, f"{failed} failed" if failed else "")
-            if in_a_row >= MAX_FAILURES_IN_A_ROW and done < total:
-                kept = (
-                    f" The same command will go on from here, in {folder.path}."
-                    if folder.path
-                    else ""
-                )
-                raise InputError(f"Stopped after {in_a_row} failures in a row. {failure}{kept}")
-    if failed == total:
-        raise InputError(f"No question was answered. {failure}")
-
-
-def _seat(player: Player, folder: Folder) -> Judge:
-    """Return the judge with the verdicts that the folder keeps, and note it there. One that is down marks nothing."""
-    assert folder.manifest
-    earlier = folder.manifest.judge
-    failure = ""
-    try:
-        player = player.named()
-    except RequestError as error:
-        failure = str(error)
-        if earlier and earlier.model == player.model:
-            player = player.model_copy(update={"served_model": earlier.served_model})
-    note = JudgeNote(
-        model=player.model,
-        served_model=player.served_model,
-        identity=digest(player.identity().items()),
-    )
-    folder.describe(folder.manifest.model_copy(update={"judge": note}))
-    load = None if failure else lambda: player.load(evaluation_settings(player.model))
-    judge = Judge(note.identity, load, folder.verdicts)
-    judge.last_failure = failure
+                judge.mark(cases, report)
+            except (InputError, OSError, *ENGINE_ERRORS) as error:
+                # A bad key, or no memory to load the judge in, must not cost the strict scores.
+                judge.last_failure = describe(error)
     return judge
 
 
-def _named(player: Player, earlier: Manifest | None) -> Player:
-    """An endpoint that is down is taken to serve what it did, since it may not be needed."""
+def with_served_model(policy: PolicySpec, stored: Manifest | None) -> PolicySpec:
+    """Return the policy, named. An endpoint that is down serves what it did: it may not be needed."""
     try:
-        return player.named()
+        return policy.named()
     except RequestError:
-        if earlier is None or earlier.labels.get("model") != player.model:
+        if stored is None or stored.labels.get("model") != policy.model:
             raise
-        return player.model_copy(update={"served_model": earlier.labels.get("served_model")})
+        return policy.model_copy(update={"served_model": stored.labels.get("served_model")})
 
 
-def _manifest(plan: Plan) -> Manifest:
-    labels = {
-        "model": plan.player.model,
-        "served_model": plan.player.served_model,
-        "data": plan.data,
-    }
-    return Manifest(
-        labels={key: label for key, label in labels.items() if label},
-        conditions=plan.conditions(),
-        parts={
-            part.name: Questions(digest=plan.questions_digest(part), count=part.count)
-            for part in plan.parts
-        },
-        root=plan.root and str(Path(plan.root).expanduser().absolute()),
-        tool_gain=plan.tool_gain,
-        dependence=plan.dependence,
+def _require_media(plan: Plan, batches: Sequence[Batch]) -> None:
+    due = {batch[0].part for batch in batches}
+    for questions in plan.sets:
+        if isinstance(questions, BenchmarkSet) and questions.name in due:
+            questions.benchmark.require_media()
+
+
+def _ask(
+    plan: Plan,
+    policy: PolicySpec,
+    journal: EvaluationJournal,
+    batches: Sequence[Batch],
+    workers: int,
+) -> None:
+    total = sum(questions.count for questions in plan.sets)
+    done = total - sum(map(len, batches))
+    causes: list[str] = []
+    streak = FailureStreak()
+    answers = answer_batches(plan, policy, batches, journal.in_flight, workers)
+    with progress_bar("eval", total, done) as report, closing(answers):
+        for answered in answers:
+            journal.add(answered.predictions, answered.records)
+            failures = [known.failure for known in answered.predictions if known.failure]
+            causes += failures
+            done += len(answered.predictions)
+            if len(failures) == len(answered.predictions):
+                streak.fail(answered.new_failures)
+            else:
+                streak.succeed()
+            report(done, f"{len(causes)} failed" if causes else "")
+            if streak.too_long and done < total:
+                kept = f" The same command goes on from here, in {journal.path}."
+                raise InputError(
+                    f"Stopped after {streak.length} failures in a row. {causes[-1]}"
+                    + (kept if journal.path else "")
+                )
+    if len(causes) == total:
+        raise InputError(f"No question was answered. {causes[-1]}")
+
+
+def _open_judge(spec: PolicySpec, journal: EvaluationJournal) -> Judge:
+    """Return the judge with its kept verdicts, and note it. One that is down marks nothing."""
+    manifest = journal.manifest
+    failure = ""
+    try:
+        spec = spec.named()
+    except RequestError as error:
+        failure = str(error)
+        if manifest.judge and manifest.judge.model == spec.model:
+            spec = spec.model_copy(update={"served_model": manifest.judge.served_model})
+    identity = spec.released_identity() if manifest.version == released.VERSION else spec.identity()
+    note = JudgeNote(
+        model=spec.model, served_model=spec.served_model, identity=digest(identity.items())
     )
+    journal.describe(manifest.model_copy(update={"judge": note}))
 
+    def load() -> Policy:
+        return spec.load(evaluation_settings(spec.model))
 
-def _jobs(plan: Plan, part: Part, folder: Folder) -> list[Job]:
-    """Return the open questions of each batch. Batches keep their bounds, so that a resumed run rounds as before."""
-    known = [
-        folder.predictions.get((part.name, i)) or Prediction(part.name, i)
-        for i in range(part.count)
-    ]
-    batches = (
-        known[start : start + plan.batch_size] for start in range(0, part.count, plan.batch_size)
-    )
-    jobs = (
-        [p for p in b if not p.covers(tool_gain=plan.tool_gain, dependence=plan.dependence)]
-        for b in batches
-    )
-    return [job for job in jobs if job]
+    judge = Judge(note.identity, None if failure else load, journal.verdicts)
+    judge.last_failure = failure
+    return judge

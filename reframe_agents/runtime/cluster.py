@@ -18,7 +18,8 @@ from reframe_env.plugins import require_extra
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 _PRIVATE = {
     "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on every system, this makes 127.0.0.1 the node's address
+    # On every system, this makes 127.0.0.1 the node's address.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "GLOO_SOCKET_IFNAME": _LOOPBACK,
     "NCCL_SOCKET_IFNAME": _LOOPBACK,
 }
@@ -31,9 +32,10 @@ def require_ray() -> None:
 
 @contextmanager
 def ray_session(address: str | None = None, *, cpus: int = 1) -> Iterator[Any]:
-    """Yield `ray`, connected: as the caller left it, or to `address`, or to the job's cluster, or to a new local Ray.
+    """Yield `ray`, connected.
 
-    Meanwhile stdout goes to stderr, since Ray prints its workers' output there.
+    That is as the caller left it, or else to `address`, to the job's cluster, or to a new local
+    Ray. Meanwhile stdout goes to stderr, since Ray prints its workers' output there.
 
     Args:
         cpus: The fewest CPUs that a new Ray offers, even on a machine with fewer.
@@ -44,7 +46,8 @@ def ray_session(address: str | None = None, *, cpus: int = 1) -> Iterator[Any]:
     with ExitStack() as stack:
         stack.enter_context(redirect_stdout(sys.stderr))
         if not ray.is_initialized():
-            if address := address or os.environ.get("RAY_ADDRESS"):  # `ray job submit` sets it
+            address = address or os.environ.get("RAY_ADDRESS")  # `ray job submit` sets it
+            if address:
                 _connect(address)
             else:
                 home = stack.enter_context(tempfile.TemporaryDirectory())
@@ -54,9 +57,8 @@ def ray_session(address: str | None = None, *, cpus: int = 1) -> Iterator[Any]:
                         "local",
                         num_cpus=max(cpus, os.cpu_count() or 1),
                         include_dashboard=False,
-                        resources={
-                            "TPU": 0
-                        },  # or Ray asks Google's metadata server about any that it finds
+                        # Or Ray asks Google's metadata server about any TPU that it finds.
+                        resources={"TPU": 0},
                         runtime_env={"env_vars": for_workers},
                         logging_level=logging.WARNING,
                     )
@@ -68,8 +70,9 @@ def ray_session(address: str | None = None, *, cpus: int = 1) -> Iterator[Any]:
 def private_start(home: Path) -> Iterator[None]:
     """Make the Ray nodes that start within this bind to loopback, report nothing and look nothing up.
 
-    Even with statistics off, a head node asks three clouds' metadata servers where it is, unless its home folder holds
-    a cluster's configuration. So it is given `home`, which must last as long as the node.
+    Even with statistics off, a head node asks three clouds' metadata servers where it is, unless
+    its home folder holds a cluster's configuration. So it is given `home`, which must last as long
+    as the node.
     """
     from ray._private import ray_constants
 

@@ -5,7 +5,7 @@ from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
 
-from reframe_agents.engines.endpoint_client import RequestError
+from reframe_agents.runtime.failures import RequestError
 from reframe_algos.curation.cache import Cache
 from reframe_algos.curation.criteria import Audit, Criteria, verdict
 from reframe_algos.curation.layout import Json

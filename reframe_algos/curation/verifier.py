@@ -6,11 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from reframe_agents import Context, Policy, Reply, Rollouts, load_policy
-from reframe_agents.engines.endpoint_client import RequestError
 from reframe_agents.engines.endpoint_policy import EndpointPolicy
 from reframe_agents.engines.registry import evaluation_settings
-from reframe_agents.evaluation.failures import describe
-from reframe_agents.evaluation.plan import Player
+from reframe_agents.engines.spec import PolicySpec
+from reframe_agents.runtime.failures import RequestError, describe
 from reframe_algos.curation.cache import Cache, digest
 from reframe_env import ContextTooLongError, InputError, Settings
 
@@ -34,10 +33,10 @@ class Verifier:
     options: Mapping[str, Any] = field(default_factory=dict)
 
     @property
-    def player(self) -> Player | None:
+    def player(self) -> PolicySpec | None:
         """What is to be loaded, unless the policy was given."""
         given = {key: value for key, value in self.options.items() if value is not None}
-        return None if self.policy else Player(model=str(self.model), **given)
+        return None if self.policy else PolicySpec(model=str(self.model), **given)
 
     def resolve_settings(self) -> Settings:
         return (
@@ -55,7 +54,7 @@ class Verifier:
             if player.folder
             else []
         )
-        named = json.dumps(player.identity(), sort_keys=True, default=str)
+        named = json.dumps(player.released_identity(), sort_keys=True, default=str)
         return digest(
             named, float(self.load_options()["temperature"]), *(path.read_bytes() for path in files)
         )
@@ -146,7 +145,7 @@ class CachedPolicy:
         batch = [encoded[place] for place in places], [seeds[place] for place in places]
         policy = model.policy
         replies = (
-            policy.attempt(*batch)
+            policy.as_completed(*batch)
             if isinstance(policy, EndpointPolicy)
             else enumerate(_act(model, *batch))
         )

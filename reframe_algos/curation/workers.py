@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable, Generator, Sequence
 from typing import Any
 
-from reframe_agents.evaluation.workers import actor_needs
+from reframe_agents.runtime.workers import actor_needs
 from reframe_algos.curation.layout import Json
 from reframe_algos.curation.verifier import Verifier
 from reframe_env import InputError
@@ -48,10 +48,8 @@ def gpus_each(resources: dict[str, float], workers: int, verifiers: Sequence[Ver
             f"{workers} workers need {workers + 1} CPUs, and the cluster has {cpus:g}. Use fewer."
         )
     players = filter(None, (verifier.player for verifier in verifiers))
-    return max(
-        (actor_needs(player, workers, resources).get("num_gpus", 0) for player in players),
-        default=0,
-    )
+    needs = [actor_needs(player.runs_here, player.device, workers, resources) for player in players]
+    return max((need.get("num_gpus", 0) for need in needs), default=0)
 
 
 class _Actor:

@@ -4,8 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from reframe_agents import Rollouts, Trajectory
-from reframe_agents.evaluation.predictions import Asker
-from reframe_agents.evaluation.scores import ask_rows, scores_of
+from reframe_agents.evaluation import predict, score
 from reframe_algos.team import Team
 from reframe_algos.training.rows import ScoredRows
 from reframe_env import InputError, Sample
@@ -31,13 +30,13 @@ def validate(
     if rows.from_data:
         own = [index for index in own if _is_usable(rows, index, prepare)]
     played: list[Trajectory] = []
-    asked = team.together(lambda: ask_rows(Asker(rollouts), rows.samples, own, played.extend))
+    asked = team.together(lambda: predict(rollouts, rows.samples, own, played.extend))
     predictions = [row for part in team.all_gather(asked) for row in part]
     trajectories = [trajectory for part in team.gather(played) for trajectory in part]
     if not predictions:
         return Validation({}, [])
 
-    scores = scores_of(predictions, rollouts.settings)
+    scores = score(predictions)
     prefix = "eval" if rows.held_out else "train_eval"
     metrics = {f"{prefix}/{k}": value for k, value in scores.items() if isinstance(value, float)}
     return Validation(metrics | {f"{prefix}/n": len(predictions)}, trajectories)

@@ -1,11 +1,12 @@
-"""Say whether one model scores higher than another, question by question, with an interval for each difference."""
+"""Compare two evaluations question by question, with an interval for each difference."""
 
 import argparse
 from pathlib import Path
 
-from reframe_agents.evaluation.results import compare
+from reframe_agents.evaluation.compare import compare
+from reframe_agents.evaluation.results import is_complete
 from reframe_cli.commands.score_tables import comparison_page
-from reframe_cli.output import markdown, print_json, print_page
+from reframe_cli.output import INCOMPLETE, markdown, print_json, print_page
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--markdown", action="store_true", help="print Markdown")
 
 
-def run(arguments: argparse.Namespace) -> None:
+def run(arguments: argparse.Namespace) -> int:
     results = compare(arguments.first.expanduser(), arguments.second.expanduser(), arguments.root)
     if arguments.json:
         print_json(results)
@@ -29,3 +30,4 @@ def run(arguments: argparse.Namespace) -> None:
         print(markdown(comparison_page(results)), end="")
     else:
         print_page(comparison_page(results))
+    return 0 if is_complete(results["first"]) and is_complete(results["second"]) else INCOMPLETE

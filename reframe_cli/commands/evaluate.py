@@ -6,24 +6,46 @@ from pathlib import Path
 from typing import Any
 
 from reframe_agents.engines.registry import DEFAULT_MODEL, evaluation_settings
-from reframe_agents.evaluation.folder import MARKDOWN, RESULTS, Folder, require_evaluation
-from reframe_agents.evaluation.plan import Plan, Player
-from reframe_agents.evaluation.results import stored_parts
-from reframe_agents.evaluation.run import check_judge, check_questions, predict, score
+from reframe_agents.engines.spec import PolicySpec
+from reframe_agents.evaluation import released
+from reframe_agents.evaluation.journal import (
+    MARKDOWN,
+    RESULTS,
+    EvaluationJournal,
+    read_manifest,
+    require_evaluation,
+)
+from reframe_agents.evaluation.manifest import Manifest
+from reframe_agents.evaluation.plan import Plan
+from reframe_agents.evaluation.predictions import Extras, regrade
+from reframe_agents.evaluation.results import is_complete, predictions_of, results_of, stored_set
+from reframe_agents.evaluation.resume import open_journal
+from reframe_agents.evaluation.run import ask_the_judge, ask_the_rest, with_served_model
+from reframe_agents.judge import check_judge
+from reframe_agents.models.notes import read_notes
+from reframe_agents.runtime.failures import RequestError
 from reframe_agents.runtime.progress import stderr
 from reframe_cli import options
 from reframe_cli.commands.score_tables import results_page
-from reframe_cli.output import markdown, print_json, print_page, printable
+from reframe_cli.output import INCOMPLETE, markdown, print_json, print_page
 from reframe_cli.report import report_on
-from reframe_env import InputError
-from reframe_env.benchmarks import BENCHMARKS, expand_names
+from reframe_env import InputError, Settings
+from reframe_env.benchmarks import BENCHMARKS, benchmark_settings, expand_names
 from reframe_env.files.overrides import read_overrides
 
 # --rescore takes these from its folder.
 _STORED = (
-    *("out", "limit", "tool_gain", "dependence", "settings", "seed", "media_root"),
-    *("served_model", "engine_option", "adapter"),
+    "out",
+    "limit",
+    "tool_gain",
+    "dependence",
+    "seed",
+    "media_root",
+    "served_model",
+    "engine_option",
+    "adapter",
 )
+_GRADING = ("grader", "judge_model", "judge_served_model", "judge_key_variable")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -50,6 +72,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="also swap the evidence for random or grey pictures",
     )
     parser.add_argument(
+        "--by",
+        action="append",
+        default=[],
+        metavar="COLUMN",
+        help="also score each value in this column of the rows; repeatable",
+    )
+    parser.add_argument(
         "--limit",
         type=options.positive,
         metavar="N",
@@ -73,7 +102,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--out",
         type=Path,
         metavar="DIR",
-        help="keep predictions and results here, and resume from it",
+        help="keep predictions and results here, and resume from it (a folder in the cache)",
     )
     parser.add_argument(
         "--judge", metavar="MODEL", help="a model or an address, to mark answers that do not match"
@@ -91,83 +120,134 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_settings(parser)
 
 
-def run(arguments: argparse.Namespace) -> None:
-    plan = None if arguments.rescore else _read_plan(arguments)
-    out = (out := arguments.rescore or arguments.out) and out.expanduser()
-    if plan is None:
-        _check_rescoring(arguments, out)
-    judge = _read_judge(arguments)
-    with Folder.locked(out) as folder:
-        if plan:
-            predict(plan, folder, workers=arguments.workers)
-        results = score(folder, plan.parts if plan else stored_parts(folder, arguments.root), judge)
-        page = results_page(results)
-        folder.write(RESULTS, json.dumps(results, indent=2) + "\n")
-        folder.write(MARKDOWN, markdown(page))
-        if out:
-            report_on(out)
-            stderr.print(printable(f"The results are in {out}."))
+def run(arguments: argparse.Namespace) -> int:
+    by = tuple(dict.fromkeys(arguments.by))
+    results = _rescore(arguments, by) if arguments.rescore else _evaluate(arguments, by)
+    page = results_page(results)
     if arguments.json:
         print_json(results)
         for warning in page.warnings:
-            stderr.print(printable(warning))
+            stderr.print(warning)
     else:
         print_page(page)
+    return 0 if is_complete(results) else INCOMPLETE
 
 
-def _read_plan(arguments: argparse.Namespace) -> Plan:
+def _evaluate(arguments: argparse.Namespace, by: tuple[str, ...]) -> dict[str, Any]:
+    out = arguments.out and arguments.out.expanduser()
+    stored = read_manifest(out)
+    plan = _read_plan(arguments, stored)
+    plan.check(by)
+    judge = _read_judge(arguments)
+    policy = PolicySpec(
+        **_given(arguments, "model", "served_model", "engine", "adapter", "device"),
+        engine_options=read_overrides(arguments.engine_option),
+    )
+    policy = with_served_model(policy, stored)
+    with open_journal(plan, policy, out) as journal:
+        if out is None and journal.path:
+            stderr.print(f"The replies are kept in {journal.path}.")
+        ask_the_rest(plan, policy, journal, workers=arguments.workers)
+        predictions = predictions_of(journal, plan.sets)
+        marker = ask_the_judge(judge, journal, plan.sets, predictions)
+        results = results_of(journal.manifest, plan.sets, predictions, marker, by)
+        _save(results, journal, with_report=out is not None)
+    return results
+
+
+def _rescore(arguments: argparse.Namespace, by: tuple[str, ...]) -> dict[str, Any]:
+    folder = arguments.rescore.expanduser()
+    regrading = _read_regrading(arguments)
+    require_evaluation(folder)
+    judge = _read_judge(arguments)
+    with EvaluationJournal.locked(folder) as journal:
+        sets = [stored_set(journal, name, arguments.root) for name in journal.manifest.parts]
+        predictions = predictions_of(journal, sets)
+        if regrading:
+            predictions = regrade(predictions, regrading)
+        marker = ask_the_judge(judge, journal, sets, predictions)
+        results = results_of(journal.manifest, sets, predictions, marker, by)
+        if regrading:  # the folder keeps the results of its own grader
+            return results | {"regraded_by": regrading.grader}
+        _save(results, journal, with_report=True)
+    return results
+
+
+def _save(results: dict[str, Any], journal: EvaluationJournal, *, with_report: bool) -> None:
+    journal.write(RESULTS, json.dumps(results, indent=2) + "\n")
+    journal.write(MARKDOWN, markdown(results_page(results)))
+    if with_report and journal.path:
+        report_on(journal.path)
+        stderr.print(f"The results are in {journal.path}.")
+
+
+def _given(arguments: argparse.Namespace, *keys: str) -> dict[str, Any]:
+    return {key: getattr(arguments, key) for key in keys if getattr(arguments, key) is not None}
+
+
+def _read_plan(arguments: argparse.Namespace, stored: Manifest | None) -> Plan:
     if arguments.data is not None and arguments.root:
         raise InputError("--root is for --benchmark. For the media of --data, give --media-root.")
     if arguments.benchmark is not None and (arguments.media_root or not arguments.root):
         raise InputError(
-            "--benchmark needs --root DIR, the folder that it was downloaded to, and no --media-root."
+            "--benchmark needs --root DIR, the folder that it was downloaded to, "
+            "and no --media-root."
         )
-
-    def given(*keys: str) -> dict[str, Any]:
-        return {key: value for key in keys if (value := getattr(arguments, key)) is not None}
-
-    player = given("model", "served_model", "engine", "adapter", "device")
-    plan = Plan(
-        player=Player(**player, engine_options=read_overrides(arguments.engine_option)),
-        settings=evaluation_settings(arguments.model, **options.read_settings(arguments.settings)),
-        benchmarks=() if arguments.benchmark is None else expand_names(arguments.benchmark),
-        **given(
-            "data", "media_root", "root", "limit", "tool_gain", "dependence", "seed", "batch_size"
-        ),
+    benchmarks = () if arguments.benchmark is None else expand_names(arguments.benchmark)
+    changes = options.read_settings(arguments.settings)
+    if stored and stored.version == released.VERSION:
+        settings = released.settings_of(stored, arguments.model, changes)
+    elif benchmarks:
+        settings = benchmark_settings(read_notes(arguments.model), changes)
+    else:
+        settings = evaluation_settings(arguments.model, **changes)
+    return Plan(
+        settings,
+        benchmarks=benchmarks,
+        extras=Extras(arguments.tool_gain, arguments.dependence),
+        **_given(arguments, "data", "media_root", "root", "limit", "seed", "batch_size"),
     )
-    check_questions(plan)
-    if plan.benchmarks and not arguments.out:
-        stderr.print("Without --out, nothing is kept, and a run that stops cannot be resumed.")
-    return plan
 
 
-def _check_rescoring(arguments: argparse.Namespace, folder: Path) -> None:
-    given = [key for key in _STORED if getattr(arguments, key)]
-    given += ["model"] * (arguments.model != DEFAULT_MODEL) + ["engine"] * (
-        arguments.engine != "transformers"
-    )
+def _read_regrading(arguments: argparse.Namespace) -> Settings | None:
+    """Return the settings of another grader, if one is named. Refuse any other change."""
+    changes = options.read_settings(arguments.settings)
+    given = ["--" + key.replace("_", "-") for key in _STORED if getattr(arguments, key)]
+    if arguments.model != DEFAULT_MODEL:
+        given.append("--model")
+    if arguments.engine != "transformers":
+        given.append("--engine")
+    grading = _GRADING if "grader" in changes else ()
+    given += [f"env.{key}" for key in changes if key not in grading]
     if given:
-        name = "any setting" if given[0] == "settings" else "--" + given[0].replace("_", "-")
         raise InputError(
-            f"--rescore scores the folder's predictions as they were made. Leave out {name}."
+            f"--rescore scores the folder's predictions as they were made. Leave out {given[0]}."
         )
-    require_evaluation(folder)
+    if changes.get("grader") == "auto":
+        raise InputError(
+            "env.grader=auto chooses by the rows, which --rescore does not read. "
+            "Name a grader, such as standard."
+        )
+    return Settings().replace(**changes) if changes else None
 
 
-def _read_judge(arguments: argparse.Namespace) -> Player | None:
+def _read_judge(arguments: argparse.Namespace) -> PolicySpec | None:
+    """Refuse now, and not after the questions, what can be refused without loading the judge."""
     served = arguments.judge_served_model
     chosen = read_overrides(arguments.judge_option)
-    if arguments.judge is not None:
-        return check_judge(
-            Player(
-                model=arguments.judge,
-                served_model=served,
-                engine_options=chosen,
-                device=arguments.device,
+    if arguments.judge is None:
+        if served or chosen:
+            raise InputError(
+                "--judge-served-model and --judge-option describe a judge, and there is none. "
+                "Add --judge."
             )
-        )
-    if served or chosen:
-        raise InputError(
-            "--judge-served-model and --judge-option describe a judge, and there is none. Add --judge."
-        )
-    return None
+        return None
+    judge = PolicySpec(
+        model=arguments.judge, served_model=served, engine_options=chosen, device=arguments.device
+    )
+    check_judge(judge, "--judge")
+    try:
+        return judge.named()
+    except RequestError as error:
+        stderr.print(f"The judge will be tried again after the questions. {error}")
+        return judge

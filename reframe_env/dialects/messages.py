@@ -1,7 +1,7 @@
 """A conversation, before any tokenizer has seen it."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from reframe_env.rules.view import View
 
@@ -59,6 +59,7 @@ class Message:
     role: str
     parts: tuple[Part, ...]
     ids: tuple[int, ...] | None = None
+    server_message: str | None = field(default=None, repr=False)  # see `Reply`
 
     @property
     def text(self) -> str:

@@ -28,6 +28,7 @@ class Reply:
         ids: The tokens exactly as sampled, where the engine knows them.
         logprobs: The sampler's log-probability of each, after temperature and before top-p.
         weights_version: In training, how many optimiser steps lay behind the weights that drew it.
+        server_message: An endpoint's own message as JSON, if it must be sent back as it came.
     """
 
     text: str
@@ -35,6 +36,7 @@ class Reply:
     ids: tuple[int, ...] | None = None
     logprobs: tuple[float, ...] | None = None
     weights_version: int | None = None
+    server_message: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

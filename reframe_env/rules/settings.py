@@ -100,6 +100,9 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
 
     # Reward
     grader: OfRun[str] = "auto"
+    judge_model: OfRun[str | None] = None
+    judge_served_model: OfRun[str | None] = None
+    judge_key_variable: OfRun[str | None] = None
     crop_bonus: OfRun[Amount] = 0.3
     select_bonus: OfRun[Amount] = 0.45
     crop_fine: OfRun[Amount] = 1.4
@@ -256,9 +259,10 @@ def from_storage(changes: Mapping[str, Any]) -> dict[str, Any]:
     A dialect or a tool that is not shipped is marked, so that `Settings` refuses it unless the
     user's own choice replaces it.
     So is a grader, which `load_grader` then refuses: stored grades can be read without it.
-    Nor does a stored file choose where this machine writes.
+    Nor does a stored file choose where this machine writes, or which server gets its answers
+    and keys.
     """
-    local = keys_of(Scope.MACHINE)
+    local = {*keys_of(Scope.MACHINE), "judge_model", "judge_served_model", "judge_key_variable"}
     changes = {key: value for key, value in changes.items() if key not in local}
     for key, shipped in (("dialect", SHIPPED_DIALECTS), ("grader", SHIPPED_GRADERS)):
         if key in changes and changes[key] not in shipped:

@@ -121,7 +121,9 @@ def test_in_process_it_says_what_the_transformers_engine_says(in_process, real, 
 
 
 def test_through_a_server_it_says_the_same_of_images(in_process, server, real, smolvlm, tmp_path):
-    scores, records = evaluation(real, tmp_path, "--model", server)
+    scores, records = evaluation(
+        real, tmp_path, "--model", server, "--engine-option", "key_variable=OPENAI_API_KEY"
+    )
     assert (scores["n"], scores["served_model"]) == (17, smolvlm)
     assert scores["direct_accuracy"] > 0
     served, local = (
@@ -134,6 +136,7 @@ def test_through_a_server_it_says_the_same_of_images(in_process, server, real, s
 def test_a_servers_native_calls_run_and_it_accepts_their_results(server, monkeypatch):
     """SmolVLM cannot call by itself, so the server is made to constrain it to the tool's schema."""
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    monkeypatch.setenv("OPENAI_BASE_URL", server)
     box = {"target_image": {"const": 1}, "bbox_2d": {"const": [0, 0, 500, 500]}}
     parameters = {
         "type": "object",
@@ -160,12 +163,13 @@ def test_a_servers_native_calls_run_and_it_accepts_their_results(server, monkeyp
     [
         ("not-the-right-key", "env.turn_tokens=8", "answered 401"),
         (KEY, "--served-model=absent", "Check --served-model"),
-        (KEY, "env.turn_tokens=8192", "Lower env.turn_tokens"),
+        (KEY, "env.turn_tokens=8192", "lower env.turn_tokens"),
     ],
     ids=["key", "name", "length"],
 )
 def test_a_servers_refusal_is_explained(server, monkeypatch, capsys, key, argument, message):
     monkeypatch.setenv("OPENAI_API_KEY", key)
+    monkeypatch.setenv("OPENAI_BASE_URL", server)
     assert (
         main(["eval", "--model", server, "--data", "drawn:image,size=tiny,rows=1", argument]) == 2
     )

@@ -1,4 +1,4 @@
-"""Endpoints, against a mock that can be made to fail. `tests/vllm` has the same client against a real server."""
+"""Endpoints, against a mock that can be made to fail. `tests/vllm` has a real server."""
 
 import base64
 import io
@@ -9,7 +9,10 @@ import sys
 import threading
 import time
 import traceback
+from contextlib import suppress
 from dataclasses import replace
+from email.utils import formatdate
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,10 +20,11 @@ from PIL import Image
 
 from reframe_agents import Rollouts, load_policy
 from reframe_agents.engines.endpoint_client import Endpoint
+from reframe_agents.runtime.failures import RequestError
 from reframe_cli.main import main
 from reframe_env import EpisodeSpec, InputError
 from reframe_env.media.renderer import PillowRenderer
-from tests.endpoints import refusal, said, serving
+from tests.endpoints import Handler, refusal, said, serving
 from tests.helpers import IMAGES, SMALL, VIDEOS, crop, noise
 
 KEY = "sk-made-up-for-these-tests"
@@ -30,9 +34,20 @@ HELLO = [{"role": "user", "content": "Hello"}]
 
 @pytest.fixture
 def server(monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    """A server that the key was named for."""
     with serving() as server:
+        monkeypatch.setenv("OPENAI_API_KEY", KEY)
+        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
         yield server
+
+
+@pytest.fixture
+def waits(monkeypatch):
+    """The client's waits between attempts, which take no time."""
+    waits = []
+    clock = SimpleNamespace(monotonic=time.monotonic, sleep=waits.append)
+    monkeypatch.setattr("reframe_agents.engines.endpoint_client.time", clock)
+    return waits
 
 
 def play(server, spec=None, settings=GUIDED, **options):
@@ -70,7 +85,7 @@ def test_a_call_in_text_gets_its_stop_string_back_and_every_picture_arrives_exac
         ["</tool_call>"],
         12,
     )
-    assert (first["temperature"], first["top_p"], "tools" in first) == (0, 1, False)
+    assert (first["temperature"], "top_p" in first, "tools" in first) == (0, False, False)
     assert first["seed"] != second["seed"]
     assert "These tools are available" in first["messages"][0]["content"]
     assert second["messages"][2] == {"role": "assistant", "content": call}
@@ -114,12 +129,30 @@ def test_native_calls_run_and_a_broken_one_is_reported_to_the_model(server):
     assert messages[3]["content"].startswith("Tool error")
     (call,) = messages[4]["tool_calls"]
     assert (messages[4]["content"], call["function"]["arguments"]) == ("Closer.", good)
-    assert messages[3]["tool_call_id"] != messages[5]["tool_call_id"] == call["id"]
+    assert messages[5]["tool_call_id"] == call["id"] == "x"
+    assert messages[2]["tool_calls"][0]["function"]["arguments"] == "{}"
     assert "<tool_" not in json.dumps(request) and "stop" not in request
     assert messages[1]["content"][2] == {"type": "text", "text": "Frame 2:"}
     assert pictures_in(request) == pixels(
         *episode.originals, *(picture.view for picture in episode.returned)
     )
+
+
+@pytest.mark.parametrize("dialect", ["qwen", "hermes"])
+def test_a_native_call_goes_back_as_the_server_wrote_it(server, dialect):
+    arguments = '{"target_image":1,"bbox_2d":[0,0,500,500]}'
+    calling = said(None, "tool_calls", calls=[("crop", arguments), ("crop", "{}")])
+    message = calling[1]["choices"][0]["message"]
+    message["reasoning_details"] = [{"data": "opaque"}]
+    message["tool_calls"][0]["extra_content"] = {"google": {"thought_signature": "c2ln"}}
+    server.answers = [calling, said("\\boxed{A}")]
+    trajectory = play(server, settings=GUIDED.replace(dialect=dialect), tool_calls="native")
+    assert len(trajectory.episode.returned) == 1
+    assert server.requests[1]["messages"][2] == {
+        "role": "assistant",
+        "reasoning_details": message["reasoning_details"],
+        "tool_calls": message["tool_calls"][:1],
+    }
 
 
 def test_an_answer_start_is_continued(server):
@@ -156,11 +189,9 @@ def test_concurrency_is_bounded_and_replies_keep_their_order(server):
         running.remove(text)
         return said(text)
 
-    server.answers, endpoint, texts = (
-        [echo],
-        Endpoint(server.url, options={"concurrency": 3}),
-        list("012345678"),
-    )
+    server.answers = [echo]
+    endpoint = Endpoint(server.url, options={"concurrency": 3})
+    texts = list("012345678")
     assert (
         endpoint.map(
             lambda text: endpoint.complete([{"role": "user", "content": text}]).text, texts
@@ -171,17 +202,82 @@ def test_concurrency_is_bounded_and_replies_keep_their_order(server):
 
 
 def test_a_failure_stops_the_requests_that_are_waiting(server):
-    server.answers, endpoint = [refusal(400)], Endpoint(server.url, options={"concurrency": 2})
+    server.answers = [refusal(400)]
+    endpoint = Endpoint(server.url, options={"concurrency": 2})
     with pytest.raises(InputError, match="answered 400"):
         endpoint.map(endpoint.complete, [HELLO] * 100)
-    time.sleep(0.5)
-    assert len(server.requests) < 20
+    assert len(server.requests) <= 2
 
 
-def test_retry_after_is_honoured_and_a_lost_connection_is_retried(server):
-    server.answers = [refusal(429, Retry_After=2), None, said("Yes")]
+def test_retry_after_is_honoured_and_a_lost_connection_is_retried(server, waits):
+    in_a_minute = formatdate(time.time() + 60, usegmt=True)
+    server.answers = [
+        refusal(429, Retry_After=20),
+        None,
+        refusal(402, Retry_After=in_a_minute),
+        said("Yes"),
+    ]
     assert Endpoint(server.url).complete(HELLO).text == "Yes"
-    assert server.times[1] - server.times[0] >= 2  # its own first wait is half a second
+    assert waits == pytest.approx([21, 1.05, 55], rel=0.25)
+
+
+def test_a_rate_limit_is_waited_out_for_over_a_minute(server, waits):
+    server.answers = [refusal(429)]
+    with pytest.raises(RequestError, match="answered 429"):
+        Endpoint(server.url).complete(HELLO)
+    assert len(server.requests) == 5 and sum(waits) > 60
+
+
+def within(code, message="Upstream broke"):
+    return 200, {"error": {"code": code, "message": message}}, {}
+
+
+@pytest.mark.parametrize(
+    ("answer", "outcome", "message"),
+    [
+        (refusal(400, "Too long"), "refused", "Too long"),
+        (refusal(403, "Flagged"), "refused", "Flagged"),
+        (within(403, "Flagged"), "refused", "answered 403: Flagged"),
+        (said("", "content_filter"), "refused", "withheld"),
+        (said(None, "content_filter: OTHER"), "refused", "withheld"),
+        (within(502), "retried", "answered 502: Upstream broke"),
+        (within("server_error"), "retried", "Upstream broke"),
+        (said("Let", "error", error={"code": 429, "message": "Slow"}), "retried", "429: Slow"),
+        (said("Let me", "abort"), "retried", "broke off"),
+        (said(None, "error"), "retried", "broke off"),
+        (said("Let", "insufficient_system_resource"), "retried", "broke off"),
+        (refusal(529), "retried", "answered 529"),
+        ((200, b'{"choices"', {"Content-Length": 99}), "retried", "cannot be reached"),
+        (refusal(402), "stopped", "Add credit"),
+        (within(402), "stopped", "Add credit"),
+        ((429, {"error": {"code": "insufficient_quota"}}, {}), "stopped", "Add credit"),
+        ((400, [{"error": {"message": "API key not valid."}}], {}), "stopped", "Put a valid key"),
+        (refusal(404), "stopped", "Check --served-model"),
+    ],
+)
+def test_a_failure_is_retried_or_fails_its_question_or_stops_the_run(
+    server, waits, answer, outcome, message
+):
+    server.answers = [answer]
+    with pytest.raises(InputError, match=message) as caught:
+        Endpoint(server.url, options={"retries": 1}).complete(HELLO)
+    assert len(server.requests) == (2 if outcome == "retried" else 1)
+    outage = caught.value.outage if isinstance(caught.value, RequestError) else None
+    assert outage == {"retried": True, "refused": False, "stopped": None}[outcome]
+
+
+def test_line_breaks_do_not_keep_a_request_alive_past_its_time(server, monkeypatch):
+    def trickle(self, *answer):
+        self.send_response(200)
+        self.end_headers()
+        with suppress(OSError):
+            for _ in range(600):
+                self.wfile.write(b"\n")
+                time.sleep(0.05)
+
+    monkeypatch.setattr(Handler, "send", trickle)
+    with pytest.raises(RequestError, match=r"did not answer within 0\.3 s"):
+        Endpoint(server.url, "only", {"timeout_s": 0.3, "retries": 0}).complete(HELLO)
 
 
 @pytest.mark.parametrize(
@@ -201,7 +297,7 @@ def test_retry_after_is_honoured_and_a_lost_connection_is_retried(server):
         (said(5), 1, "something other than the OpenAI API"),
     ],
 )
-def test_a_fault_is_explained_without_the_key(server, answer, tries, message):
+def test_a_fault_is_explained_without_the_key(server, waits, answer, tries, message):
     server.answers = [answer]
     with pytest.raises(InputError, match=message) as caught:
         Endpoint(server.url, options={"retries": 1, "timeout_s": 1}).complete(HELLO)
@@ -231,7 +327,15 @@ def test_the_key_reaches_the_server_and_no_output_even_if_it_is_echoed(
     )
     assert (
         main(
-            ["ask", "--model", server.url, str(tmp_path / "a.png"), "What?", "--out", str(tmp_path)]
+            [
+                "ask",
+                "--model",
+                server.url,
+                str(tmp_path / "a.png"),
+                "What?",
+                "--out",
+                str(tmp_path / "asked"),
+            ]
         )
         == 0
     )
@@ -253,6 +357,29 @@ def test_another_variable_may_hold_the_key_and_a_server_may_need_none(server, mo
     monkeypatch.delenv("OPENAI_API_KEY")
     Endpoint(server.url).complete(HELLO)
     assert server.keys == ["Bearer another", "Bearer none"]
+
+
+@pytest.mark.parametrize("named", [None, "http://127.0.0.1:1/v1", "https://127.0.0.1:PORT/v1"])
+def test_openais_variables_reach_no_server_that_they_were_not_named_for(server, monkeypatch, named):
+    monkeypatch.delenv("OPENAI_BASE_URL")
+    if named:
+        monkeypatch.setenv("OPENAI_BASE_URL", named.replace("PORT", str(server.server_port)))
+    for name in ("ORG_ID", "PROJECT_ID", "ADMIN_KEY"):
+        monkeypatch.setenv(f"OPENAI_{name}", KEY)
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", f"X-Api-Key: {KEY}\nauthorization: Bearer {KEY}")
+    headers = []
+
+    def send(self, *answer, whole=Handler.send):
+        headers.append(str(self.headers))
+        whole(self, *answer)
+
+    monkeypatch.setattr(Handler, "send", send)
+    server.answers = [refusal(401), said("Yes")]
+    with pytest.raises(InputError, match=r"No key was sent.*key_variable"):
+        Endpoint(server.url).complete(HELLO)
+    assert len(headers) == 2 and KEY not in "".join(headers)
+    Endpoint(server.url, options={"key_variable": "OPENAI_API_KEY"}).complete(HELLO)
+    assert server.keys[-1] == f"Bearer {KEY}"
 
 
 def test_one_of_several_models_must_be_named(server, capsys):

@@ -6,18 +6,15 @@ import pytest
 from PIL import Image
 
 from reframe_agents import OraclePolicy, RandomPolicy, Reply, Rollouts, evaluate
+from reframe_agents.evaluation import Prediction, predict, score
 from reframe_agents.evaluation.dependence import (
     CONDITIONS,
-    dependence_score,
     forced_contexts,
     question_seed,
     random_box,
     random_frames,
 )
-from reframe_agents.evaluation.measures import Sheet, summarise
-from reframe_agents.evaluation.parts import Part
-from reframe_agents.evaluation.predictions import Asker, Prediction
-from reframe_agents.evaluation.scores import ask_rows, scores_of
+from reframe_agents.evaluation.predictions import Extras
 from reframe_env import InputError, Settings, load_dataset
 from reframe_env.benchmarks import paper
 from reframe_env.media.scenes import DIRECTIONS
@@ -144,49 +141,24 @@ def test_with_no_room_elsewhere_the_random_box_is_the_least_overlapping_corner()
         ("DeepEyesV2", (164, 139, 150), 41.94),
     ],
 )
-def test_the_papers_dependence_follows_from_its_counts_and_from_its_rounded_percentages(
-    model, counts, from_counts
-):
+def test_the_papers_dependence_follows_from_its_counts(model, counts, from_counts):
     printed = paper.DEPENDENCE[model]
     right = dict(zip(CONDITIONS, counts, strict=True))
-    predictions = [
-        Prediction(
-            "eval", n, answers=("yes",), said=said | {"tools": ("", ""), "no_tools": ("", "")}
-        )
-        for n in range(191)
-        for said in [{name: ("yes" if n < count else "no", "") for name, count in right.items()}]
-    ]
-    scores = summarise([Sheet(Part((), 191), predictions, dependence=True)], intervals=True)
+    predictions = []
+    for n in range(191):
+        grades = {"tools": 0, "no_tools": 0} | {name: n < count for name, count in right.items()}
+        said = dict.fromkeys(grades, ("", ""))
+        predictions.append(Prediction("eval", n, said=said, grades=grades))
+    scores = score(predictions, extras=Extras(dependence=True), intervals=True)
     assert scores["dependence"] == pytest.approx(from_counts, abs=0.005)
     assert [round(scores["conditions"][name], 2) for name in CONDITIONS] == [
         printed[name] for name in CONDITIONS
     ]
-    assert dependence_score(*map(printed.get, CONDITIONS)) == pytest.approx(
-        printed["dependence"], abs=0.0051
-    )
+    # The paper works it out from its rounded percentages.
+    assert scores["dependence"] == pytest.approx(printed["dependence"], abs=0.05)
     low, high = scores["intervals"]["dependence"]
     assert low + 5 < from_counts < high - 5  # it rests on a few dozen questions
     assert scores["contrasts"]["gt-blank"] == pytest.approx(100 * (counts[0] - counts[2]) / 191)
-
-
-@pytest.mark.parametrize(
-    ("model", "with_tools", "without"),
-    [
-        ("Reframe", 6948, 6425),
-        ("Image-RL", 6792, 6410),
-        ("Image-RL (GRPO)", 6585, 6388),
-        ("Pixel-Reasoner", 5470, 5373),
-        ("Thyme", 5777, 5630),
-        ("DeepEyes", 5715, 5583),
-        ("DeepEyesV2", 5405, 5650),
-    ],
-)
-def test_the_papers_tool_gains_follow_from_its_means(model, with_tools, without):
-    part = Part((), 10_000)
-    first, second = (
-        part.metric({n: n < right for n in range(10_000)}) for right in (with_tools, without)
-    )
-    assert first.minus(second).value == pytest.approx(paper.TOOL_GAIN[model])
 
 
 def test_the_random_boxs_seed_is_the_papers():
@@ -292,9 +264,9 @@ def test_intervals_are_added_on_request_and_change_no_score():
     )
     ranges = ranged.pop("intervals")
     assert plain == ranged
-    assert ranges.keys() == plain.keys() - {"version", "n"}
-    assert ranges.pop("invalid_rate") == [0, 0]
-    assert all(low < plain[key] < high for key, (low, high) in ranges.items())
+    assert ranges.keys() == {key for key, value in plain.items() if isinstance(value, float)}
+    assert ranges.pop("invalid_rate") == pytest.approx([0, 1.83], abs=0.01)
+    assert all(low <= plain[key] <= high and low < high for key, (low, high) in ranges.items())
     error = 1.96 * (plain["accuracy"] * (100 - plain["accuracy"]) / 200) ** 0.5
     assert ranges["accuracy"] == pytest.approx(
         [plain["accuracy"] - error, plain["accuracy"] + error], abs=0.6
@@ -303,9 +275,12 @@ def test_intervals_are_added_on_request_and_change_no_score():
 
 def test_predictions_made_apart_give_the_same_scores():
     samples = load_dataset("drawn:mix,rows=30")
-    asker = Asker(Rollouts(RandomPolicy(), Settings()))
-    joined = ask_rows(asker, samples, range(1, 30, 2)) + ask_rows(asker, samples, range(0, 30, 2))
-    assert scores_of(joined, Settings()) == evaluate(RandomPolicy(), samples, settings=Settings())
+    rollouts = Rollouts(RandomPolicy(), Settings())
+    odd = predict(rollouts, samples, range(1, 30, 2))
+    even = predict(rollouts, samples, range(0, 30, 2))
+    whole = evaluate(RandomPolicy(), samples, settings=Settings())
+    del whole["version"]
+    assert score(odd + even) == whole
 
 
 def test_the_overlap_is_a_mean_over_a_rows_boxes_even_where_the_reward_is_their_sum():

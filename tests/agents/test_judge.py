@@ -3,11 +3,14 @@ from dataclasses import replace
 
 import pytest
 
-from reframe_agents import Reply, evaluate
+from reframe_agents import Reply, Rollouts, evaluate
+from reframe_agents import judge as judging
 from reframe_agents.engines.transformers_engine import TransformersPolicy
-from reframe_agents.evaluation import judge as judging
-from reframe_agents.evaluation.judge import Case, Judge, read_verdict
+from reframe_agents.judge import Case, Judge, read_verdict
+from reframe_env import EpisodeSpec, InputError
 from reframe_env.files.journal import Journal
+from reframe_env.rules.settings import from_storage
+from tests.endpoints import said, serving
 from tests.helpers import IMAGES, SMALL
 from tests.transcripts import Saying
 
@@ -126,3 +129,34 @@ def test_a_model_in_this_process_is_given_the_case_and_its_babble_is_a_failure(q
     assert score(["\\boxed{a kite}", "\\boxed{a dog}"], policy)["judge_failed"] == 1
     ((tokens,),) = prompts
     assert '"a": "a dog"' in qwen35.chat.text.decode(tokens)
+
+
+def judged_by(server):
+    settings = SMALL.replace(grader="judge", judge_model=server.url, judge_served_model="marker")
+    samples = [replace(IMAGES[0], id=str(n), answers=("a kite",)) for n in range(5)]
+    replies = ["\\boxed{a kite}", "\\boxed{a toy}", "\\boxed{a toy}", "\\boxed{a dog}", "a toy"]
+    policy = Saying(lambda context: replies[int(context.episode.sample.id)])
+    played = Rollouts(policy, settings).play([EpisodeSpec(sample) for sample in samples])
+    return [trajectory.outcome.answer for trajectory in played]
+
+
+def test_the_grader_judge_gives_the_reward_and_is_asked_once_about_each_miss():
+    with serving() as server:
+        server.answers = [
+            lambda request: said(str(int("a toy" in request["messages"][1]["content"])))
+        ]
+        assert judged_by(server) == judged_by(server) == [1, 1, 1, 0, 0]
+    assert [request["model"] for request in server.requests] == ["marker"] * 2
+
+
+def test_the_grader_judge_never_turns_its_own_failure_into_a_grade():
+    with serving() as server:
+        server.answers = [said("Hmm")]
+        with pytest.raises(InputError, match=r"'1' was not graded\. The judge gave no verdict"):
+            judged_by(server)
+
+
+def test_the_grader_judge_needs_a_model_which_no_stored_file_can_choose():
+    stored = {"grader": "judge", "judge_model": "http://127.0.0.1:1/v1", "judge_key_variable": "A"}
+    with pytest.raises(InputError, match=r"Add env\.judge_model"):
+        Rollouts(Saying(str), SMALL.replace(**from_storage(stored)))

@@ -1,4 +1,4 @@
-"""What `reframe eval` adds to a benchmark's own scoring: the judge's part, failures, suites and the paper's figures."""
+"""What `reframe eval` adds to a benchmark's own scoring: the judge, failures and suites."""
 
 import json
 import re
@@ -10,25 +10,10 @@ import pytest
 
 from reframe_agents import OraclePolicy
 from reframe_agents.engines.registry import BASELINES
-from reframe_cli.main import main
 from reframe_env.benchmarks import SUITES
 from tests.endpoints import said, serving
 from tests.env.benchmarks.downloads import write
 from tests.transcripts import Saying
-
-
-@pytest.fixture
-def run(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
-    monkeypatch.setattr("reframe_cli.commands.evaluate.report_on", lambda folder: None)
-
-    def run(*words, code=0):
-        assert main([*map(str, words), "--json"]) == code
-        out, err = capsys.readouterr()
-        return err if code else json.loads(out)
-
-    return run
 
 
 @pytest.fixture
@@ -99,7 +84,7 @@ def test_a_repeated_flag_adds_its_benchmarks(run):
     )
 
 
-def test_a_failed_question_takes_its_group_out_of_the_score(run, monkeypatch):
+def test_a_failed_question_counts_as_wrong_within_its_group(run, monkeypatch):
     first = next(iter(write("video-mme-v2", Path("data"))[0]))
 
     def act(self, contexts, *, seeds, whole=OraclePolicy.act):
@@ -108,12 +93,14 @@ def test_a_failed_question_takes_its_group_out_of_the_score(run, monkeypatch):
         return whole(self, contexts, seeds=seeds)
 
     monkeypatch.setattr(OraclePolicy, "act", act)
-    scores = run(*command("oracle", "video-mme-v2"), "--out", "out")["benchmarks"]["video-mme-v2"]
-    assert [scores[key] for key in ("n", "failed", "scored", "accuracy")] == [15, 1, 12, 100]
-    assert (
-        "| Video-MME-v2 | 12 | 100.00 | 100.0 to 100.0 | 1 | 14.12 | 15.61 |"
-        in Path("out/results.md").read_text()
-    )
+    scores = run(*command("oracle", "video-mme-v2"), "--out", "out", code=3)["benchmarks"][
+        "video-mme-v2"
+    ]
+    keys = ("n", "failed", "scored", "answered_accuracy")
+    assert [scores[key] for key in keys] == [15, 1, 16, 100]
+    assert 75 <= scores["accuracy"] < 100 * 15 / 16  # one miss costs a group more than a quarter
+    row = r"\| Video-MME-v2 \| 16 \| \S+ \| \S+ to 100.0 \| 1 \| 14.12 \| 15.61 \|"
+    assert re.search(row, Path("out/results.md").read_text())
 
 
 def test_a_damaged_picture_fails_alone_and_a_missing_one_stops_the_run_before_it_starts(
@@ -125,11 +112,15 @@ def test_a_damaged_picture_fails_alone_and_a_missing_one_stops_the_run_before_it
     picture.unlink()
     assert "hf download craigwu/vstar_bench" in run(*words, "--out", "out", code=2)
     picture.write_bytes(b"not a picture")
-    results = run(*words, "--out", "out")
-    assert (results["n"], results["accuracy"]) == (2, 100)
+    results = run(*words, "--out", "out", code=3)
+    assert (results["n"], results["answered_accuracy"]) == (2, 100)
     assert "sa_7.jpg" in results["failures"][0]["cause"]
     picture.write_bytes(content)
     assert run(*words, "--out", "out")["accuracy"] == pytest.approx(strict)
+    by_category = run("eval", "--rescore", "out", "--by", "category")
+    assert {name: own["accuracy"] for name, own in by_category["by"]["category"].items()} == (
+        by_category["benchmarks"]["vstar"]["breakdown"]
+    )
 
 
 def test_a_suite_grows_from_one_benchmark_and_is_set_beside_the_papers_figures_and_another_model(
