@@ -19,7 +19,7 @@ d,,clip.mp4,When?,now,,"0,4-0,5"
 """
 BAD = """e,gone.png,,Missing?,x,,
 f,spot.png,,One, two?,x,,,more
-g,spot.png,,No answer?,,,
+g,spot.png,,,x,,
 h,cut.png,,Cut short?,x,1 1 20 20,
 i,spot.png,,Outside?,x,0 0 900 900,
 j,\x1b[31m.png,,Red?,x,,
@@ -51,7 +51,7 @@ def test_every_bad_row_is_reported_at_once(check):
     causes = [
         "does not exist",
         "more cells",
-        "answer is missing",
+        "question is missing",
         "cut.png",
         "outside the 640 x 320",
         "does not exist",
@@ -137,28 +137,45 @@ def test_quick_limit_and_media_root(check, tmp_path):
 
 
 def test_what_a_run_would_pass_over_in_silence_is_noted(check, tmp_path):
-    row = {"id": "a", "question": "?", "answer": "x", "image": "spot.png"}
-    metadata = {
-        "preferred_tool": "select",
-        "tool_applicable": True,
-        "original_evidence_frames": [9],
+    exif = Image.Exif()
+    exif[274] = 6
+    Image.new("RGB", (64, 32)).save("turned.jpg", exif=exif)
+    write_video(tmp_path / "long.mp4", 101)
+    row = {"question": "?", "answer": "x", "image": "spot.png"}
+    frames = {"preferred_tool": "select", "tool_applicable": True, "original_evidence_frames": [9]}
+    boxes = {"evidence_bboxes": [[0, 0, 90, 90]]}
+    cases = {
+        "The field 'label' is not read. Did you mean 'answer'?": {"label": "x", "answer": None},
+        "The call that fetches the evidence fails": {
+            "boxes_px": [[n, 1, n + 40, 40] for n in (10, 110, 210, 310)]
+        },
+        "The evidence is on an image or a frame": {"is_video": True, "tool_metadata": frames},
+        "env.min_box": {"boxes_px": [[100, 100, 300, 106]]},
+        "No candidate frame shows": {"image": None, "video": "long.mp4", "spans_s": [0.9, 1.1]},
+        "EXIF orientation": {"image": "turned.jpg", "tool_metadata": boxes},
+        "An id is used more": {"id": "6"},
     }
-    rows = [
-        row | {"box_px": [1, 1, 9, 9], "source": "mine"},
-        row | {"boxes_px": [[n, 1, n + 9, 9] for n in (10, 30, 50, 70)]},
-        row | {"id": "b", "is_video": True, "tool_metadata": metadata},
-    ]
-    (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    starts = [
-        "Row 1: The field 'box_px' is not read. Did you mean 'boxes_px'?",
-        "Rows 1, 2: An id is used more",
-    ]
-    starts += [
-        "Row 2: The call that fetches the evidence fails",
-        "Row 3: The evidence is on an image or a frame",
-    ]
-    for notice, start in zip(check("data", "a.jsonl")["notices"], starts, strict=True):
-        assert notice.startswith(start)
+    (tmp_path / "a.jsonl").write_text("\n".join(json.dumps(row | case) for case in cases.values()))
+    notices = check("data", "a.jsonl", "env.video_frames=3")["notices"]
+    assert len(notices) == len(cases) + 1
+    assert notices[1].startswith("Row 1: There is no answer. That suits `reframe predict`")
+    for number, words in enumerate(cases, 1):
+        (notice,) = [notice for notice in notices if words in notice]
+        assert notice.partition(":")[0].endswith(str(number))
+    assert "min_box" not in str(check("data", "a.jsonl", "env.min_box=[200,100]")["notices"])
+
+
+def test_a_code_page_that_was_found_is_named(check, tmp_path):
+    (tmp_path / "a.csv").write_text(HEADER + "a,spot.png,,Wie groß ist die Tür?,x,,", "cp1252")
+    assert "read as cp1252" in check("data", "a.csv")["notices"][0]
+    assert not check("data", "a.csv,encoding=cp1252")["notices"]
+
+
+@pytest.mark.parametrize("name", ["sheet.png", "sheet.jpg"])
+def test_a_sheet_replaces_only_a_sheet(check, name):
+    for _ in range(2):
+        assert check("data", "sound.csv", "--limit", "1", "--sheet", name)["sheet"] == name
+    assert "is no contact sheet" in check("data", "sound.csv", "--sheet", "spot.png", status=2)
 
 
 def test_lettered_columns_that_are_not_taken_as_options_are_noted(check, tmp_path):
