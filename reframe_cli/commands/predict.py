@@ -1,0 +1,106 @@
+"""Answer every row of a file, and write each answer with where the model looked."""
+
+import argparse
+from collections.abc import Callable, Mapping, Sequence
+
+from cachetools import LRUCache
+
+from reframe_agents import Context, Policy, Reply, Rollouts
+from reframe_agents.agent import Result
+from reframe_agents.engines.registry import evaluation_settings
+from reframe_agents.engines.spec import PolicySpec
+from reframe_agents.replies import CachedPolicy, reply_key
+from reframe_cli import options, row_job
+from reframe_cli.output import print_json, printable
+from reframe_cli.row_job import Line, Row
+from reframe_env import EpisodeSpec, Settings
+from reframe_env.dialects.registry import load_dialect
+from reframe_env.files.overrides import read_overrides
+
+_REPLIES_KEPT = 4096
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_model(parser)
+    row_job.add_arguments(parser, batch_size=16)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    settings = evaluation_settings(arguments.model, **options.read_settings(arguments.settings))
+    out = row_job.output_path(arguments.out)
+    rows = row_job.Rows(arguments, settings)
+    report = row_job.run_job(_Predict(arguments, settings), rows, out, arguments.batch_size)
+
+    counts = report.counts()
+    counts["unanswered"] = sum(line["answer"] == "" for line in report.parsed())
+    if arguments.json:
+        print_json({"out": str(out), **counts})
+    else:
+        _print_counts(counts, arguments.out)
+    return report.status
+
+
+def _print_counts(counts: Mapping[str, int], out: str) -> None:
+    answered = counts["rows"] - counts["failed"] - counts["unanswered"]
+    print(printable(f"{answered} of {counts['rows']} rows are answered, in {out}"))
+    if counts["unanswered"]:
+        print(f"In {counts['unanswered']}, the model marked no answer. Their lines hold its reply.")
+    if counts["failed"]:
+        print(f"{counts['failed']} failed. Their lines say why; the same command tries them again.")
+
+
+class _Predict:
+    name = "predict"
+
+    def __init__(self, arguments: argparse.Namespace, settings: Settings) -> None:
+        self.settings = settings
+        self.seed = arguments.seed
+        self.batch_size = arguments.batch_size
+        self.spec = PolicySpec(
+            model=arguments.model,
+            served_model=arguments.served_model,
+            engine=arguments.engine,
+            engine_options=read_overrides(arguments.engine_option),
+            adapter=arguments.adapter,
+            device=arguments.device,
+        ).named()
+        chosen = row_job.settings_that_matter(settings, load_dialect(settings).prompts)
+        self.conditions: object = (self.spec.identity(), chosen, self.seed)
+
+    def start(self) -> Callable[[Sequence[Row]], list[Line]]:
+        replies = _RecentReplies()
+        policy: Policy = CachedPolicy(self.spec.load(self.settings), replies)
+        rollouts = Rollouts(policy, self.settings, batch_size=self.batch_size)
+
+        def answer(rows: Sequence[Row]) -> list[Line]:
+            specs = [EpisodeSpec(row.sample) for row in rows if row.sample]
+            return [_line(Result(played)) for played in rollouts.play(specs, seed=self.seed)]
+
+        return answer
+
+    def failed(self, row: Row, cause: str) -> Line:
+        return {"id": row.id, "answer": None, "looks": [], "error": cause}
+
+
+class _RecentReplies:
+    """Keeps recent replies, so that a batch that one row spoils is not paid for again in halves."""
+
+    def __init__(self) -> None:
+        self.results: LRUCache[str, Reply | Exception] = LRUCache(_REPLIES_KEPT)
+
+    def get(self, context: Context, seed: int) -> Reply | Exception | None:
+        return self.results.get(reply_key(context, seed))
+
+    def put(self, context: Context, seed: int, result: Reply | Exception) -> None:
+        self.results[reply_key(context, seed)] = result
+
+
+def _line(result: Result) -> Line:
+    line: Line = {
+        "id": result.trajectory.episode.sample.id,
+        "answer": result.answer,
+        "looks": [look.as_json() for look in result.looks],
+    }
+    if not result.answer:
+        line["reply"] = result.reply
+    return line
