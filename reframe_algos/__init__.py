@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     from reframe_algos.algorithms.og_mopd import OgMopd
     from reframe_algos.algorithms.sft import Sft
     from reframe_algos.launch import train
-    from reframe_algos.recipes.schema import Recipe, load_recipe
+    from reframe_algos.recipes.reading import load_recipe
+    from reframe_algos.recipes.schema import Recipe
 
 __all__ = [
     "Algorithm",
@@ -43,7 +44,7 @@ _MODULES = {
     "Sft": "algorithms.sft",
     "Target": "algorithms.base",
     "Tokens": "algorithms.base",
-    "load_recipe": "recipes.schema",
+    "load_recipe": "recipes.reading",
     "train": "launch",
 }
 

@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from reframe_agents.runtime.progress import stderr
-from reframe_algos.recipes.schema import Recipe, load_recipe
+from reframe_algos.recipes.reading import load_recipe
+from reframe_algos.recipes.schema import Recipe
 from reframe_algos.runs.folder import RunFolder
 from reframe_algos.runs.stages import StagesFolder
 from reframe_algos.training.preflight import check_data
+from reframe_algos.training.rows import load_rows
 from reframe_algos.training.stopping import deferred_signals
 from reframe_algos.training.trainer import Trainer
 
@@ -20,12 +22,12 @@ def train(recipe: Recipe | str | os.PathLike[str] | Mapping[str, Any], **keys: A
     """Run a recipe, with `keys` on top, and return the folder of the trained model.
 
     A run that was stopped resumes from its last checkpoint, and one that has finished is left as
-    it is. On Ctrl-C or SIGTERM it saves, and then raises `KeyboardInterrupt` or `SystemExit`.
+    it is, provided that its recipe and its inputs are the same. On an error, Ctrl-C or SIGTERM it
+    saves, and then raises.
     """
-    if isinstance(recipe, Recipe) and keys:
+    if isinstance(recipe, Recipe):
         recipe = dict(recipe)
-    if not isinstance(recipe, Recipe):
-        recipe = load_recipe(recipe, **keys)
+    recipe = load_recipe(recipe, **keys)
     if recipe.stages:
         return _train_stages(recipe)
     return _train_one(recipe)
@@ -49,6 +51,8 @@ def _train_one(recipe: Recipe) -> Path:
     folder = RunFolder(recipe)
     with folder.locked():
         if folder.model.exists():
+            rows, _ = load_rows(recipe)
+            folder.check_inputs(rows.samples, rows.groups)
             stderr.print(f"{folder.path} has already finished.")
         elif recipe.on_ray:
             from reframe_algos.distributed.launch import train_on_ray

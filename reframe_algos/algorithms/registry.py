@@ -28,7 +28,7 @@ ALGORITHMS: dict[str, type[Algorithm]] = {
 
 
 def build_algorithm(entry: str | Mapping[str, Any]) -> Algorithm:
-    """Return the algorithm that a recipe describes: by its name alone, or by `name` and its keys."""
+    """Return the algorithm that a recipe describes, by a name or by `name` and its keys."""
     keys = _as_keys(entry)
     kind = _find(keys.pop("name", _DEFAULT))
     try:
@@ -40,7 +40,7 @@ def build_algorithm(entry: str | Mapping[str, Any]) -> Algorithm:
 
 
 def merge_algorithms(entry: Any, changes: Any) -> Any:
-    """Return one description over another. If the algorithm changes, keys that the new one lacks are left behind."""
+    """Return one description over another. Keys that a new algorithm lacks are left behind."""
     if isinstance(changes, Algorithm):
         return changes
     if isinstance(entry, Algorithm):
@@ -95,14 +95,17 @@ def _find(name: Any) -> type[Algorithm]:
         return name
     name = str(name)
     if ":" not in name:
-        if (ours := ALGORITHMS.get(name.lower().replace("_", "-"))) is None:
+        ours = ALGORITHMS.get(name.lower().replace("_", "-"))
+        if ours is None:
             raise InputError(
-                f"There is no algorithm {name!r}. {suggest(name, ALGORITHMS)} Name your own as module:Class."
+                f"There is no algorithm {name!r}. {suggest(name, ALGORITHMS)} "
+                "Name your own as module:Class."
             )
         return ours
     kind = load_object(name, "algorithm")
     if not inspect.isclass(kind) or not issubclass(kind, Algorithm) or inspect.isabstract(kind):
         raise InputError(
-            f"{name!r} is not an algorithm. Subclass reframe_algos.Algorithm, with targets and loss."
+            f"{name!r} is not an algorithm. "
+            "Subclass reframe_algos.Algorithm, with targets and loss."
         )
     return kind

@@ -1,4 +1,4 @@
-"""The stand-in for a pretrained model: a tiny Qwen3-VL, taught from scratch to read the drawn scenes."""
+"""The stand-in for a pretrained model: a tiny Qwen3-VL, taught to read the drawn scenes."""
 
 import random
 import tempfile
@@ -21,7 +21,7 @@ from reframe_algos.demo.corpus import Corpus, phrases
 from reframe_algos.demo.muon import Muon
 from reframe_env import Settings
 
-# An image is shown in 16 tokens and a frame in 1, at a quarter of their size. Every close-up takes 4.
+# An image is shown in 16 tokens and a frame in 1, at a quarter of their size. A close-up takes 4.
 SETTINGS = Settings(
     prompts="tiny",
     pixels_per_token=8,

@@ -10,7 +10,7 @@ from reframe_agents.engines.registry import evaluation_settings
 from reframe_algos.demo.base import pretrain
 from reframe_algos.demo.neglect import plant_neglect
 from reframe_algos.launch import train
-from reframe_algos.recipes.schema import load_recipe
+from reframe_algos.recipes.reading import load_recipe
 from reframe_algos.runs.durable import whole_or_absent
 from reframe_env import EpisodeSpec, InputError, load_dataset
 from reframe_env.drawing.storyboard import side_by_side

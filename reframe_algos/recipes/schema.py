@@ -1,13 +1,11 @@
-"""A recipe: everything that decides a run, from YAML and `key=value` overrides."""
+"""A recipe: everything that decides a run."""
 
 import math
 import os
 import re
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-import yaml
 from pydantic import (
     BaseModel,
     Field,
@@ -19,6 +17,7 @@ from pydantic import (
     field_validator,
     model_validator,
 )
+from reframe_agents.runtime.secrets import without_secrets
 
 from reframe_agents.engines.engine import ENGINES, EngineName
 from reframe_agents.engines.registry import DEFAULT_MODEL
@@ -33,16 +32,15 @@ from reframe_algos.algorithms.registry import (
     dotted_keys,
 )
 from reframe_algos.recipes.optimizer import Optimizer
-from reframe_algos.recipes.overlay import NOT_IN_A_STAGE, overlay, override
+from reframe_algos.recipes.overlay import NOT_IN_A_STAGE, overlay
 from reframe_env import InputError, Settings
-from reframe_env.errors import error_context, explain, suggest
-from reframe_env.files.overrides import read_overrides
+from reframe_env.errors import error_context, explain
+from reframe_env.files.text import MAX_YAML_BYTES, read_text
 from reframe_env.files.versions import check_version
-from reframe_env.files.yaml_files import read_yaml
+from reframe_env.files.yaml_files import read_yaml, yaml_text
 
-VERSION = 1
-RESOLVED = "# The resolved recipe of this run.\n"
-SHIPPED = Path(__file__).parent
+VERSION = 2  # a run of version 1 keeps the defaults of 0.1.0
+_RESOLVED = "# The resolved recipe of this run.\n"
 _STAGE_NAME = re.compile(r"[^\W_][\w-]{0,99}")
 
 
@@ -93,7 +91,7 @@ class Recipe(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True)
     # The rest change how a run is carried out and recorded, not what it learns.
     device: str = "auto"
     engine: EngineName = "transformers"
-    engine_options: dict[str, Any] = {}
+    engine_options: dict[str, Any] = Field({}, repr=False)
     workers: PositiveInt = 1
     engine_workers: NonNegativeInt = 0
     ray_address: str | None = None
@@ -147,7 +145,7 @@ class Recipe(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True)
                 raise InputError(explain(error, known=dotted_keys(Recipe))) from None
 
     def planned_stages(self) -> dict[str, "Recipe"]:
-        """Return each stage's recipe, with the first model standing in for those not yet trained."""
+        """Return each stage's recipe, with the first model standing in for the later ones."""
         return {name: self.stage(name, self.model) for name in self.stage_names}
 
     @model_validator(mode="before")
@@ -198,6 +196,7 @@ class Recipe(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True)
     @model_validator(mode="after")
     def _can_run(self) -> Self:
         check_version(self.version, VERSION)
+        without_secrets(self.engine_options)  # which has every later message hide them
         if self.steps and self.epochs:
             raise ValueError("steps and epochs are both given. Keep one")
         if self.stages:
@@ -213,54 +212,24 @@ class Recipe(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True)
             )
         if self.sampling.temperature == 0:
             raise ValueError(
-                "sampling.temperature is 0, so every rollout would be the same. Give a positive value"
+                "sampling.temperature is 0, so every rollout would be the same. "
+                "Give a positive value"
             )
         return self
 
 
-def shipped_recipes() -> dict[str, Path]:
-    return {
-        path.relative_to(SHIPPED).with_suffix("").as_posix(): path
-        for path in sorted(SHIPPED.rglob("*.yaml"))
-    }
-
-
-def load_recipe(
-    source: str | os.PathLike[str] | Mapping[str, Any], overrides: Sequence[str] = (), **keys: Any
-) -> Recipe:
-    """Return a recipe from a YAML file, a shipped name or a mapping, under `overrides` such as "optimizer.lr=1e-5"."""
-    given = dict(source) if isinstance(source, Mapping) else _read(os.fspath(source), ())
-    # So that algorithm=NAME holds beside algorithm.KEY=VALUE.
-    pairs = [re.sub(r"^algorithm=(?=\w)", "algorithm.name=", pair) for pair in overrides]
-    for changes in (read_overrides(pairs), keys):
-        given = override(given, changes)
-    try:
-        return Recipe.model_validate(given)
-    except ValidationError as error:
-        name = "The recipe" if isinstance(source, Mapping) else os.fspath(source)
-        raise InputError(f"{name}: {explain(error, known=dotted_keys(Recipe))}") from None
+def storable(recipe: Recipe) -> dict[str, Any]:
+    """Return a recipe's keys as they may be stored or shown: without any key or token."""
+    return without_secrets(recipe.model_dump(mode="json"))
 
 
 def recipe_text(recipe: Recipe) -> str:
-    return RESOLVED + yaml.safe_dump(
-        recipe.model_dump(mode="json"), sort_keys=False, allow_unicode=True
-    )
+    """Return the text of a run's `recipe.yaml`."""
+    return _RESOLVED + yaml_text(storable(recipe))
 
 
-def _read(name: str, within: tuple[Path, ...]) -> dict[str, Any]:
-    """Read a recipe over the one that it `extends`, which is a shipped name or a path from its own folder."""
-    shipped = shipped_recipes()
-    path = (within[-1].parent if within else Path()) / Path(name).expanduser()
-    if not path.is_file():
-        if name not in shipped:
-            raise InputError(
-                f"The recipe {name!r} is neither a file nor a shipped name. {suggest(name, shipped)}"
-            )
-        path = shipped[name]
-    if path.resolve() in within:
-        raise InputError(f"{path} extends itself. Remove its `extends`.")
-    keys = read_yaml(path)
-    if "extends" not in keys:
-        return keys
-    with error_context(str(path)):
-        return overlay(_read(str(keys.pop("extends")), (*within, path.resolve())), keys)
+def read_resolved(path: Path) -> dict[str, Any] | None:
+    """Return the keys of a recipe that a run wrote, or None if the file is absent or a user's."""
+    if path.is_file() and read_text(path, MAX_YAML_BYTES).startswith(_RESOLVED):
+        return read_yaml(path)
+    return None

@@ -15,26 +15,21 @@ from reframe_agents import Trajectory, Turn
 from reframe_agents.models.chat import Chat
 from reframe_agents.records.schema import write_records
 from reframe_algos.algorithms.base import Target
-from reframe_algos.recipes.schema import RESOLVED, Recipe, recipe_text
+from reframe_algos.recipes.schema import VERSION as RECIPE_VERSION
+from reframe_algos.recipes.schema import Recipe, read_resolved, recipe_text
 from reframe_algos.runs.checkpoint import list_checkpoints
+from reframe_algos.runs.comparison import first_difference
 from reframe_algos.runs.durable import sweep
+from reframe_algos.runs.inputs import InputRecord, Inputs
 from reframe_algos.runs.tensorboard import Board
-from reframe_env import InputError
-from reframe_env.files.text import MAX_YAML_BYTES, read_text
+from reframe_env import InputError, Sample
+from reframe_env.errors import error_context
+from reframe_env.files.versions import check_version
 from reframe_env.files.writing import flush, hold_lock, replacing, write_whole
-from reframe_env.files.yaml_files import read_yaml
-from reframe_env.rules.settings import Scope, keys_of
 
 VERSION = 1
-# These change how a run is carried out and recorded, not what it learns.
-_FREE_TO_CHANGE = {
-    *("out", "device", "workers", "rollout_batch", "micro_batch_tokens"),
-    *("prefix_tree", "activation_checkpointing"),
-    *("save_every", "keep_checkpoints", "trajectories_every", "max_skipped_share", "eval"),
-    *(f"env.{name}" for name in keys_of(Scope.MACHINE)),
-    *("engine", "engine_options", "engine_workers", "ray_address", "restarts"),
-}
 _LOCK = ".lock"
+_CHANGES_NAMED = 5
 
 
 def require_folder(path: Path) -> None:
@@ -62,7 +57,7 @@ def locked_folder(path: Path, check: Callable[[], None]) -> Iterator[None]:
 
 
 class RunFolder:
-    """Nothing is written before it is `locked`, and a folder with another recipe's results is refused."""
+    """Nothing is written before it is `locked`, and a folder with other results is refused."""
 
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe
@@ -74,43 +69,65 @@ class RunFolder:
         self._recipe = self.path / "recipe.yaml"
         self._trajectories = self.path / "trajectories"
         self._demonstrations = self.path / "demonstrations"
+        self._tensorboard = self.path / "tensorboard"
         self._board: Board | None = None
+        self.inputs = InputRecord(self.path, recipe)
 
     def check(self) -> None:
+        """Refuse a folder with a user's own files under our names, or another recipe's run."""
         require_folder(self.path)
-        if self._recipe.exists() and not read_text(self._recipe, MAX_YAML_BYTES).startswith(
-            RESOLVED
-        ):
+        stored = read_resolved(self._recipe)
+        if stored is None:
+            self._require_no_files_of_others()
+            return
+        with error_context(str(self._recipe)):
+            check_version(stored.get("version"), RECIPE_VERSION)
+        if not self._has_results():
+            return
+        difference = first_difference(stored, self.recipe, by_content=self.inputs.path.exists())
+        if difference:
             raise InputError(
-                f"A run would overwrite your own {self._recipe}. Rename it, or give another out=."
+                f"{self.path} holds a run with {difference}. Give another out=, or remove that "
+                f"folder to start again. Its own recipe is {self._recipe}."
             )
-        has_metrics = self._metrics.exists() and self._metrics.stat().st_size
-        if has_metrics or self.model.exists() or list_checkpoints(self.checkpoints):
-            self._require_same_recipe()
+
+    def check_inputs(self, samples: Sequence[Sample], groups: object) -> Inputs:
+        """Return the run's inputs, or refuse if the folder holds results of other ones."""
+        now = self.inputs.measure(samples, groups)
+        if not self._has_results():
+            return now
+        changes = self.inputs.changes(now, samples, finished=self.model.exists())
+        if changes:
+            raise InputError(
+                f"{self.path} holds a run that was made from other inputs. Changed since: "
+                f"{'; '.join(changes[:_CHANGES_NAMED])}. Put that back, or give another out=."
+            )
+        return now
 
     def locked(self) -> AbstractContextManager[None]:
         """Keep other runs out."""
         return locked_folder(self.path, self.check)
 
-    def start(self, done: int) -> None:
+    def start(self, done: int, inputs: Inputs) -> None:
         """Open the logs, forgetting any steps past `done`, which are about to be taken again."""
         self.path.mkdir(parents=True, exist_ok=True)
+        # The recipe comes first, since it marks the folder's other files as a run's.
+        write_whole(self._recipe, recipe_text(self.recipe))
+        self.inputs.write(inputs, afresh=done == 0)
         for folder in (self.checkpoints, self._trajectories, self._demonstrations):
             sweep(folder)
-        write_whole(self._recipe, recipe_text(self.recipe))
         with self._metrics.open("a+b") as file:
             file.seek(0)
-            file.truncate(
-                sum(map(len, takewhile(lambda line: _step_of(line) <= done, file))) if done else 0
-            )
+            kept = takewhile(lambda line: _step_of(line) <= done, file)
+            file.truncate(sum(map(len, kept)) if done else 0)
         for folder in (self._trajectories, self._demonstrations):
             for path in folder.glob("step-*.jsonl"):
                 if path.name > _trajectory_file(done):
                     path.unlink()
-        self._board = Board(self.path / "tensorboard", done + 1 if done else 0)
+        self._board = Board(self._tensorboard, done + 1 if done else 0)
 
     def log(self, step: int, metrics: Mapping[str, float]) -> None:
-        """Add a step's line. JSON has no way to write a number that is not finite, so those are left out."""
+        """Add a step's line, without the numbers that are not finite, which JSON cannot write."""
         finite = {name: value for name, value in metrics.items() if math.isfinite(value)}
         assert self._board
         try:
@@ -151,32 +168,24 @@ class RunFolder:
         with replacing(folder / _trajectory_file(step)) as scratch:
             write_records(scratch, trajectories, annotate=annotate)
 
-    def _require_same_recipe(self) -> None:
-        if not self._recipe.is_file():
-            raise InputError(
-                f"{self.path} already holds files that a run would overwrite. Give another out=."
-            )
-        before = _flatten(read_yaml(self._recipe))
-        now = _flatten(self.recipe.model_dump(mode="json"))
-        held_out = 0 if before.get("eval.data") else before.get("eval.holdout", 0)
-        if held_out != self.recipe.holdout:
-            raise InputError(
-                f"{self.path} holds a run with eval.holdout={held_out}, not {self.recipe.holdout}, "
-                "which trains on other rows. Give another out=, or remove that folder."
-            )
-        chosen = self.recipe.model_dump(mode="json", exclude_defaults=True)
-        chosen["algorithm"] = self.recipe.algorithm.model_dump(mode="json", exclude_defaults=True)
-        # A key that a later release added has no old value, and must keep its default.
-        for key, value in (
-            before | {key: "its default" for key in _flatten(chosen) if key not in before}
-        ).items():
-            if (
-                now.get(key, "unset") != value
-                and not {key, key.partition(".")[0]} & _FREE_TO_CHANGE
-            ):
+    def _has_results(self) -> bool:
+        """Return whether a step has been taken here."""
+        if self.model.exists() or list_checkpoints(self.checkpoints):
+            return True
+        if not self._metrics.exists():
+            return False
+        with self._metrics.open("rb") as file:
+            return any(_step_of(line) > 0 for line in file)
+
+    def _require_no_files_of_others(self) -> None:
+        ours = [self._recipe, self.model, self._metrics, *self.inputs.paths]
+        for folder in (self.checkpoints, self._trajectories, self._demonstrations):
+            ours += folder.glob("step-*")
+        ours += self._tensorboard.glob("events.*")
+        for path in ours:
+            if path.exists():
                 raise InputError(
-                    f"{self.path} holds a run with {key}={value}, not {now.get(key, 'this')}. "
-                    "Give another out=, or remove that folder to start again."
+                    f"A run would overwrite your own {path}. Move it, or give another out=."
                 )
 
 
@@ -194,12 +203,3 @@ def _step_of(line: bytes) -> float:
 
 def _rounded(value: Tensor | float) -> Any:
     return torch.as_tensor(value, dtype=torch.float64).nan_to_num().round(decimals=4).tolist()
-
-
-def _flatten(keys: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in keys.items():
-        flat |= (
-            _flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
-        )
-    return flat

@@ -23,7 +23,7 @@ def _distinct(items: tuple[_Item, ...]) -> tuple[_Item, ...]:
 
 
 class Steps(BaseModel, frozen=True, extra="forbid"):
-    """The length of every run on each task. The demo's task is stopped before all methods have solved it."""
+    """The length of every run on each task. The demo's stops before all methods solve it."""
 
     crowded: PositiveInt = 60
     image: PositiveInt = 20
@@ -33,7 +33,7 @@ class Protocol(BaseModel, frozen=True, extra="forbid"):
     """The defaults are those of the published results.
 
     Attributes:
-        seeds: Each decides a base model, its training questions and rollouts, and its held-out questions.
+        seeds: Each decides a base model, its questions, its rollouts and its held-out questions.
         held_out: How many questions a finished model is scored on.
         curve_questions: How many of those it is scored on as it learns.
         curve_points: How many times that is done, after the start.
@@ -61,7 +61,7 @@ def read_protocol(overrides: Sequence[str]) -> Protocol:
 
 @dataclass(frozen=True)
 class Condition:
-    """A shipped recipe, the keys that are changed in it, and the earlier condition that teaches it, if any."""
+    """A shipped recipe, the keys changed in it, and the condition that teaches it, if any."""
 
     label: str
     recipe: str
@@ -89,7 +89,7 @@ CONDITIONS = {
         for teacher in TEACHERS
         for name, student in _STUDENTS.items()
     },
-    # A repair shows the student the true box. This control has the true boxes and answers, and no teacher.
+    # A repair shows the student the true box. This control has true boxes too, and no teacher.
     "sft": Condition("SFT (control)", "demo/og-mopd", {"algorithm": {"name": "sft"}}),
 }
 

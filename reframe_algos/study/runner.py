@@ -12,7 +12,8 @@ from reframe_agents import evaluate, load_policy
 from reframe_algos.demo.base import pretrain
 from reframe_algos.demo.neglect import plant_neglect
 from reframe_algos.launch import train
-from reframe_algos.recipes.schema import Recipe, load_recipe
+from reframe_algos.recipes.reading import load_recipe
+from reframe_algos.recipes.schema import Recipe
 from reframe_algos.runs.durable import whole_or_absent
 from reframe_algos.study.protocol import BASES, CONDITIONS, Protocol, Task
 from reframe_algos.study.results import Results, Run
@@ -55,7 +56,7 @@ def run_study(protocol: Protocol, out: Path, report: Callable[[Run, int, int], N
 
 
 def _earlier_runs(protocol: Protocol, path: Path) -> list[Run]:
-    """Seeds and tasks can be added to a study, and none that it has run is lost. Nothing else may change."""
+    """Seeds and tasks can be added to a study, and none is lost. Nothing else may change."""
     if not path.exists():
         return []
     earlier = Results.read(path)

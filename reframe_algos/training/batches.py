@@ -7,15 +7,22 @@ from functools import lru_cache, partial
 
 from reframe_algos.training.rows import TrainingRows
 from reframe_env import InputError, Sample
+from reframe_env.errors import StorageError
+from reframe_env.files.fingerprint import sample_fingerprint
 
 
 @dataclass(frozen=True)
 class Batch:
-    """The usable questions of a batch, the tokens of each, and why each other one was skipped."""
+    """The usable questions of a batch, the tokens of each, and why each other one was skipped.
+
+    Attributes:
+        fingerprints: Of the usable rows that come for the first time, by their indices.
+    """
 
     samples: list[Sample]
     tokens: list[int]
     skipped: list[str]
+    fingerprints: dict[int, str]
 
 
 class Batches:
@@ -43,15 +50,22 @@ class Batches:
 
     def load(self, number: int) -> Batch:
         """Return a batch, from 0. Each epoch is shuffled afresh, and a batch may span two."""
-        batch = Batch([], [], [])
+        batch = Batch([], [], [], {})
         for position in (number * self.size + place for place in self._places):
             epoch, place = divmod(position, self.rows.count)
+            index = int(self._order(epoch)[place])
             try:
-                sample = self.rows.samples[int(self._order(epoch)[place])]
-                batch.tokens.append(self.prepare(sample))
-                batch.samples.append(sample)
+                sample = self.rows.samples[index]
+                tokens = self.prepare(sample)
+                if epoch == 0:
+                    batch.fingerprints[index] = sample_fingerprint(sample)
+            except StorageError:  # which is no row's fault
+                raise
             except InputError as error:
                 batch.skipped.append(str(error))
+            else:
+                batch.samples.append(sample)
+                batch.tokens.append(tokens)
         return batch
 
     def stream(self, numbers: range) -> Generator[Batch, None, None]:

@@ -9,17 +9,17 @@ from reframe_algos.runs.checkpoint import Progress
 from reframe_env import InputError
 
 _BAD_STEPS_IN_A_ROW = 3
-_FEWEST_ROWS = (
-    200  # a share is taken of at least so many, or one bad row in the first batch would stop a run
-)
+# A share is taken of at least so many, or one bad row in the first batch would stop a run.
+_FEWEST_ROWS = 200
 _NAMED = 10
 
 
-def announce_resume(checkpoint: Path, progress: Progress, rows: int) -> None:
-    stderr.print(f"Resuming from {checkpoint}.")
+def require_same_count(checkpoint: Path, progress: Progress, rows: int) -> None:
+    """Refuse another number of rows. The order would change, and an epoch would miss some."""
     if progress.rows not in (None, rows):
-        stderr.print(
-            f"Warning: the data had {progress.rows} rows and now has {rows}, so they come in another order."
+        raise InputError(
+            f"{checkpoint} was trained on {progress.rows} rows, and the data now has {rows}. "
+            f"Restore the data, or go on as a new run: model={checkpoint / 'model'} out=OTHER."
         )
 
 
@@ -34,8 +34,9 @@ def check_skipped_rows(
             f"{skipped[0]} So far {lost} of {seen} rows could not be used: "
             f"mend them, or raise max_skipped_share from {max_share}."
         )
-    for reason in skipped if say else ():
-        stderr.print(f"Skipped a row. {reason}")
+    if say:
+        for reason in skipped:
+            stderr.print(f"Skipped a row. {reason}")
 
 
 def check_bad_step(progress: Progress, steps: int, questions: Sequence[str], *, say: bool) -> None:
@@ -48,7 +49,8 @@ def check_bad_step(progress: Progress, steps: int, questions: Sequence[str], *, 
     )
     if progress.bad_steps >= min(_BAD_STEPS_IN_A_ROW, steps):
         raise InputError(
-            f"{message} That makes {progress.bad_steps} in a row. Look at those rows and at the algorithm's loss, or "
+            f"{message} That makes {progress.bad_steps} in a row. "
+            "Look at those rows and at the algorithm's loss, or "
             "start a new run from the last checkpoint's model with a lower optimizer.lr."
         )
     if say:
@@ -57,9 +59,11 @@ def check_bad_step(progress: Progress, steps: int, questions: Sequence[str], *, 
 
 def require_fresh(trajectories: Iterable[Trajectory], step: int, engine: str) -> None:
     for trajectory in trajectories:
-        if stale := {turn.reply.weights_version for turn in trajectory.turns} - {None, step}:
+        stale = {turn.reply.weights_version for turn in trajectory.turns} - {None, step}
+        if stale:
             raise InputError(
-                f"Question {trajectory.episode.sample.id!r} was played by the weights of step {stale.pop()}, but "
+                f"Question {trajectory.episode.sample.id!r} was played by the weights of "
+                f"step {stale.pop()}, but "
                 f"the model is at step {step}, so the {engine} engine has missed an update. "
                 "Run the recipe again to resume from its last checkpoint."
             )

@@ -16,9 +16,8 @@ from reframe_algos.team import Team
 
 def load_models(recipe: Recipe, resume: Path | None, team: Team) -> tuple[Model, dict[str, Model]]:
     """Return the model to train, and the algorithm's frozen ones by role."""
-    torch.manual_seed(
-        derive_seed(recipe.seed, "weights")
-    )  # for a new adapter, which every rank must draw alike
+    # For a new adapter, which every rank must draw alike.
+    torch.manual_seed(derive_seed(recipe.seed, "weights"))
     student = team.together(
         partial(
             load_model,

@@ -1,4 +1,4 @@
-"""What can be told of a run before any weight is loaded: whether it can work, and the memory that it will need."""
+"""What is known of a run before any weight is loaded: whether it can work, and its memory."""
 
 import math
 import random
@@ -10,7 +10,7 @@ import torch
 
 from reframe_agents import OraclePolicy, Rollouts
 from reframe_agents.engines.engine import ENGINES, check_engine
-from reframe_agents.evaluation.predictions import require_answer
+from reframe_agents.evaluation import require_answer
 from reframe_agents.models.chat import Chat
 from reframe_agents.models.frozen import check_same_tokens
 from reframe_agents.models.loading import base_model, load_skeleton
@@ -30,7 +30,7 @@ CARD_GB = 80.0
 
 @dataclass(frozen=True)
 class Plan:
-    """A run that could start. `memory` is `estimate`'s, for a GPU of `card_gb`, or for a CPU if that is None."""
+    """A run that could start, with its `memory` on a GPU of `card_gb`, or on a CPU if None."""
 
     rows: int
     steps: int
@@ -79,7 +79,7 @@ def check(recipe: Recipe, pending: Collection[Path] = ()) -> tuple[int, Shape, l
 
 def plan(recipe: Recipe, card_gb: float | None = None) -> Plan:
     """Check a recipe, and that it could fit GPUs of `card_gb`: this machine's, or else 80."""
-    RunFolder(recipe).check()
+    _check_folder(recipe)
     return _plan(recipe, card_gb)
 
 
@@ -94,7 +94,7 @@ def plan_stages(recipe: Recipe, card_gb: float | None = None) -> dict[str, tuple
         folder = RunFolder(stage)
         with error_context(f"stage {name}"):
             if not pending:
-                folder.check()
+                _check_folder(stage)
             planned = _plan(stage, card_gb, pending)
         if pending:
             stage = stage.model_copy(update={"model": str(pending[-1])})
@@ -106,14 +106,28 @@ def plan_stages(recipe: Recipe, card_gb: float | None = None) -> dict[str, tuple
     return plans
 
 
+def _check_folder(recipe: Recipe) -> None:
+    folder = RunFolder(recipe)
+    folder.check()
+    if folder.inputs.path.exists():
+        rows, _ = load_rows(recipe)
+        folder.check_inputs(rows.samples, rows.groups)
+
+
 def _plan(recipe: Recipe, card_gb: float | None, pending: Collection[Path] = ()) -> Plan:
     rows, shape, others, load = check(recipe, pending)
     on_gpu = recipe.device != "cpu"
-    card = card_gb or (torch.cuda.mem_get_info()[1] / 1e9 if torch.cuda.is_available() else CARD_GB)
+    card = card_gb or _own_card_gb()
     memory = estimate(recipe, shape, others, load, on_gpu=on_gpu, card_bytes=card * 1e9 * on_gpu)
     if on_gpu:
         _require_fit(recipe, shape, memory, card)
     return Plan(rows, recipe.steps_for(rows), load, memory, card if on_gpu else None)
+
+
+def _own_card_gb() -> float:
+    if torch.cuda.is_available():
+        return torch.cuda.mem_get_info()[1] / 1e9
+    return CARD_GB
 
 
 def _require_fit(
@@ -123,16 +137,22 @@ def _require_fit(
     fixed_gb = (sum(memory["held"].values()) + memory["update"]["gradients"]) / 1e9
     if fixed_gb > card_gb:
         raise InputError(
-            f"The weights, gradients and optimiser state alone take {fixed_gb:.0f} GB on each GPU, which has "
-            f"{card_gb:.0f}. Raise workers from {recipe.workers}{'' if recipe.lora else ', or add lora.rank=16'}."
+            f"The weights, gradients and optimiser state alone take {fixed_gb:.0f} GB on each GPU, "
+            "which has "
+            f"{card_gb:.0f}. Raise workers from {recipe.workers}"
+            + ("." if recipe.lora else ", or add lora.rank=16.")
         )
-    if (loading_gb := sum(memory["start"].values()) / 1e9) > card_gb:
+    loading_gb = sum(memory["start"].values()) / 1e9
+    if loading_gb > card_gb:
         raise InputError(
-            f"Each worker loads the whole model before it keeps its shard, which takes {loading_gb:.0f} GB, and its "
-            f"GPU has {card_gb:.0f}. {'Use' if recipe.lora else 'Add lora.rank=16, or use'} a smaller model."
+            "Each worker loads the whole model before it keeps its shard, "
+            f"which takes {loading_gb:.0f} GB, and its "
+            f"GPU has {card_gb:.0f}. "
+            + ("Use a smaller model." if recipe.lora else "Add lora.rank=16, or use a smaller one.")
         )
     weights_gb = 2 * (shape.language + shape.tower) / 1e9
-    if (share_gb := memory["rollout"].get("vLLM", math.inf) / 1e9) < weights_gb:
+    share_gb = memory["rollout"].get("vLLM", math.inf) / 1e9
+    if share_gb < weights_gb:
         raise InputError(
             f"vLLM is given {share_gb:.0f} GB, and its weights alone take {weights_gb:.0f}. "
             "Raise engine_options.gpu_memory_utilization."
@@ -140,15 +160,16 @@ def _require_fit(
 
 
 def _measure_load(recipe: Recipe, samples: Sequence[Sample], chat: Chat) -> Load:
-    """Take the longest of some rows as the oracle plays them, and let every turn run to its limit."""
+    """Take the longest of some rows as the oracle plays them, with every turn at its limit."""
     env = recipe.env
     algorithm = recipe.algorithm
     rollouts = Rollouts(OraclePolicy(), env, chat=chat)
     loads = []
     errors = []
-    for index in range(0, len(samples), -(-len(samples) // _ROWS_TRIED)):
+    for index in range(0, len(samples), math.ceil(len(samples) / _ROWS_TRIED)):
         try:
-            require_answer(sample := samples[index])
+            sample = samples[index]
+            require_answer(sample)
             specs = algorithm.episodes([sample], progress=0, rng=random.Random(0))
             for trajectory in rollouts.play(
                 [replace(spec, drop_original=False) for spec in specs[:1]]

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from reframe_env import InputError, Sample
+from reframe_env.errors import StorageError
 
 Group = list[int]
 """The indices of rows that share a picture or a video, directly or through other rows."""
@@ -51,5 +52,7 @@ def hold_out(groups: Sequence[Group], count: int) -> tuple[list[Group], list[int
 def _locations(samples: Sequence[Sample], row: int) -> set[str]:
     try:
         return {source.location for source in samples[row].sources}
+    except StorageError:
+        raise
     except InputError:  # it is reported and counted when its batch comes
         return set()

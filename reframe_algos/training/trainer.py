@@ -19,7 +19,7 @@ from torch import Tensor
 from reframe_agents import Rollouts, Trajectory, Turn
 from reframe_agents.engines.engine import ENGINES, Engine, check_engine
 from reframe_agents.engines.sampling import Sampling
-from reframe_agents.evaluation.predictions import require_answer
+from reframe_agents.evaluation import require_answer
 from reframe_agents.models.model import Model
 from reframe_agents.models.segments import num_tokens
 from reframe_agents.runtime.progress import progress_bar, stderr
@@ -88,10 +88,12 @@ class Trainer:
         part = (team.rank, team.size)
         self.batches = Batches(rows, recipe.questions, recipe.seed, self._prepare, part)
         self.steps = recipe.steps_for(rows.count)
+        self.inputs = team.lead(lambda: self.folder.check_inputs(rows.samples, rows.groups))
         found = team.lead(lambda: checkpoint.newest_whole(self.folder.checkpoints))
         resume, self.progress = found or (None, checkpoint.Progress(step=0))
-        if resume and team.leads:
-            guards.announce_resume(resume, self.progress, rows.count)
+        if resume:
+            guards.require_same_count(resume, self.progress, rows.count)
+            self._say(f"Resuming from {resume}.")
         self.progress.rows = rows.count
         self._saved = self.done
         self._weights_are_whole = True
@@ -122,7 +124,7 @@ class Trainer:
 
     def run(self, stop: Stop = lambda: False) -> None:
         """Train to the end and save the model. An error or a `stop` saves a checkpoint instead."""
-        self.team.lead(lambda: self.folder.start(self.done))
+        self.team.lead(lambda: self.folder.start(self.done, self.inputs))
         try:
             if self.done < self.steps:
                 self._train(stop)
@@ -149,7 +151,8 @@ class Trainer:
                 first_step = self.done
                 metrics: Metrics = {}
                 with timed(metrics, "data"):
-                    batch = next(batches)
+                    batch = self.team.together(lambda: next(batches))
+                    self._note_rows(batch)
 
                 rollout = self.roll_out(batch, stop)
                 if rollout is None:
@@ -303,6 +306,12 @@ class Trainer:
         is_due = self.done % every == 0 or self.done == self.steps
         return is_due and self.scored_rows is not None
 
+    def _note_rows(self, batch: Batch) -> None:
+        parts = self.team.gather((batch.fingerprints, len(batch.skipped)))
+        rows = {index: row for fingerprints, _ in parts for index, row in fingerprints.items()}
+        skipped = sum(count for _, count in parts)
+        self.team.lead(lambda: self.folder.inputs.note_batch(rows, skipped))
+
     def _store_batch(self, graded: Graded, targets: Targets) -> None:
         def store() -> None:
             trajectories = graded.batch.trajectories
@@ -338,8 +347,11 @@ class Trainer:
         # Every rank draws the whole batch's episodes, so they do not depend on the team's size.
         progress = self.done / self.steps
         specs = self.algorithm.episodes(samples, progress=progress, rng=random.Random(seed))
+        if self.recipe.version > 1:
+            # Or a video could only be cropped, and would be fined for it.
+            specs = [spec.for_own_modality() for spec in specs]
         own = {
-            place: spec.for_own_modality()  # or a video could only be cropped, and fined for it
+            place: spec
             for place, spec in enumerate(specs)
             if ranks.get(spec.sample.id, 0) == self.team.rank
         }

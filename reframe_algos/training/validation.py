@@ -8,6 +8,7 @@ from reframe_agents.evaluation import predict, score
 from reframe_algos.team import Team
 from reframe_algos.training.rows import ScoredRows
 from reframe_env import InputError, Sample
+from reframe_env.errors import StorageError
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,8 @@ def validate(
 def _is_usable(rows: ScoredRows, index: int, prepare: Callable[[Sample], object]) -> bool:
     try:
         prepare(rows.samples[index])
+    except StorageError:
+        raise
     except InputError:
         return False
     return True

@@ -84,7 +84,9 @@ def _dry_run(recipe: "Recipe", arguments: argparse.Namespace) -> None:
 
 
 def _as_json(recipe: "Recipe", planned: "Plan") -> dict[str, Any]:
-    return {"recipe": recipe.model_dump(mode="json"), **asdict(planned), "peak_gb": planned.peak_gb}
+    from reframe_algos.recipes.schema import storable
+
+    return {"recipe": storable(recipe), **asdict(planned), "peak_gb": planned.peak_gb}
 
 
 def _print_plan(recipe: "Recipe", planned: "Plan") -> None:

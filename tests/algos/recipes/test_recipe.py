@@ -1,7 +1,8 @@
 import pytest
 
 from reframe_algos import load_recipe
-from reframe_algos.recipes.schema import recipe_text, shipped_recipes
+from reframe_algos.recipes.reading import shipped_recipes
+from reframe_algos.recipes.schema import recipe_text
 from reframe_env import InputError
 
 

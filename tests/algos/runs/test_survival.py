@@ -1,6 +1,6 @@
 """Runs that are killed, stopped, starved of disk or fed numbers that are not finite."""
 
-import json
+import itertools
 import multiprocessing
 import os
 import random
@@ -15,6 +15,8 @@ import torch
 
 from reframe_algos import GdGrpo, Sft, Target, load_recipe, train
 from reframe_algos.runs.folder import RunFolder
+from reframe_algos.training.trainer import Trainer
+from reframe_algos.training.update import Update
 from reframe_env import InputError
 from tests.algos.small_runs import metrics_of, same_weights, weights_of
 
@@ -186,13 +188,6 @@ def test_a_run_with_no_whole_checkpoint_or_a_later_format_is_left_as_it_is(recip
     assert lines_in(recipe["out"]) == 3
 
 
-def test_a_checkpoint_of_format_1_resumes(recipe, stopped):
-    checkpoints, unbroken = stopped
-    (checkpoints / "step-0000002" / "state.json").write_text(json.dumps({"version": 1, "step": 2}))
-    shutil.rmtree(checkpoints / "step-0000001")
-    assert same_weights(train(recipe), unbroken)
-
-
 @pytest.mark.parametrize("share", [0.5, 1.1], ids=["in the model", "in the optimiser's state"])
 def test_a_disk_that_takes_no_more_leaves_the_last_checkpoint_whole(recipe, stopped, share):
     checkpoints, unbroken = stopped
@@ -256,9 +251,9 @@ def test_a_run_that_cannot_start_leaves_no_folder(recipe, tmp_path):
 
 def test_a_setting_that_the_stored_recipe_does_not_know_must_keep_its_default(recipe, stopped):
     path = recipe["out"] / "recipe.yaml"
-    path.write_text(path.read_text().replace("  average_instances: false\n", ""))
-    with pytest.raises(InputError, match=r"env\.average_instances=its default, not True"):
-        train(recipe, env={"average_instances": True})
+    path.write_text(path.read_text().replace("  cut_early_answer: false\n", ""))
+    with pytest.raises(InputError, match=r"env\.cut_early_answer=its default, not True"):
+        train(recipe, env={"cut_early_answer": True})
     assert same_weights(train(recipe), stopped[1])
 
 
@@ -266,10 +261,44 @@ def spoilt(trajectory):
     return float("nan") if trajectory.episode.spec.progress > 0.3 else 0.0
 
 
-def test_a_mistake_that_stops_a_run_costs_it_no_step(recipe):
-    with pytest.raises(InputError, match="The reward"):
-        train(recipe, steps=4, algorithm=GdGrpo(rollouts=2, reward=f"{__name__}:spoilt"))
+def timed_out(trajectory):
+    if trajectory.episode.spec.progress > 0.3:
+        raise TimeoutError("no reply")
+    return 0.0
+
+
+@pytest.mark.parametrize(
+    ("reward", "message"),
+    [("spoilt", "Return a finite number"), ("timed_out", r"TimeoutError: no reply .*line \d+")],
+)
+def test_a_reward_that_stops_a_run_costs_it_no_step(recipe, reward, message):
+    with pytest.raises(InputError, match=message):
+        train(recipe, steps=4, algorithm=GdGrpo(rollouts=2, reward=f"{__name__}:{reward}"))
     assert [path.name for path in recipe["out"].glob("checkpoints/*")] == ["step-0000002"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "method", "at_call", "saved"),
+    [(Update, "backward", 4, 3), (Trainer, "evaluate", 1, 4), (Trainer, "_save_model", 1, 4)],
+    ids=["between a batch's updates", "in the last scores", "in saving the model"],
+)
+def test_any_error_saves_first_and_the_run_goes_on_to_log_each_step_once(
+    recipe, monkeypatch, kind, method, at_call, saved
+):
+    recipe |= {"steps": 4, "algorithm": {"name": "sft", "updates_per_batch": 2}}
+    original = getattr(kind, method)
+    calls = itertools.count(1)
+
+    def failing(*arguments):
+        if next(calls) == at_call:
+            raise ZeroDivisionError
+        return original(*arguments)
+
+    monkeypatch.setattr(kind, method, failing)
+    with pytest.raises(ZeroDivisionError):
+        train(recipe)
+    assert [path.name for path in recipe["out"].glob("checkpoints/*")] == [f"step-{saved:07d}"]
+    assert [row["step"] for row in metrics_of(train(recipe))] == [1, 2, 3, 4]
 
 
 def test_tensorboard_shows_each_step_of_a_resumed_run_once(recipe, stopped):

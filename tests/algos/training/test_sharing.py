@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from reframe_algos.training.batches import Batches
 from reframe_algos.training.rows import TrainingRows
 from reframe_algos.training.sharing import balance
+from tests.helpers import IMAGES
 
 
 def loads(tokens, ranks, size):
@@ -40,7 +41,7 @@ def test_questions_are_swapped_where_no_move_helps_and_otherwise_stay():
 
 def test_the_ranks_parts_make_up_each_batch_in_order():
     def rows(number, part):
-        return Batches(TrainingRows(range(10)), 7, 0, lambda row: 1, part).load(number).samples
+        return Batches(TrainingRows(IMAGES[:10]), 7, 0, lambda row: 1, part).load(number).samples
 
     for number in range(3):
         assert [row for rank in range(3) for row in rows(number, (rank, 3))] == rows(number, (0, 1))

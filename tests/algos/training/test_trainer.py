@@ -14,7 +14,7 @@ from reframe_algos.training.rows import TrainingRows
 from reframe_env import InputError
 from tests.algos.small_runs import metrics_of, weights_of
 from tests.checkpoints import write_qwen
-from tests.helpers import noise
+from tests.helpers import IMAGES, noise
 
 
 def test_a_warm_up_teaches_a_random_model_to_call_and_gd_grpo_then_learns_from_its_calls(
@@ -56,6 +56,8 @@ def test_a_warm_up_teaches_a_random_model_to_call_and_gd_grpo_then_learns_from_i
     } < first.keys()
     assert {path.name for path in tuned.parent.glob("[!.]*")} == {
         "recipe.yaml",
+        "inputs.json",
+        "rows-seen.jsonl",
         "metrics.jsonl",
         "tensorboard",
         "trajectories",
@@ -141,7 +143,8 @@ def test_unreadable_rows_are_skipped_and_counted_until_they_are_too_many(recipe,
         {"question": "?", "answer": "x", "image": name}
         for name in ("a.png", "a.png", "a.png", "cut.png")
     ]
-    (data := tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    data = tmp_path / "rows.jsonl"
+    data.write_text("\n".join(map(json.dumps, rows)))
     with pytest.raises(InputError, match=r"cut\.png cannot be read.*max_skipped_share"):
         train(recipe, data=data, out=tmp_path / "strict")
     log = metrics_of(train(recipe, data=data, max_skipped_share=0.3, questions=1, steps=None))
@@ -194,20 +197,22 @@ def test_the_schedule_warms_up_and_falls():
 
 
 def test_every_epoch_meets_every_row_in_a_new_order():
-    order = [
-        row
-        for batch in Batches(TrainingRows(range(10)), 4, 0, lambda row: None).stream(range(5))
-        for row in batch.samples
-    ]
+    rows = IMAGES[:10]
+    batches = Batches(TrainingRows(rows), 4, 0, lambda row: 1).stream(range(5))
+    order = [rows.index(row) for batch in batches for row in batch.samples]
     assert sorted(order[:10]) == sorted(order[10:]) == list(range(10))
     assert order[:10] != order[10:]
 
 
-def test_a_users_own_recipe_is_never_overwritten(recipe, tmp_path):
-    (tmp_path / "recipe.yaml").write_text("# mine\nsteps: 1\n")
-    with pytest.raises(InputError, match="would overwrite your own"):
+@pytest.mark.parametrize(
+    "name", ["recipe.yaml", "metrics.jsonl", "inputs.json", "trajectories/step-0000009.jsonl"]
+)
+def test_a_users_own_file_is_never_overwritten(recipe, tmp_path, name):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text("steps: 1\n")
+    with pytest.raises(InputError, match=f"would overwrite your own .*{name}"):
         train(recipe, out=tmp_path)
-    assert (tmp_path / "recipe.yaml").read_text() == "# mine\nsteps: 1\n"
+    assert (tmp_path / name).read_text() == "steps: 1\n"
 
 
 def test_train_vision_decides_for_an_adapter_that_is_trained_further(recipe, tmp_path):

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from transformers import Qwen3_5Config
 
-from reframe_algos.recipes.schema import shipped_recipes
+from reframe_algos.recipes.reading import shipped_recipes
 from reframe_cli.main import main
 
 

@@ -1,0 +1,64 @@
+"""Whether a recipe is the one that a stored run was made with."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from reframe_algos.recipes.schema import Recipe, storable
+from reframe_env.rules.settings import RELEASED_DEFAULTS, Scope, keys_of
+
+# These change how a run is carried out and recorded, not what it learns.
+_FREE_TO_CHANGE = {
+    *("version", "out", "device", "workers", "rollout_batch", "micro_batch_tokens"),
+    *("prefix_tree", "activation_checkpointing"),
+    *("save_every", "keep_checkpoints", "trajectories_every", "max_skipped_share", "eval"),
+    *(f"env.{name}" for name in keys_of(Scope.MACHINE)),
+    *("engine", "engine_options", "engine_workers", "ray_address", "restarts"),
+}
+_PLACES = {"model", "data", "media_root", "env.prompts"}
+
+
+def first_difference(stored: Mapping[str, Any], recipe: Recipe, *, by_content: bool) -> str | None:
+    """Return a key that differs and matters, as "KEY=STORED, not NEW".
+
+    Args:
+        by_content: The run's inputs have fingerprints, so the paths that name them may change.
+    """
+    before = _flatten(stored)
+    if stored.get("version") == 1:
+        before = _flatten({"env": dict(RELEASED_DEFAULTS)}) | before
+    now = _flatten(storable(recipe))
+
+    free = set(_FREE_TO_CHANGE)
+    if by_content:
+        models = set(recipe.frozen_models.values())
+        free |= _PLACES
+        free |= {key for key, value in now.items() if isinstance(value, str) and value in models}
+    elif _is_models_own(before.get("env.prompts")) and _is_models_own(now["env.prompts"]):
+        free.add("env.prompts")  # its path is absolute, and `model` is compared
+
+    held_out = 0 if before.get("eval.data") else before.get("eval.holdout", 0)
+    if held_out != recipe.holdout:  # the one key of `eval` that changes what is trained on
+        return f"eval.holdout={held_out}, not {recipe.holdout}"
+    # A key that a later release added has no stored value, and must keep its default.
+    chosen = recipe.model_dump(mode="json", exclude_defaults=True)
+    chosen["algorithm"] = recipe.algorithm.model_dump(mode="json", exclude_defaults=True)
+    added = {key: "its default" for key in _flatten(chosen) if key in now and key not in before}
+    for key, value in (before | added).items():
+        is_free = key in free or key.partition(".")[0] in free
+        if not is_free and now.get(key, "unset") != value:
+            return f"{key}={value}, not {now.get(key, 'this')}"
+    return None
+
+
+def _is_models_own(prompts: object) -> bool:
+    return str(prompts).endswith("prompts.yaml")
+
+
+def _flatten(keys: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for key, value in keys.items():
+        if isinstance(value, dict):
+            flat |= _flatten(value, f"{prefix}{key}.")
+        else:
+            flat[prefix + key] = value
+    return flat

@@ -1,0 +1,25 @@
+from decimal import Decimal
+from fractions import Fraction
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+from reframe_algos.algorithms.rewards import checked_reward
+from reframe_env import InputError
+
+TRAJECTORY = SimpleNamespace(episode=SimpleNamespace(sample=SimpleNamespace(id="row")))
+ONES = [True, 1, Fraction(1), Decimal(1), np.True_, np.float32(1), np.ones(1), torch.tensor(True)]
+
+
+@pytest.mark.parametrize("one", [*ONES, torch.ones(1, requires_grad=True)], ids=repr)
+def test_a_reward_may_be_any_librarys_number(one):
+    reward = checked_reward(lambda _: one, TRAJECTORY)
+    assert (reward, type(reward)) == (1, float)
+
+
+@pytest.mark.parametrize("bad", [None, "1", [1], np.ones(2), torch.tensor(torch.inf)], ids=repr)
+def test_anything_else_is_refused_with_its_row(bad):
+    with pytest.raises(InputError, match=r"reward on 'row' is .*Return a finite number"):
+        checked_reward(lambda _: bad, TRAJECTORY)

@@ -1,0 +1,61 @@
+"""A run that an earlier release began goes on under the rules that it was made with."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+from reframe_algos import load_recipe, train
+from reframe_env import InputError
+from tests.algos.small_runs import metrics_of, weights_of
+
+pytestmark = pytest.mark.usefixtures("released")
+
+RECIPE = {
+    "model": "base",
+    "data": "rows.jsonl",
+    "steps": 4,
+    "questions": 2,
+    "algorithm": {"name": "gd-grpo", "rollouts": 4, "token_divisor": 8},
+    "optimizer": {"lr": 1e-3},
+    "lora": {"rank": 1},
+    "device": "cpu",
+    "save_every": 1,
+}
+
+
+def figures(model):
+    names = ("step", "loss", "grad_norm", "reward/total")
+    return [[row[name] for name in names] for row in metrics_of(model)]
+
+
+@pytest.mark.parametrize(("run", "env"), [("run", {}), ("run-1", {"prompts": "tiny"})])
+def test_the_same_recipe_resumes_to_the_unbroken_runs_numbers(run, env):
+    Path("unbroken").mkdir()
+    shutil.copy(f"{run}-unbroken.jsonl", "unbroken/metrics.jsonl")
+    expected = figures(Path("unbroken/model"))
+    for _ in range(2):  # the second time from a checkpoint and a recipe that today's code wrote
+        shutil.rmtree(Path(run, "model"), ignore_errors=True)
+        model = train(RECIPE, out=run, env=env)
+        assert figures(model) == [pytest.approx(row, rel=1e-3) for row in expected]
+        torch.testing.assert_close(
+            weights_of(model), weights_of(Path("adapter")), atol=1e-4, rtol=0
+        )
+    stored = load_recipe(f"{run}/recipe.yaml").env
+    assert (stored.grader, stored.true_times) == ("paper", False)
+
+
+def test_only_the_stored_run_keeps_the_old_defaults_and_shipped_recipes():
+    old, new = (load_recipe("paper/image-rl", model="base", data="x", out=o) for o in ("run", "b"))
+    assert (old.env.grader, old.env.frame_sizing) == ("paper", "fit")
+    assert (new.env.grader, new.env.frame_sizing) == ("auto", "paper")
+    assert load_recipe("run/recipe.yaml", out="again").env.grader == "paper"
+
+
+def test_another_grader_or_another_number_of_rows_is_refused():
+    with pytest.raises(InputError, match=r"env\.grader=paper, not standard"):
+        train(RECIPE, out="run", env={"grader": "standard"})
+    Path("rows.jsonl").write_text(Path("rows.jsonl").read_text() * 2)
+    with pytest.raises(InputError, match="trained on 6 rows, and the data now has 12"):
+        train(RECIPE, out="run")
