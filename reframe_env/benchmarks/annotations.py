@@ -1,4 +1,7 @@
-"""The benchmarks' tables. Several embed gigabytes of pictures, so that column is read apart, a cell at a time."""
+"""The benchmarks' tables.
+
+Several embed gigabytes of pictures, so that column is read apart, a cell at a time.
+"""
 
 import threading
 from collections.abc import Iterator, Mapping
@@ -17,7 +20,8 @@ from reframe_env.media.embedded import MAX_EMBEDDED_BYTES
 
 _PICTURE_COLUMNS = ("image", "bytes")
 _UNREAD_COLUMNS = (*_PICTURE_COLUMNS, "crop_image")
-_LONGEST_REFERENCE = 64  # in VLMEvalKit's tables, a shorter image cell is the index of the row that holds the picture
+# In VLMEvalKit's tables, a shorter image cell is the index of the row that holds the picture.
+_LONGEST_REFERENCE = 64
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +35,10 @@ class Cell:
 
 @dataclass(frozen=True, slots=True)
 class Record:
-    """A row of a table, within the download in `folder`. `cell` is None unless it embeds a picture."""
+    """A row of a table, within the download in `folder`.
+
+    `cell` is None unless it embeds a picture.
+    """
 
     folder: Path
     path: Path
@@ -44,7 +51,10 @@ class Record:
         return fields.text(self.fields, name)
 
     def text(self, *names: str) -> str:
-        """Return the first of these fields that is filled in. Published rows have blanks, but all have the field."""
+        """Return the first of these fields that is filled in.
+
+        Published rows have blanks, but all have the field.
+        """
         if any(name in self.fields for name in names):
             return next(filter(None, map(self.optional, names)), "")
         raise InputError(
@@ -58,18 +68,23 @@ class Record:
     def number(self, name: str) -> float:
         text = self.text(name)
         try:
-            if abs(number := float(text)) < 1e12:
+            number = float(text)
+            if abs(number) < 1e12:
                 return number
         except ValueError:
             pass
         raise InputError(f"{name} is {text!r:.60}, which is not a number. Download the file again.")
 
     def file(self, *names: str) -> str:
-        """Return the path that these fields spell. A download cannot point at files outside itself."""
+        """Return the path that these fields spell.
+
+        A download cannot point at files outside itself.
+        """
         path = PurePosixPath(*map(self.text, names))
         if path.is_absolute() or ".." in path.parts or "\0" in str(path):
             raise InputError(
-                f"{names[-1]} is {str(path)!r:.80}, which is outside the download. Download it again."
+                f"{names[-1]} is {str(path)!r:.80}, which is outside the download. "
+                "Download it again."
             )
         return str(path)
 

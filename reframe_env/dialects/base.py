@@ -56,7 +56,6 @@ class Dialect(ABC):
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.prompts: Mapping[str, str] = {}
-        self.schemas: Mapping[str, tuple[str, ...]] = dict.fromkeys(PRESETS, ())
 
     @abstractmethod
     def read(self, action: Action, episode: Episode) -> Move:

@@ -16,7 +16,6 @@ from reframe_env.rules.answers import BOX_OPENING, boxed, extract_answer, format
 from reframe_env.rules.attempt import Call, ToolAction
 from reframe_env.rules.settings import Settings
 from reframe_env.rules.state import Episode
-from reframe_env.rules.toolbox import PRESETS
 from reframe_env.rules.tools import Tool, known, offered
 
 _THOUGHT_START = "<think>"
@@ -54,10 +53,6 @@ class QwenDialect(Dialect):
             name: tool.parameters.get("properties", {}) for name, tool in self._tools.items()
         }
         self._system: dict[tuple[str, tuple[str, ...]], tuple[Part, ...]] = {}
-        self.schemas = {
-            mode: tuple(self._schemas[name] for name in names if name in self._schemas)
-            for mode, names in PRESETS.items()
-        }
 
     def read(self, action: Action, episode: Episode | None = None) -> Move:
         """Return any action as the rules take it.

@@ -39,7 +39,7 @@ def test_names_and_suites():
         load_benchmark("image", ".")
 
 
-def test_every_absent_benchmark_is_named_with_its_terms_and_a_command_that_puts_it_where_it_is_found(
+def test_an_absent_benchmark_is_named_with_its_terms_and_a_command_that_fetches_it(
     tmp_path,
 ):
     root = tmp_path / "my data"

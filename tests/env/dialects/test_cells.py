@@ -26,16 +26,34 @@ def thyme(*cells):
     "code",
     [
         "out = image_1.crop((100, 200, 500, 400)).crop((10, 20, 110, 70))",
-        "w, h = image_1.size\nout = image_1.crop((max(0, -5), round(h / 3), min(w, 9999), abs(-h) - 2**3))",
+        (
+            "w, h = image_1.size\n"
+            "out = image_1.crop((max(0, -5), round(h / 3), min(w, 9999), abs(-h) - 2**3))"
+        ),
         "out = image_1.crop([v * 10.26 for v in (1, 2, 30, 40)])",
-        "box = tuple(map(int, (1.9, 2.9, image_1.width / 2, image_1.height * 0.5)))\nout = image_1.crop(box)",
+        (
+            "box = tuple(map(int, (1.9, 2.9, image_1.width / 2, image_1.height * 0.5)))\n"
+            "out = image_1.crop(box)"
+        ),
         "a = np.array(image_1)\nh, w = a.shape[:2]\nout = Image.fromarray(a[h // 2 :, : w // 4])",
         "out = Image.fromarray(np.asarray(image_1)[-100:, -300:-100, :])",
         "out = Image.fromarray(np.array(image_1)[1000:5000])",
-        "x = 9\nx += 6\nif 0 < x < 9 or not x:\n  x = 0\nelif x in [15]:\n  x *= 2\nout = image_1.crop((x, 0, 99, 9))",
-        "b = {'a': [5, 6, 70, 80]}\ntry:\n  out = image_1.crop(b['a'])\nexcept Exception:\n  out = image_1",
-        "v = []\nalias = v\nfor n, x in enumerate(range(10, 50, 10)):\n  v.append(x + n)\nout = image_1.crop(alias)",
-        "x = 7\nys = [x for x in (50, 60) if x > 55]\nout = image_1.crop((x, x, ys[0], 90 if len(ys) == 1 else 20))",
+        (
+            "x = 9\nx += 6\nif 0 < x < 9 or not x:\n  x = 0\nelif x in [15]:\n  x *= 2\n"
+            "out = image_1.crop((x, 0, 99, 9))"
+        ),
+        (
+            "b = {'a': [5, 6, 70, 80]}\ntry:\n  out = image_1.crop(b['a'])\n"
+            "except Exception:\n  out = image_1"
+        ),
+        (
+            "v = []\nalias = v\nfor n, x in enumerate(range(10, 50, 10)):\n  v.append(x + n)\n"
+            "out = image_1.crop(alias)"
+        ),
+        (
+            "x = 7\nys = [x for x in (50, 60) if x > 55]\n"
+            "out = image_1.crop((x, x, ys[0], 90 if len(ys) == 1 else 20))"
+        ),
     ],
 )
 def test_the_box_is_the_one_that_pillow_and_numpy_would_cut(code):
