@@ -205,7 +205,7 @@ class Judge:
 
 
 def check_judge(spec: PolicySpec, name: str) -> None:
-    """Refuse a judge that could never mark, without loading it. `name` is the option that gave it."""
+    """Refuse a judge that could never mark, without loading it. `name` is its option."""
     if spec.model in BASELINES:
         raise InputError(
             f"{name} is {spec.model}, which reads no text. Give a model or an endpoint's address."

@@ -8,7 +8,7 @@ import sys
 import traceback
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from importlib.metadata import version
 from typing import Any, NoReturn
 
@@ -29,7 +29,7 @@ from reframe_cli.commands import (
     study,
     train,
 )
-from reframe_cli.output import MISTAKE
+from reframe_cli.output import MISTAKE, PlainStream
 from reframe_env import InputError
 from reframe_env.files.terminal import printable
 
@@ -64,7 +64,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     sys.excepthook = _show_crash
     try:
-        with _warnings_as_text():
+        with redirect_stdout(PlainStream(sys.stdout)), _warnings_as_text():
             status = COMMANDS[arguments.command].run(arguments)
         sys.stdout.flush()
     except BrokenPipeError:  # such as from `| head`

@@ -79,5 +79,5 @@ def add_media_root(parser: argparse.ArgumentParser) -> None:
 
 
 def read_settings(pairs: Sequence[str]) -> dict[str, Any]:
-    """Return changes to the environment's settings, whose keys may be written with or without `env.`."""
+    """Return changes to the environment's settings, whose keys may leave out `env.`."""
     return read_overrides(pair.removeprefix("env.") for pair in pairs)

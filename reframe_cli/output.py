@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TextIO
 
 from rich import box
 from rich.console import Console
@@ -17,6 +17,7 @@ __all__ = [
     "INCOMPLETE",
     "MISTAKE",
     "Page",
+    "PlainStream",
     "Section",
     "markdown",
     "print_json",
@@ -49,6 +50,20 @@ class Page:
     warnings: list[str] = field(default_factory=list)
 
 
+class PlainStream:
+    """Stands in for stdout, so that no command can send the terminal a code from a user's text."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        self._stream.write(printable(text))
+        return len(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
 def print_json(result: Any) -> None:
     print(json.dumps(result))
 
@@ -63,7 +78,9 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], title: 
     if title:
         print(printable(title))
     width = None if sys.stdout.isatty() else _PIPE_WIDTH
-    Console(markup=False, emoji=False, highlight=False, width=width).print(table)
+    # No styles, since `PlainStream` would spell their codes out.
+    console = Console(markup=False, emoji=False, highlight=False, color_system=None, width=width)
+    console.print(table)
 
 
 def print_page(page: Page) -> None:

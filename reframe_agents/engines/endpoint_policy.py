@@ -103,13 +103,12 @@ def _to_send_back(completion: Completion) -> str:
     function = first["function"]
     if not call.arguments or not isinstance(function.get("arguments"), str):
         function = function | {"arguments": json.dumps(dict(call.arguments))}
-    return json.dumps(
-        message | {"role": "assistant", "tool_calls": [first | {"function": function}]}
-    )
+    calls = [first | {"function": function}]
+    return json.dumps({"content": "", **message, "role": "assistant", "tool_calls": calls})
 
 
 def _removed_stop(completion: Completion, stops: Sequence[str]) -> str:
-    """Return the stop string that the API cut off. Few servers name it, but an open tag shows it."""
+    """Return the stop string that the API cut off. Few servers name it; an open tag shows it."""
     if completion.finish != "stop":
         return ""
     text = completion.text

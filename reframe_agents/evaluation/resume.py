@@ -126,8 +126,9 @@ def _still_valid(stored: Mapping[int, Prediction], questions: QuestionSet) -> di
     if not displaced:
         return valid
     # A row that was added or deleted has moved those after it.
+    unmoved = {index for _, index in valid}
     for index in range(questions.count):
-        if (questions.name, index) in valid:
+        if index in unmoved:
             continue
         with suppress(InputError):  # a bad row is reported when its turn comes
             sample = questions.samples[index]

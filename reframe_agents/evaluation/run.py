@@ -123,7 +123,10 @@ def ask_the_judge(
 
 
 def with_served_model(policy: PolicySpec, stored: Manifest | None) -> PolicySpec:
-    """Return the policy, named. An endpoint that is down serves what it did: it may not be needed."""
+    """Return the policy, named.
+
+    An endpoint that is down is taken to serve what it did, since it may not be needed.
+    """
     try:
         return policy.named()
     except RequestError:

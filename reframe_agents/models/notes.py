@@ -91,7 +91,9 @@ def require_notes_read(model: Location) -> None:
 def _find(model: str) -> Location | None:
     folder = Path(model).expanduser()
     if folder.is_dir():
-        return Location(str(folder.resolve()))
+        # Results may lie in a folder that is named after a baseline.
+        is_model = (folder / _NOTES).exists() or any(folder.glob("*config.json"))
+        return Location(str(folder.resolve())) if is_model else None
     if not is_hub_id(model):
         return None
     try:

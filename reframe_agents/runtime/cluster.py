@@ -68,7 +68,7 @@ def ray_session(address: str | None = None, *, cpus: int = 1) -> Iterator[Any]:
 
 @contextmanager
 def private_start(home: Path) -> Iterator[None]:
-    """Make the Ray nodes that start within this bind to loopback, report nothing and look nothing up.
+    """Make the Ray nodes that start within this keep to loopback, and report and look up nothing.
 
     Even with statistics off, a head node asks three clouds' metadata servers where it is, unless
     its home folder holds a cluster's configuration. So it is given `home`, which must last as long

@@ -1,4 +1,4 @@
-"""Seeds that depend on what is being drawn, not on the order or the process in which it is drawn."""
+"""Seeds that depend on what is being drawn, and not on the order or the process."""
 
 import hashlib
 

@@ -7,6 +7,7 @@ from reframe_agents.evaluation.compare import compare
 from reframe_agents.evaluation.results import is_complete
 from reframe_cli.commands.score_tables import comparison_page
 from reframe_cli.output import INCOMPLETE, markdown, print_json, print_page
+from reframe_env.files.privacy import without_home
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +28,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.json:
         print_json(results)
     elif arguments.markdown:
-        print(markdown(comparison_page(results)), end="")
+        print(markdown(comparison_page(without_home(results))), end="")
     else:
         print_page(comparison_page(results))
     return 0 if is_complete(results["first"]) and is_complete(results["second"]) else INCOMPLETE

@@ -32,6 +32,7 @@ from reframe_cli.report import report_on
 from reframe_env import InputError, Settings
 from reframe_env.benchmarks import BENCHMARKS, benchmark_settings, expand_names
 from reframe_env.files.overrides import read_overrides
+from reframe_env.files.privacy import without_home
 
 # --rescore takes these from its folder.
 _STORED = (
@@ -136,6 +137,8 @@ def run(arguments: argparse.Namespace) -> int:
 def _evaluate(arguments: argparse.Namespace, by: tuple[str, ...]) -> dict[str, Any]:
     out = arguments.out and arguments.out.expanduser()
     stored = read_manifest(out)
+    if stored and stored.version == released.VERSION and not EvaluationJournal(out).has_answers:
+        stored = None  # it binds no later run
     plan = _read_plan(arguments, stored)
     plan.check(by)
     judge = _read_judge(arguments)
@@ -174,6 +177,7 @@ def _rescore(arguments: argparse.Namespace, by: tuple[str, ...]) -> dict[str, An
 
 
 def _save(results: dict[str, Any], journal: EvaluationJournal, *, with_report: bool) -> None:
+    results = without_home(results)  # these two files are made to be shared
     journal.write(RESULTS, json.dumps(results, indent=2) + "\n")
     journal.write(MARKDOWN, markdown(results_page(results)))
     if with_report and journal.path:

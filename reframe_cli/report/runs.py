@@ -12,6 +12,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from reframe_agents.evaluation.scores import VERSION as RESULTS_VERSION
 from reframe_env import InputError
 from reframe_env.errors import error_context
 from reframe_env.files.text import read_text
@@ -19,7 +20,7 @@ from reframe_env.files.versions import check_version
 from reframe_env.files.yaml_files import read_yaml
 
 MAX_RUNS = 256
-_VERSION = 1  # of metrics.jsonl and results.json
+_VERSION = 1  # of metrics.jsonl
 _MARKS = ("metrics.jsonl", "results.json", "trajectories", "trajectory.jsonl")
 _MAX_DEPTH = 3
 _MAX_RESULTS_BYTES = 2**24
@@ -84,7 +85,7 @@ def read_results(run: Run) -> dict[str, Any]:
         run.note("results.json is damaged, so its scores are left out.")
         return {}
     with error_context(str(path)):
-        check_version(version, _VERSION)
+        check_version(version, RESULTS_VERSION)
     return results
 
 

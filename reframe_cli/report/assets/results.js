@@ -21,7 +21,7 @@ function scoreTable(rows, columns, words) {
     h("th", { scope: "row" },
       !row.part && swatch(TRAINED.find((run) => run.name === row.name)), row.name,
       h("small", [row.about, row.metric, row.n != null && `n\u00a0=\u00a0${row.n}`].filter(Boolean).join(", ")),
-      row.failed > 0 && h("small.wrong", `${row.failed} got no reply, and are left out`),
+      row.failed > 0 && h("small.wrong", `${row.failed} got no reply`),
       row.unasked > 0 && h("small.wrong", `${row.unasked} have not been asked yet`),
       row.unjudged > 0 && h("small.wrong", `The judge failed on ${plural(row.unjudged, "answer")}, scored strictly instead`),
       row.notices?.map((notice) => h("small.wrong", notice))),

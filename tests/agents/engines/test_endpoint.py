@@ -150,6 +150,7 @@ def test_a_native_call_goes_back_as_the_server_wrote_it(server, dialect):
     assert len(trajectory.episode.returned) == 1
     assert server.requests[1]["messages"][2] == {
         "role": "assistant",
+        "content": "",
         "reasoning_details": message["reasoning_details"],
         "tool_calls": message["tool_calls"][:1],
     }

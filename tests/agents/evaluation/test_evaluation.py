@@ -36,7 +36,7 @@ def test_the_oracle_is_perfect_and_the_random_policy_is_at_chance():
 
 
 class StripeReader:
-    """Crops the evidence, and reads the stripes from the pixels that come back. It says A if it sees none."""
+    """Crops the evidence, and reads the stripes in what comes back. It says A if it sees none."""
 
     def act(self, contexts, *, seeds):
         return [Reply(self.turn(context)) for context in contexts]
@@ -181,10 +181,13 @@ def test_the_random_boxs_seed_is_the_papers():
         ("B", 0),
     ],
 )
-def test_the_study_reads_a_letter_strictly_and_runs_no_further_call(reply, accuracy):
+def test_the_study_is_graded_by_the_rows_grader_and_runs_no_further_call(reply, accuracy):
     policy = Saying(lambda context: reply)
     scores = evaluate(
-        policy, [replace(IMAGES[0], answers=("\\boxed{B}",))], settings=SMALL, dependence=True
+        policy,
+        [replace(IMAGES[0], answers=("\\boxed{B}",), grader="paper")],
+        settings=SMALL,
+        dependence=True,
     )
     assert [scores["conditions"][name] for name in CONDITIONS] == [accuracy] * 3
 

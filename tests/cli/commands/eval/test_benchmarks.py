@@ -18,7 +18,7 @@ from tests.transcripts import Saying
 
 @pytest.fixture
 def careless(run, monkeypatch):
-    """Downloads a benchmark, and gives the command that puts it to its careless model, with that model's score."""
+    """Writes a benchmark, and gives the command that puts it to a careless model, and its score."""
 
     def careless(name):
         replies, score = write(name, Path("data"))

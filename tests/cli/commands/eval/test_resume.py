@@ -217,7 +217,8 @@ def test_a_model_folder_is_known_by_its_files_and_is_not_loaded_to_score_again(
 
 def test_a_folder_from_an_earlier_release_or_another_command_is_left_alone(run):
     Path("old").mkdir()
-    Path("old/results.json").write_text(stored := '{"version": 1, "n": 3, "accuracy": 50.0}')
+    stored = '{"version": 1, "n": 3, "accuracy": 50.0}'
+    Path("old/results.json").write_text(stored)
     assert "already holds results" in run(
         "eval", "--model", "oracle", "--data", "rows.jsonl", "--out", "old", code=2
     )
