@@ -1,8 +1,9 @@
-"""Plant faults in a drawn pool, curate it with the demo's student as the verifier, and count what each step removes.
+"""Plant faults in a drawn pool, curate it with the demo's student, and count what is removed.
 
     reframe demo && python perf/curation.py runs/demo-0
 
-The student has never read a sentence, so no text could give an answer away to it. A copy is first taught to read one.
+The student has never read a sentence, so no text could give an answer away to it. A copy is first
+taught to read one.
 """
 
 import argparse
@@ -38,18 +39,19 @@ ASIDES = (
     "Hint: zoom in. ",
     "Look closely. ",
 )  # as wordy, but they give nothing away
-# The question with its options is one token to this model, so they cannot be rotated. Nor can it read a note.
+# The question with its options is one token to this model, so they cannot be rotated.
+# Nor can it read a note.
 CRITERIA = Criteria(rotate_options=False, text_note="")
 RUNS = {
     "defaults": {},
-    "easy_rows_kept": {"too_easy_at": None},
+    "easy_rows_dropped": {"too_easy_at": 1},
     "no_review": {"doubtful_below": None},
 }
 FPS = 2
 
 
 def teach_to_read(student, folder, seed, steps):
-    """Train on questions with no picture, half of which give their answer away, while rehearsing the task itself."""
+    """Train on questions with no picture, half with their answer in them, and on the task too."""
     model = load_model(str(student), SETTINGS, device="cpu", train=True)
     rng = random.Random(seed)
     corpus = Corpus(model.chat, SETTINGS, rng)
@@ -74,7 +76,7 @@ def teach_to_read(student, folder, seed, steps):
                 ids = (*model.chat.encode_reply(sample.answers[0]), model.chat.end_of_turn)
                 lessons.append(Turn(Reply(""), "", context=context, ids=ids))
         lessons += [turn for trajectory in oracle.play(specs) for turn in trajectory.turns]
-        # A weight of 0 on the first token: this teaches the direct answer, but not to choose it over a call.
+        # The first token weighs 0: this teaches the direct answer, but not to prefer it to a call.
         direct = [corpus.exchange(spec.sample)[0][0] for spec in specs]
         lesson_loss(
             model, [(turn, 1.0) for turn in lessons] + [(turn, 0.0) for turn in direct]
@@ -87,7 +89,7 @@ def teach_to_read(student, folder, seed, steps):
 
 
 def save_media(name, path, *, noise=None):
-    """Save a scene without loss, or with the few levels of noise that encoding it again would leave."""
+    """Save a scene without loss, or with the noise that encoding it again would leave."""
     is_video = scene(name).num_frames > 1
     frames = np.stack(
         [draw(name, frame) for frame in (range(scene(name).num_frames) if is_video else [None])]
@@ -120,7 +122,7 @@ def evidence_of(tile, is_video):
 
 
 def misplace(tile, drawn, rng):
-    """Return the tile moved onto another, or anywhere, so far that even expanded its evidence would miss it."""
+    """Return the tile moved so far that even its expanded evidence would miss it."""
     while True:
         x, y = (rng.randint(0, drawn.side_px - 24) if drawn.num_frames == 1 else 0 for _ in "xy")
         start = rng.randint(1, drawn.num_frames)
@@ -245,7 +247,8 @@ def main():
         print(json.dumps(results))
     for name, result in () if arguments.json else results.items():
         print(
-            f"\n{name}: {result['faults_removed']:.1f}% of faults removed, {result['model_calls']} model calls"
+            f"\n{name}: {result['faults_removed']:.1f}% of faults removed, "
+            f"{result['model_calls']} model calls"
         )
         print(" " * 14, *(f"{kind:>18}" for kind in result["rows"]))
         for fate in (*STEPS, "kept"):

@@ -1,4 +1,7 @@
-"""From public question sets to training data in Reframe-100K's layout. `docs/curation.md` describes the five steps."""
+"""From public question sets to training data in Reframe-100K's layout.
+
+`docs/curation.md` describes the five steps.
+"""
 
 from reframe_algos.curation.criteria import Criteria
 from reframe_algos.curation.pipeline import curate

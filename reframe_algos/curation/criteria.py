@@ -2,8 +2,8 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Literal, Self
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, Field, PositiveInt, ValidationError
 
@@ -12,6 +12,7 @@ from reframe_env.errors import explain
 from reframe_env.rules.settings import Share
 
 Probe = Literal["text", "full", "evidence", "diagnosis", "review"]
+_MAX_GUESS_CHARS = 200
 STEPS = {
     "unreadable": 1,
     "duplicate": 1,
@@ -26,7 +27,10 @@ STEPS = {
 
 
 class Criteria(BaseModel, frozen=True, extra="forbid"):
-    """`docs/curation.md` describes each one. A threshold is a share of the rollouts, and None turns its rule off."""
+    """`docs/curation.md` describes each one.
+
+    A threshold is a share of the rollouts, and None turns its rule off.
+    """
 
     # What is asked
     rollouts: PositiveInt = 8
@@ -45,7 +49,7 @@ class Criteria(BaseModel, frozen=True, extra="forbid"):
     # Thresholds
     text_shortcut_at: Share | None = 0.875
     too_hard_at: Share | None = 0.0
-    too_easy_at: Share | None = 1.0
+    too_easy_at: Share | None = None
     weak_evidence_at: Share | None = 0.0
     evidence_gap_at: Share | None = 0.375
     doubtful_below: Share | None = 0.75
@@ -61,28 +65,50 @@ class Criteria(BaseModel, frozen=True, extra="forbid"):
 
 @dataclass(frozen=True, slots=True)
 class Finding:
-    """What one rollout holds against a row, and for a wrong answer the one that it gave in its place."""
+    """What one rollout holds against a row, and for a wrong answer the one that it gave."""
 
     fault: Literal["wrong_answer", "wrong_evidence"]
     answer: str = ""
 
 
+class Result(NamedTuple):
+    """One rollout. Its answer is plain, with an option as its text, and empty if it gave none."""
+
+    answer: str
+    right: bool
+    finding: Finding | None = None
+
+
 @dataclass(frozen=True, slots=True)
 class Tally:
-    """The rollouts of one probe: how many were right, how many gave no answer, and their commonest finding."""
+    """The rollouts of one probe.
+
+    Attributes:
+        finding: The commonest finding, which `votes` of them made.
+        guess: With no picture, the commonest answer, which `guesses` of them gave.
+        is_favourite: The verifier gives that answer whether or not it is right.
+    """
 
     rollouts: int
     right: int
     unanswered: int = 0
     finding: Finding | None = None
     votes: int = 0
+    guess: str = ""
+    guesses: int = 0
+    is_favourite: bool = False
 
     @classmethod
-    def count(cls, results: Sequence[tuple[str, bool, Finding | None]]) -> Self:
-        """Take each rollout's prediction, whether it is right, and its finding."""
-        predictions, rights, findings = zip(*results, strict=True)
-        finding, votes = next(iter(Counter(filter(None, findings)).most_common(1)), (None, 0))
-        return cls(len(results), sum(rights), predictions.count(""), finding, votes)
+    def count(cls, results: Sequence[Result], *, is_blind: bool) -> Self:
+        answers = Counter(result.answer for result in results)
+        unanswered = answers.pop("", 0)
+        tally = cls(len(results), sum(result.right for result in results), unanswered)
+        findings = Counter(result.finding for result in results if result.finding)
+        for finding, votes in findings.most_common(1):
+            tally = replace(tally, finding=finding, votes=votes)
+        for guess, guesses in answers.most_common(1) if is_blind else ():
+            tally = replace(tally, guess=guess[:_MAX_GUESS_CHARS], guesses=guesses)
+        return tally
 
     @property
     def share(self) -> float:
@@ -102,7 +128,8 @@ Audit = dict[Probe, Tally]
 def is_needed(probe: Probe, audit: Audit, criteria: Criteria) -> bool:
     """Return whether to run a probe, given the earlier ones.
 
-    Unless `frugal`, that is whenever any thresholds at all could use it, so that changing them needs no model.
+    Unless `frugal`, that is whenever any thresholds at all could use it, so that changing them
+    needs no model.
     """
     if criteria.frugal and verdict(audit, criteria):
         return False
@@ -115,44 +142,49 @@ def is_needed(probe: Probe, audit: Audit, criteria: Criteria) -> bool:
 
 
 def verdict(audit: Audit, criteria: Criteria) -> tuple[str, str] | None:
-    """Return the first reason to remove a row, as a key of `STEPS` and a sentence. A probe not yet run gives none."""
+    """Return the first reason to remove a row, as a key of `STEPS` and a sentence.
+
+    A probe that has not been run gives none.
+    """
     text = audit.get("text")
     full = audit.get("full")
     evidence = audit.get("evidence")
-    if text and _at_least(text.share, criteria.text_shortcut_at):
+    if text and not text.is_favourite and _at_least(text.share, criteria.text_shortcut_at):
         return "text_shortcut", f"{text} answers were right with no picture."
     if full and _at_least(criteria.too_hard_at, full.share):
+        if full.unanswered == full.rollouts:  # which says nothing about how hard it is
+            return "unreadable", (
+                "No reply on the full input held an answer. "
+                "Raise env.turn_tokens, or for a small model set env.prompts=short."
+            )
         return "too_hard", f"{full} answers were right on the full input."
     if full and _at_least(full.share, criteria.too_easy_at):
         return "too_easy", f"{full} answers were right on the full input."
     if evidence and _at_least(criteria.weak_evidence_at, evidence.share):
         return "weak_evidence", f"{evidence} answers were right on the evidence alone."
-    if (
-        full
-        and evidence
-        and _at_least((full.right - evidence.right) / full.rollouts, criteria.evidence_gap_at)
-    ):
-        return (
-            "evidence_gap",
-            f"{full} answers were right on the full input, but {evidence} on the evidence alone.",
-        )
+    if full and evidence:
+        gap = (full.right - evidence.right) / full.rollouts
+        if _at_least(gap, criteria.evidence_gap_at):
+            return "evidence_gap", (
+                f"{full} answers were right on the full input, "
+                f"but {evidence} on the evidence alone."
+            )
+    return _confirmed_finding(audit, criteria)
 
+
+def _confirmed_finding(audit: Audit, criteria: Criteria) -> tuple[str, str] | None:
     diagnosis = audit.get("diagnosis")
     review = audit.get("review")
-    if not (
-        diagnosis and review and diagnosis.finding and _is_doubtful(audit, criteria.doubtful_below)
-    ):
+    if not diagnosis or not review or not _is_doubtful(audit, criteria.doubtful_below):
         return None
     finding = diagnosis.finding
-    if (
-        review.finding != finding
-        or min(diagnosis.agreement, review.agreement) < criteria.confirm_at
-    ):
+    agreement = min(diagnosis.agreement, review.agreement)
+    if not finding or review.finding != finding or agreement < criteria.confirm_at:
         return None
-    votes = f"{diagnosis.votes} of {diagnosis.rollouts} diagnoses and {review.votes} of {review.rollouts} reviews"
-    return (
-        finding.fault,
-        f"{votes} {f'answered {finding.answer!r:.80}' if finding.answer else 'found this'}.",
+    said = f"answered {finding.answer!r:.80}" if finding.answer else "found this"
+    return finding.fault, (
+        f"{diagnosis.votes} of {diagnosis.rollouts} diagnoses and "
+        f"{review.votes} of {review.rollouts} reviews {said}."
     )
 
 

@@ -11,12 +11,14 @@ _STEP_NAMES = ("pool", "text_only", "full_input", "evidence_only", "review")
 
 
 class Funnel:
-    """Args:
-    sources: Each source's name and its number of rows.
-    max_unreadable: The share of a source's rows that may be unreadable before the run stops.
+    """The rows that each source has lost, and why.
+
+    Args:
+        sources: Each source's `name`, its number of `rows` and its `fingerprint`.
+        max_unreadable: The share of a source's rows that may be unreadable before the run stops.
     """
 
-    def __init__(self, sources: Sequence[tuple[str, int]], max_unreadable: float) -> None:
+    def __init__(self, sources: Sequence[Json], max_unreadable: float) -> None:
         self.sources = sources
         self.max_unreadable = max_unreadable
         self.dropped: list[Counter[str]] = [Counter() for _ in sources]
@@ -25,23 +27,25 @@ class Funnel:
 
     def add(self, entry: Json) -> None:
         self.totals["model_calls"] += entry.get("calls", 0)
+        self.totals["refused"] += entry.get("refused", False)
         for tally in entry.get("audit", {}).values():
             self.totals.update(answers=tally["rollouts"], unanswered=tally.get("unanswered", 0))
         if "reason" not in entry:
             self.kept["video" if entry["row"]["is_video"] else "image"][entry["label"]] += 1
             return
-        (name, rows) = self.sources[entry["source"]]
+        source = self.sources[entry["source"]]
         dropped = self.dropped[entry["source"]]
         dropped[entry["reason"]] += 1
-        if dropped["unreadable"] > self.max_unreadable * rows:
+        if dropped["unreadable"] > self.max_unreadable * source["rows"]:
             raise InputError(
-                f"Over {self.max_unreadable:.0%} of the rows of {name} cannot be used. The latest: {entry['detail']} "
-                "If the media are elsewhere, give --media-root. To go on without those rows, set max_unreadable=1."
+                f"Over {self.max_unreadable:.0%} of the rows of {source['name']} cannot be used. "
+                f"The latest: {entry['detail']} If the media are elsewhere, give --media-root. "
+                "To go on without those rows, set max_unreadable=1."
             )
 
     def report(self) -> Json:
         dropped = sum(self.dropped, Counter[str]())
-        rows = sum(rows for _, rows in self.sources)
+        rows = sum(source["rows"] for source in self.sources)
         steps = []
         left = rows
         for number, name in enumerate(_STEP_NAMES, 1):
@@ -56,8 +60,10 @@ class Funnel:
                 modality: dict(sorted(labels.items())) for modality, labels in self.kept.items()
             },
             "sources": [
-                {"name": name, "rows": count, "kept": count - lost.total(), "dropped": dict(lost)}
-                for (name, count), lost in zip(self.sources, self.dropped, strict=True)
+                source | {"kept": source["rows"] - lost.total(), "dropped": dict(lost)}
+                for source, lost in zip(self.sources, self.dropped, strict=True)
             ],
-            **{key: self.totals[key] for key in ("answers", "unanswered", "model_calls")},
+            **{
+                key: self.totals[key] for key in ("answers", "unanswered", "refused", "model_calls")
+            },
         }

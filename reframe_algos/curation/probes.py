@@ -1,4 +1,7 @@
-"""Steps 2 to 5: putting a row to a model, with no picture, with all, with the evidence alone, and for a diagnosis."""
+"""Steps 2 to 5: putting a row to a model.
+
+It is shown no picture, then all of them, then the evidence alone, and last asked for a diagnosis.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -7,7 +10,15 @@ from typing import get_args
 
 from reframe_agents import Context, Policy, Rollouts
 from reframe_agents.runtime.seeds import derive_seed
-from reframe_algos.curation.criteria import Audit, Criteria, Finding, Probe, Tally, is_needed
+from reframe_algos.curation.criteria import (
+    Audit,
+    Criteria,
+    Finding,
+    Probe,
+    Result,
+    Tally,
+    is_needed,
+)
 from reframe_algos.curation.questions import chosen, plain, rotate
 from reframe_env import Episode, EpisodeSpec, Sample, Settings, View
 from reframe_env.dialects.messages import Part
@@ -33,8 +44,8 @@ _OPINIONS = {
     ),
 }
 _BY_OWN_RULE = load_grader(Settings(grader="auto"))
-
-Result = tuple[str, bool, Finding | None]
+_SIGHTED = ("full", "evidence")
+_REVIEWS = ("diagnosis", "review")
 
 
 class Examiner:
@@ -48,70 +59,63 @@ class Examiner:
 
     def run(self, probe: Probe, samples: Sequence[Sample]) -> list[Tally]:
         criteria = self.criteria
-        reviews = probe in ("diagnosis", "review")
-        count = criteria.review_rollouts if reviews else criteria.rollouts
-        if reviews and criteria.review == "look":
-            results = [
-                result
-                for group in _in_groups(samples)
-                for result in self._look(probe, group, count)
-            ]
+        count = criteria.review_rollouts if probe in _REVIEWS else criteria.rollouts
+        results: list[Result] = []
+        if probe in _REVIEWS and criteria.review == "look":
+            for group in _in_groups(samples):
+                results += self._look(probe, group, count)
         else:
-            results = list(self._answer(probe, list(product(samples, range(count)))))
+            cases = list(product(samples, range(count)))
+            size = self.rollouts.batch_size
+            for start in range(0, len(cases), size):
+                results += self._answer(probe, cases[start : start + size])
         return [
-            Tally.count(results[start : start + count]) for start in range(0, len(results), count)
+            Tally.count(results[start : start + count], is_blind=probe == "text")
+            for start in range(0, len(results), count)
         ]
 
     def _look(self, probe: Probe, samples: Sequence[Sample], count: int) -> Iterator[Result]:
-        """Let the model use its tools, and hold what it answers and where it looks against the row."""
+        """Let the model use its tools, and hold its answer and where it looks against the row."""
         specs = [EpisodeSpec(sample) for sample in samples for _ in range(count)]
         for trajectory in self.rollouts.play(specs, seed=derive_seed(self.criteria.seed, probe)):
-            prediction = trajectory.outcome.prediction
-            right = trajectory.outcome.right
+            outcome = trajectory.outcome
+            prediction = outcome.prediction
             answer = plain(chosen(trajectory.episode.sample, prediction) or prediction)
-            finding = Finding("wrong_answer", answer) if prediction and not right else None
-            if right and _looked_elsewhere(trajectory.episode):
+            finding = None
+            if prediction and not outcome.right:
+                finding = Finding("wrong_answer", answer)
+            elif outcome.right and _looked_elsewhere(trajectory.episode):
                 finding = Finding("wrong_evidence")
-            yield prediction, right, finding
+            yield Result(answer, outcome.right, finding)
 
     def _answer(self, probe: Probe, cases: Sequence[tuple[Sample, int]]) -> Iterator[Result]:
         rollouts = self.rollouts
-        for start in range(0, len(cases), rollouts.batch_size):
-            batch = cases[start : start + rollouts.batch_size]
-            contexts = [self._context(probe, sample, number) for sample, number in batch]
-            seeds = [
-                derive_seed(self.criteria.seed, probe, sample.id, number)
-                for sample, number in batch
-            ]
-            ended = [
-                step(context.episode, rollouts.dialect.read(reply, context.episode))
-                for context, reply in zip(contexts, rollouts.act(contexts, seeds), strict=True)
-            ]
-            # A review asks our own question about the row, which a user's grader cannot know.
-            grader = _BY_OWN_RULE if probe in ("diagnosis", "review") else rollouts.grader
-            for context, episode, grade in zip(contexts, ended, grader(ended), strict=True):
-                outcome = reward_of(episode, grade)
-                opinion = (
-                    chosen(context.episode.sample, outcome.prediction)
-                    if probe in ("diagnosis", "review")
-                    else ""
-                )
-                yield outcome.prediction, outcome.right, _OPINIONS.get(opinion)
+        contexts = [self._context(probe, sample, number) for sample, number in cases]
+        seeds = [derive_seed(self.criteria.seed, probe, s.id, number) for s, number in cases]
+        ended = [
+            step(context.episode, rollouts.dialect.read(reply, context.episode))
+            for context, reply in zip(contexts, rollouts.act(contexts, seeds), strict=True)
+        ]
+        # A review asks our own question about the row, which a user's grader cannot know.
+        grader = _BY_OWN_RULE if probe in _REVIEWS else rollouts.grader
+        for episode, grade in zip(ended, grader(ended), strict=True):
+            outcome = reward_of(episode, grade)
+            option = chosen(episode.sample, outcome.prediction) if probe not in _SIGHTED else ""
+            finding = _OPINIONS.get(option) if probe in _REVIEWS else None
+            yield Result(plain(option or outcome.prediction), outcome.right, finding)
 
     def _context(self, probe: Probe, sample: Sample, number: int) -> Context:
-        """Return a turn with no tools, in the dialect's own wording, with other pictures where the probe needs them."""
+        """Return a turn with no tools, in the dialect's own wording, with the probe's pictures."""
         criteria = self.criteria
         settings = self.rollouts.settings
         shown: Sequence[View] = ()
         if probe not in ("text", "full"):
             shown = evidence_views(sample, settings, expanded=criteria.audit_expanded)
-        if probe == "text":
-            sample = replace(
-                sample, question="\n".join(filter(None, (criteria.text_note, sample.question)))
-            )
-        elif probe in ("diagnosis", "review"):
+        if probe == "text" and criteria.text_note:
+            sample = replace(sample, question=f"{criteria.text_note}\n{sample.question}")
+        elif probe in _REVIEWS:
             sample = _as_review(sample, len(shown))
-        if criteria.rotate_options and probe not in ("full", "evidence"):
+        if criteria.rotate_options and probe not in _SIGHTED:
             sample = rotate(sample, number)
         episode = Episode(EpisodeSpec(sample, "direct"), settings)
         *earlier, asked = self.rollouts.dialect.conversation(episode, ())
@@ -126,7 +130,10 @@ class Examiner:
         return self.rollouts.context(episode, (*earlier, asked), last=True)
 
 
-def audit(samples: Sequence[Sample], verifier: Examiner, reviewer: Examiner) -> list[Audit]:
+def audit(
+    samples: Sequence[Sample], verifier: Examiner, reviewer: Examiner, favourites: frozenset[str]
+) -> list[Audit]:
+    """Run the probes that each sample needs. `favourites` are the verifier's favourite guesses."""
     audits: list[Audit] = [{} for _ in samples]
     for probe in get_args(Probe):
         places = [
@@ -135,16 +142,15 @@ def audit(samples: Sequence[Sample], verifier: Examiner, reviewer: Examiner) -> 
             if is_needed(probe, audits[place], verifier.criteria)
             and (probe != "evidence" or _is_marked(sample))
         ]
-        tallies = (reviewer if probe == "review" else verifier).run(
-            probe, [samples[place] for place in places]
-        )
+        examiner = reviewer if probe == "review" else verifier
+        tallies = examiner.run(probe, [samples[place] for place in places])
         for place, tally in zip(places, tallies, strict=True):
-            audits[place][probe] = tally
+            audits[place][probe] = replace(tally, is_favourite=tally.guess in favourites)
     return audits
 
 
 def evidence_views(sample: Sample, settings: Settings, *, expanded: bool) -> list[View]:
-    """Return the evidence at the sizes that the tools would give it, however much of the input it covers."""
+    """Return the evidence at the sizes that the tools would give it, however much it covers."""
     frames, boxes = _marks(sample, expanded)
     if frames:
         budget = max(1, min(settings.selected_frame_tokens, settings.select_tokens // len(frames)))
@@ -155,11 +161,8 @@ def evidence_views(sample: Sample, settings: Settings, *, expanded: bool) -> lis
         x1, y1, x2, y2 = to_pixels(box, source.size)
         x1 = min(x1, source.size[0] - 1)
         y1 = min(y1, source.size[1] - 1)
-        views.append(
-            view_of(
-                source, settings.crop_tokens, settings, (x1, y1, max(x2, x1 + 1), max(y2, y1 + 1))
-            )
-        )
+        box_px = x1, y1, max(x2, x1 + 1), max(y2, y1 + 1)  # at least one pixel
+        views.append(view_of(source, settings.crop_tokens, settings, box_px))
     return views
 
 
@@ -171,6 +174,8 @@ def _marks(sample: Sample, expanded: bool = False) -> tuple[Sequence[int], list[
     tight = not expanded and len(evidence.original_boxes) == len(evidence.boxes)
     boxes = evidence.original_boxes if tight else evidence.boxes
     frames = evidence.frames if expanded else evidence.original_frames or evidence.frames
+    if frames:  # a video's boxes are on no one frame
+        return frames, []
     return frames, list(zip(evidence.box_images or [1] * len(boxes), boxes, strict=True))
 
 
@@ -180,14 +185,13 @@ def _is_marked(sample: Sample) -> bool:
 
 def _looked_elsewhere(episode: Episode) -> bool:
     frames, boxes = _marks(episode.sample)
-    on_evidence = (
-        picture.root in frames
-        or any(
-            picture.root == image and _are_aligned(picture.root_box, box) for image, box in boxes
-        )
-        for picture in episode.returned
-    )
-    return bool((frames or boxes) and episode.returned) and not any(on_evidence)
+    # A picture that a tool made itself has no root, and so shows no place.
+    looks = [picture for picture in episode.returned if picture.root]
+    for picture in looks:
+        on_its_image = [box for image, box in boxes if image == picture.root]
+        if picture.root in frames or any(_are_aligned(picture.root_box, b) for b in on_its_image):
+            return False
+    return bool((frames or boxes) and looks)
 
 
 def _are_aligned(a: Sequence[float], b: Sequence[float]) -> bool:
@@ -214,7 +218,7 @@ def _as_review(sample: Sample, num_marked: int) -> Sample:
 
 
 def _in_groups(samples: Sequence[Sample]) -> Iterator[Sequence[Sample]]:
-    """Yield runs in which no id repeats. `Rollouts` would seed a repeated id by its place in the batch."""
+    """Yield runs in which no id repeats, since `Rollouts` seeds a repeated id by its place."""
     start = 0
     for end, sample in enumerate(samples):
         if any(sample.id == earlier.id for earlier in samples[start:end]):

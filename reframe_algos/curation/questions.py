@@ -1,16 +1,16 @@
-"""Rotating a question's options, and comparing questions and answers however they are written."""
+"""Rotating a question's options, and comparing questions and answers however they are spelled."""
 
 import unicodedata
 from dataclasses import replace
 
 from reframe_env import Sample
-from reframe_env.graders.paper import matches
+from reframe_env.graders import standard
 from reframe_env.rules.answers import boxed, extract_answer
 from reframe_env.rules.options import join_options, split_options
 
 
 def rotate(sample: Sample, places: int) -> Sample:
-    """Return the question with its options moved up, so that a favourite letter is right no more often than chance."""
+    """Return the question with its options moved up, so that a favourite letter gains nothing."""
     stem, options = split_options(sample.question)
     letters = list(options)
     golds = [_gold(answer).upper() for answer in sample.answers]
@@ -24,18 +24,25 @@ def rotate(sample: Sample, places: int) -> Sample:
 
 
 def chosen(sample: Sample, prediction: str) -> str:
-    """Return the text of the option that a prediction names, as `B`, `(B)` or `B. text`, or nothing."""
-    options = split_options(sample.question)[1]
-    return next(
-        (text for letter, text in options.items() if matches(prediction, boxed(letter))), ""
-    )
+    """Return the text of the option that a prediction names, by letter or by text, or nothing."""
+    _, options = split_options(sample.question)
+    for letter, text in options.items():
+        if standard.grade(prediction, replace(sample, answers=(boxed(letter),))):
+            return text
+    return ""
 
 
 def gist(sample: Sample) -> list[str]:
-    """Return a question and its answer, whatever their case, their spacing and the order of the options."""
-    (stem, options) = split_options(sample.question)
+    """Return a question and its answer, whatever their case, spacing and order of options."""
+    stem, options = split_options(sample.question)
+    return [plain(stem), plain_answer(sample), *sorted(map(plain, options.values()))]
+
+
+def plain_answer(sample: Sample) -> str:
+    """Return the gold answer in plain form, with an option as its text."""
+    _, options = split_options(sample.question)
     gold = _gold(sample.answers[0])
-    return [plain(stem), plain(options.get(gold, gold)), *sorted(map(plain, options.values()))]
+    return plain(options.get(gold, gold))
 
 
 def plain(text: str) -> str:

@@ -1,6 +1,7 @@
-"""Where rows come from: anything that `load_dataset` reads, and the files of Visual CoT, NExT-GQA and Charades-STA.
+"""Where rows come from: all that `load_dataset` reads, and Visual CoT, NExT-GQA and Charades-STA.
 
-Those three are turned into our own rows, so their evidence is checked and expanded by the code that reads ours.
+Those three are turned into our own rows, so their evidence is checked and expanded by the code that
+reads ours.
 """
 
 import json
@@ -17,10 +18,9 @@ from typing import Any
 from reframe_agents.runtime.seeds import derive_seed
 from reframe_env import InputError, Sample, Settings, load_dataset
 from reframe_env.datasets import Data, fields, own_rows
-from reframe_env.datasets.files import RowDataset
+from reframe_env.datasets.files import FileDataset, RowDataset
 from reframe_env.datasets.json_table import MAX_WHOLE_FILE_BYTES
-from reframe_env.datasets.lazy import Lazy
-from reframe_env.datasets.records import Row
+from reframe_env.datasets.records import Row, Rows
 from reframe_env.datasets.tables import open_table, split_encoding
 from reframe_env.errors import error_context
 from reframe_env.files.text import read_text
@@ -40,18 +40,16 @@ _FILLER = re.compile(r"a|an|the|person|they|their|is|are|of|to|in|into|on|at|and
 
 @dataclass(frozen=True)
 class DataSource:
-    """Rows to curate, and the folder from which their relative media paths start if it is not the file's own."""
+    """Rows to curate, and where their relative media paths start if not in the file's folder."""
 
     data: Data
     media_root: str | os.PathLike[str] | None = None
 
     @property
     def name(self) -> str:
-        return (
-            os.fspath(self.data)
-            if isinstance(self.data, str | os.PathLike)
-            else type(self.data).__name__
-        )
+        if isinstance(self.data, str | os.PathLike):
+            return os.fspath(self.data)
+        return type(self.data).__name__
 
     @property
     def file(self) -> Path | None:
@@ -60,10 +58,10 @@ class DataSource:
 
     def anchored(self) -> "DataSource":
         """Return the same source for a process that has another working folder."""
-        root = (
-            Path(self.media_root or (self.file.parent if self.file else "")).expanduser().absolute()
-        )
-        return DataSource(Path(self.name).expanduser().absolute() if self.file else self.data, root)
+        if self.file is None:
+            return DataSource(self.data, Path(self.media_root or "").expanduser().absolute())
+        root = Path(self.media_root or self.file.parent).expanduser().absolute()
+        return DataSource(Path(self.name).expanduser().absolute(), root)
 
     def open(self, settings: Settings) -> Sequence[Sample]:
         """Return the samples, whose layout is told by the file's first rows."""
@@ -71,53 +69,38 @@ class DataSource:
             return load_dataset(self.data, settings, media_root=self.media_root)
         path = Path(self.name).expanduser()
         root = Path(self.media_root or self.file.parent).expanduser().absolute()
-        if self.file.suffix.lower() == ".txt" and (rows := _charades_rows(*split_encoding(path))):
-            return _Converted(rows, _Charades(rows), root, settings)
-        if not (rows := open_table(path, keep_bad_rows=True)):
+        if self.file.suffix.lower() == ".txt":
+            lines = _charades_rows(*split_encoding(path))
+            if lines:
+                return _Converted(Rows(lines), _Charades(lines), root, settings)
+        rows = open_table(path, keep_bad_rows=True)
+        if not rows:
             raise InputError(f"{path} has no rows. Give at least one question.")
-        names = _first_fields(rows)
-        if "bboxs" in names:
+        names = next(rows.sound(), {}).keys()
+        if "bboxs" in names and "boxes_px" not in names:
             return _Converted(rows, lambda row: _visual_cot(row, root, settings), root, settings)
-        if {"video_id", "a0"} <= names:
+        if names >= {"video_id", "a0"}:
             return _Converted(rows, _NextGqa(self.file, root), root, settings)
-        return RowDataset(rows, settings, root)
+        return FileDataset(path, settings, root, keep_bad_rows=True)
 
 
-class _Converted(Lazy[Sample]):
-    def __init__(
-        self, rows: Sequence[Row], convert: Converter, root: Path, settings: Settings
-    ) -> None:
-        self.rows = rows
+class _Converted(RowDataset):
+    def __init__(self, rows: Rows, convert: Converter, root: Path, settings: Settings) -> None:
+        super().__init__(rows, settings, root)
         self.convert = convert
-        self.root = root
-        self.settings = settings
-
-    def __len__(self) -> int:
-        return len(self.rows)
 
     def _get(self, index: int) -> Sample:
         place, row = self.rows[index]
         with error_context(place):
-            default_id = (
-                f"{fields.text(row, 'dataset') or fields.text(row, 'video_id')}-{index + 1}".lstrip(
-                    "-"
-                )
-            )
+            origin = fields.text(row, "dataset") or fields.text(row, "video_id")
+            default_id = f"{origin}-{index + 1}" if origin else str(index + 1)
             return own_rows.read_row(self.convert(row), default_id, self.root, self.settings)
 
 
-def _first_fields(rows: Sequence[Row]) -> set[str]:
-    for index in range(len(rows)):
-        try:
-            return set(rows[index][1])
-        except InputError:  # it is reported as a row, in its turn
-            continue
-    return set()
-
-
 def _require(row: Fields, *names: str) -> None:
-    if missing := [name for name in names if fields.is_blank(row.get(name))]:
-        raise InputError(f"{missing[0]} is missing. Give it a value.")
+    for name in names:
+        if fields.is_blank(row.get(name)):
+            raise InputError(f"{name} is missing. Give it a value.")
 
 
 def _is_file(path: Path) -> bool:
@@ -125,8 +108,9 @@ def _is_file(path: Path) -> bool:
 
 
 def _visual_cot(row: Fields, root: Path, settings: Settings) -> dict[str, Any]:
-    """Its boxes are corners in pixels of a `width` x `height` image, and TextCaps' images are kept with TextVQA's."""
+    """Convert a row of Visual CoT, whose boxes are in pixels of a `width` x `height` image."""
     _require(row, "question", "image", "width", "height")
+    # TextCaps' images are kept with TextVQA's.
     dataset = fields.text(row, "dataset").replace("textcap", "textvqa")
     folders = root / "cot" / dataset, root / dataset, root
     places = [
@@ -143,7 +127,8 @@ def _visual_cot(row: Fields, root: Path, settings: Settings) -> dict[str, Any]:
         ) from None
     if not abs(scale[0] - scale[1]) <= _MAX_ASPECT_CHANGE * scale[0]:
         raise InputError(
-            f"its boxes are for a {stated} image, but {image} is {width} x {height}. Use the original."
+            f"its boxes are for a {stated} image, but {image} is {width} x {height}. "
+            "Use the original."
         )
     boxes = fields.number_lists(row, "bboxs", "[x1, y1, x2, y2]")
     boxes_px = [
@@ -152,20 +137,22 @@ def _visual_cot(row: Fields, root: Path, settings: Settings) -> dict[str, Any]:
     return {
         "question": row["question"],
         "answer": row.get("answer"),
+        "extra_answers": row.get("possible_answers"),
         "image": [str(image)],
         "boxes_px": boxes_px,
     }
 
 
 class _NextGqa:
-    """The questions are in a table. Their spans, and each video's subfolder, are in JSON files beside it."""
+    """The questions are in a table. Spans and videos' subfolders are in JSON files beside it."""
 
     def __init__(self, path: Path, root: Path) -> None:
         span_files = sorted(path.parent.glob("gsub_*.json"))
         folders = path.with_name("map_vid_vidorID.json")
         if not span_files:
             raise InputError(
-                f"{path} is in NExT-GQA's layout, but has no spans. Put its gsub_*.json in that folder."
+                f"{path} is in NExT-GQA's layout, but has no spans. "
+                "Put its gsub_*.json in that folder."
             )
         self.videos = {
             video: notes for file in span_files for video, notes in _read_object(file).items()
@@ -176,11 +163,8 @@ class _NextGqa:
     def __call__(self, row: Fields) -> dict[str, Any]:
         _require(row, "video_id", "question", "answer", "qid")
         video, qid, answer = (fields.text(row, name) for name in ("video_id", "qid", "answer"))
-        options = [
-            text
-            for number in range(len(ascii_uppercase))
-            if (text := fields.text(row, f"a{number}"))
-        ]
+        cells = (fields.text(row, f"a{number}") for number in range(len(ascii_uppercase)))
+        options = [text for text in cells if text]
         # NExT-GQA gives the answer's text, and NExT-QA its number.
         numbered = {str(place): place for place in range(len(options))}
         place = options.index(answer) if answer in options else numbered.get(answer)
@@ -198,9 +182,8 @@ class _NextGqa:
             "options": options,
             "answer": answer if place is None else boxed(ascii_uppercase[place]),
             "video": nested if _is_file(self.root / nested) else f"{video}.mp4",
-            "spans_s": [
-                [max(0.0, start), end] for start, end in spans
-            ],  # a few start just below zero
+            # A few start just below zero.
+            "spans_s": [[max(0.0, start), end] for start, end in spans],
         }
 
 
@@ -215,10 +198,10 @@ def _read_object(path: Path) -> dict[str, Any]:
 def _charades_rows(path: Path, encoding: str | None) -> Sequence[Row]:
     """Return the lines `VIDEO START END##SENTENCE`, or none if the file is some other text."""
     text = read_text(path, MAX_WHOLE_FILE_BYTES, encoding)
+    if not _CHARADES_LINE.search(text):
+        return []
     rows = []
-    for number, line in enumerate(
-        re.split(r"\r\n?|\n", text) if _CHARADES_LINE.search(text) else (), 1
-    ):
+    for number, line in enumerate(re.split(r"\r\n?|\n", text), 1):
         head, _, sentence = line.partition("##")
         if line.strip():
             row = {
@@ -231,7 +214,7 @@ def _charades_rows(path: Path, encoding: str | None) -> Sequence[Row]:
 
 
 class _Charades:
-    """It has sentences, not questions. Each is offered among others that share no word with any about its video."""
+    """Offers each sentence among others that share no word with any about its video."""
 
     def __init__(self, rows: Sequence[Row]) -> None:
         self.sentences = [row["sentence"] for _, row in rows if row["sentence"]]
@@ -254,12 +237,12 @@ class _Charades:
         for other in rng.sample(self.sentences, min(_DRAWS, len(self.sentences))):
             if len(options) <= _DISTRACTORS and other not in options and not _stems(other) & used:
                 options.append(other)
-                used |= _stems(
-                    other
-                )  # or the right option would stand out, as the one that is like no other
+                # Or the right option would stand out, as the one that is like no other.
+                used |= _stems(other)
         if len(options) <= _DISTRACTORS:
             raise InputError(
-                f"it needs {_DISTRACTORS} unrelated sentences as wrong options. Give more videos' lines."
+                f"it needs {_DISTRACTORS} unrelated sentences as wrong options. "
+                "Give more videos' lines."
             )
         rng.shuffle(options)
         answer = boxed(ascii_uppercase[options.index(sentence)])
@@ -268,7 +251,7 @@ class _Charades:
 
 
 def _stems(sentence: str) -> set[str]:
-    """Three letters are enough to tie "puts" to "putting", and a false tie only passes over a distractor."""
+    """Three letters tie "puts" to "putting", and a false tie only passes over a distractor."""
     return {
         word[:3] for word in re.findall(r"\w+", sentence.casefold()) if not _FILLER.fullmatch(word)
     }

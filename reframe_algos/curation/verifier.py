@@ -1,20 +1,22 @@
-"""The model that judges rows, behind a cache of its replies. It is loaded only when a reply is missing."""
+"""The model that judges rows, and the store of its replies. It loads only if one is missing."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from reframe_agents import Context, Policy, Reply, Rollouts, load_policy
-from reframe_agents.engines.endpoint_policy import EndpointPolicy
 from reframe_agents.engines.registry import evaluation_settings
 from reframe_agents.engines.spec import PolicySpec
+from reframe_agents.replies import Result, as_completed, reply_key
 from reframe_agents.runtime.failures import RequestError, describe
 from reframe_algos.curation.cache import Cache, digest
 from reframe_env import ContextTooLongError, InputError, Settings
+from reframe_env.files.fingerprint import fingerprint
 
-_MODEL_FILES = ("*config.json", "tokenizer.json", "chat_template.*")
-_Answer = Reply | RequestError | ContextTooLongError
+_RELEASED_MODEL_FILES = ("*config.json", "tokenizer.json", "chat_template.*")
 
 
 @dataclass(frozen=True)
@@ -22,8 +24,9 @@ class Verifier:
     """Any policy, with the name under which its replies are cached.
 
     Attributes:
-        model: What `load_policy` takes. With `policy` it is only a name: change it whenever the policy changes.
-        settings: By default the evaluation budgets, under those saved with the model.
+        model: What `load_policy` takes. With `policy` it is only a name: change it whenever the
+            policy changes.
+        settings: By default the evaluation budgets, overridden by those saved with the model.
         options: Further arguments of `load_policy`. The temperature is 1 unless it is given here.
     """
 
@@ -33,130 +36,156 @@ class Verifier:
     options: Mapping[str, Any] = field(default_factory=dict)
 
     @property
-    def player(self) -> PolicySpec | None:
+    def spec(self) -> PolicySpec | None:
         """What is to be loaded, unless the policy was given."""
         given = {key: value for key, value in self.options.items() if value is not None}
         return None if self.policy else PolicySpec(model=str(self.model), **given)
 
     def resolve_settings(self) -> Settings:
-        return (
-            self.settings
-            or getattr(self.policy, "settings", None)
-            or evaluation_settings(str(self.model))
-        )
-
-    def identity(self) -> str:
-        """Return a digest of what its replies depend on, beside the prompt. A folder is known by what it holds."""
-        if (player := self.player) is None:
-            return digest(str(self.model))
-        files = (
-            sorted(path for name in _MODEL_FILES for path in player.folder.glob(name))
-            if player.folder
-            else []
-        )
-        named = json.dumps(player.released_identity(), sort_keys=True, default=str)
-        return digest(
-            named, float(self.load_options()["temperature"]), *(path.read_bytes() for path in files)
-        )
+        own = self.settings or getattr(self.policy, "settings", None)
+        return own or evaluation_settings(str(self.model))
 
     def load_options(self) -> dict[str, Any]:
         return {"temperature": 1.0, **self.options}
 
+    def identity(self) -> str:
+        """Return a fingerprint of what its replies depend on, beside the prompt."""
+        if self.spec is None:
+            return fingerprint(str(self.model))
+        return fingerprint(self.spec.identity(), float(self.load_options()["temperature"]))
 
-class CachedPolicy:
-    """A verifier as a policy with no tokenizer. A sample's id names the file that holds the replies about it.
+    def released_identity(self) -> str:
+        """Return the identity under which release 0.1.0 cached its replies."""
+        spec = self.spec
+        if spec is None:
+            return digest(str(self.model))
+        files: list[Path] = []
+        if spec.folder:
+            files = [path for name in _RELEASED_MODEL_FILES for path in spec.folder.glob(name)]
+        return digest(
+            json.dumps(spec.released_identity(), sort_keys=True, default=str),
+            float(self.load_options()["temperature"]),
+            *(path.read_bytes() for path in sorted(files)),
+        )
+
+
+class LazyPolicy:
+    """A verifier as a policy with no tokenizer, so that stored replies need no model.
 
     Attributes:
-        calls: How many replies the model has been asked for.
+        calls: How many replies the model has given.
     """
 
-    def __init__(self, verifier: Verifier, cache: Cache) -> None:
+    def __init__(self, verifier: Verifier) -> None:
         self.verifier = verifier
-        self.cache = cache
-        self.calls = 0
         self.settings = verifier.resolve_settings()
-        self._identity = (
-            verifier.identity(),
-            self.settings.context_tokens,
-            self.settings.video_reader,
-        )
-        player = verifier.player
-        self._name = str(
-            (player and player.folder) or verifier.model
-        )  # a worker may start elsewhere
+        self.calls = 0
+        spec = verifier.spec
+        self._name = spec.portable().model if spec else ""  # a worker may start elsewhere
         self._model: Rollouts | None = None
 
     def load(self) -> Rollouts:
         if self._model is None:
-            verifier = self.verifier
-            policy = verifier.policy or load_policy(
-                self._name, settings=self.settings, **verifier.load_options()
-            )
+            options = self.verifier.load_options()
+            policy = self.verifier.policy
+            if policy is None:
+                policy = load_policy(self._name, settings=self.settings, **options)
             self._model = Rollouts(policy, self.settings)
         return self._model
-
-    def act(self, contexts: Sequence[Context], *, seeds: Sequence[int]) -> list[Reply]:
-        names = [context.episode.sample.id for context in contexts]
-        keys = [
-            digest(self._identity, c.messages, c.max_tokens, c.stop, c.answer_start, seed)
-            for c, seed in zip(contexts, seeds, strict=True)
-        ]
-        known = {key: value for name in set(names) for key, value in self.cache.read(name).items()}
-        missing = list({key: place for place, key in enumerate(keys) if key not in known}.values())
-        refusal = None
-        for place, reply in self._ask({n: contexts[n] for n in missing}, seeds) if missing else ():
-            if not isinstance(reply, RequestError):
-                known[keys[place]] = (
-                    (reply.text, reply.finish) if isinstance(reply, Reply) else str(reply)
-                )
-                self.cache.add(names[place], keys[place], known[keys[place]])
-                self.calls += isinstance(reply, Reply)
-            elif reply.outage:
-                raise reply
-            else:
-                refusal = reply  # it concerns one row, so the others' replies are stored first
-        if refusal:
-            raise refusal
-        if too_long := next((known[key] for key in keys if isinstance(known[key], str)), None):
-            raise ContextTooLongError(
-                too_long
-            )  # it is stored as its message, or each run would load the model for it
-        return [Reply(*known[key]) for key in keys]
 
     def close(self) -> None:
         if self.verifier.policy is None and self._model:
             getattr(self._model.policy, "close", lambda: None)()
 
-    def _ask(
-        self, contexts: Mapping[int, Context], seeds: Sequence[int]
-    ) -> Iterator[tuple[int, _Answer]]:
-        """Yield replies with their places, as they come. Only now are the contexts given the model's tokens."""
+    def act(self, contexts: Sequence[Context], *, seeds: Sequence[int]) -> list[Reply]:
         model = self.load()
-        encoded = {}
-        for place, context in contexts.items():
+        return model.act([self._encoded(context) for context in contexts], seeds)
+
+    def as_completed(
+        self, contexts: Sequence[Context], seeds: Sequence[int]
+    ) -> Iterator[tuple[int, Result]]:
+        """Yield replies, and failures that concern one row. Any other failure stops the run."""
+        asked: dict[int, Context] = {}
+        for place, context in enumerate(contexts):
             try:
-                encoded[place] = model.context(
-                    context.episode, context.messages, last=not context.episode.tools
-                )
+                encoded = self._encoded(context)
             except ContextTooLongError as error:
                 yield place, error
-        places = [place for place, context in encoded.items() if context.max_tokens > 0]
-        yield from ((place, Reply("", "length")) for place in encoded.keys() - places)
-        batch = [encoded[place] for place in places], [seeds[place] for place in places]
-        policy = model.policy
-        replies = (
-            policy.as_completed(*batch)
-            if isinstance(policy, EndpointPolicy)
-            else enumerate(_act(model, *batch))
-        )
-        yield from ((places[number], reply) for number, reply in replies)
+                continue
+            if encoded.max_tokens > 0:
+                asked[place] = encoded
+            else:
+                yield place, Reply("", "length")
+        places = list(asked)
+        results = as_completed(self.load().policy, list(asked.values()), [seeds[n] for n in places])
+        for number, result in results:
+            if isinstance(result, Reply):
+                self.calls += 1
+            elif not isinstance(result, RequestError):
+                raise InputError(
+                    f"The model failed on a single question ({describe(result)}). If memory ran "
+                    "out, lower env.image_tokens. The replies so far are kept, so run the command "
+                    "again."
+                )
+            elif result.outage:
+                raise result
+            yield places[number], result
+
+    def _encoded(self, context: Context) -> Context:
+        episode = context.episode
+        return self.load().context(episode, context.messages, last=not episode.tools)
 
 
-def _act(model: Rollouts, contexts: Sequence[Context], seeds: Sequence[int]) -> list[Reply]:
-    try:
-        return model.act(contexts, seeds)
-    except (RuntimeError, MemoryError) as error:  # torch's out-of-memory error is a RuntimeError
-        raise InputError(
-            f"The model failed on a batch of {len(contexts)} ({describe(error)}). If memory ran out, lower "
-            "--batch-size. The replies so far are kept, so run the command again."
-        ) from error
+class StoredReplies:
+    """A verifier's replies. A sample's id names the journal that holds those about it."""
+
+    def __init__(self, verifier: Verifier, settings: Settings, cache: Cache) -> None:
+        self.verifier = verifier
+        self.cache = cache
+        self._reading = (settings.context_tokens, settings.video_reader)
+        self._identity = fingerprint(verifier.identity(), self._reading, settings.thinking)
+        self._latest: tuple[str, dict[str, Any]] = ("", {})  # a row's rollouts come together
+
+    def get(self, context: Context, seed: int) -> Result | None:
+        name = context.episode.sample.id
+        if self._latest[0] != name:
+            self._latest = name, self.cache.read(name)
+        stored = self._latest[1].get(self._key(context, seed))
+        if stored is None:
+            stored = self._take_over(context, seed)
+        if stored is None:
+            return None
+        if isinstance(stored, str):
+            return ContextTooLongError(stored)
+        text, finish, server_message = stored
+        return Reply(text, finish, server_message=server_message)
+
+    def put(self, context: Context, seed: int, result: Result) -> None:
+        if isinstance(result, Reply):
+            self._add(context, seed, (result.text, result.finish, result.server_message))
+        elif isinstance(result, ContextTooLongError):  # or each run would load the model for it
+            self._add(context, seed, str(result))
+
+    def _add(self, context: Context, seed: int, value: Any) -> None:
+        self.cache.add(context.episode.sample.id, self._key(context, seed), value)
+        self._latest = "", {}
+
+    def _key(self, context: Context, seed: int) -> str:
+        return fingerprint(self._identity, reply_key(context, seed))
+
+    def _take_over(self, context: Context, seed: int) -> Any:
+        """Return what release 0.1.0 stored, which it knew by paths and dates, and store it anew."""
+        released = self.cache.read_released(context.episode.sample.id)
+        if not released:
+            return None
+        asked = context.messages, context.max_tokens, context.stop, context.answer_start
+        stored = released.get(digest(self._released_identity, *asked, seed))
+        if isinstance(stored, list):
+            stored.append(None)  # it kept no server's message
+        if stored is not None:
+            self._add(context, seed, stored)
+        return stored
+
+    @cached_property
+    def _released_identity(self) -> tuple[object, ...]:
+        return self.verifier.released_identity(), *self._reading

@@ -1,4 +1,4 @@
-"""Running a job over stretches of rows, here or on Ray Data. Either way the entries come back in order."""
+"""Running a job over stretches of rows, here or on Ray Data. The entries come back in order."""
 
 import json
 import logging
@@ -17,7 +17,7 @@ _MAX_BLOCKS = 20_000
 def run_job(
     job: Job, stretches: Sequence[tuple[int, ...]], workers: int | None, gpus: float = 0
 ) -> Generator[Json, None, None]:
-    """Yield the entries of `job(*stretch)` for each stretch. With `workers`, Ray must be connected."""
+    """Yield the entries of `job(*stretch)` for each stretch. With `workers`, Ray must be up."""
     if workers is None:
         for stretch in stretches:
             yield from job(*stretch)
@@ -42,13 +42,14 @@ def run_job(
 
 
 def gpus_each(resources: dict[str, float], workers: int, verifiers: Sequence[Verifier]) -> int:
-    """Return the GPUs to give a worker. Refuse workers that a cluster has no room for, since Ray would wait forever."""
-    if (cpus := resources.get("CPU", 0)) <= workers:  # one more CPU deals out the rows
+    """Return the GPUs to give a worker. Refuse too many workers, as Ray would wait for ever."""
+    cpus = resources.get("CPU", 0)
+    if cpus <= workers:  # one more CPU deals out the rows
         raise InputError(
             f"{workers} workers need {workers + 1} CPUs, and the cluster has {cpus:g}. Use fewer."
         )
-    players = filter(None, (verifier.player for verifier in verifiers))
-    needs = [actor_needs(player.runs_here, player.device, workers, resources) for player in players]
+    specs = [verifier.spec for verifier in verifiers if verifier.spec]
+    needs = [actor_needs(spec.runs_here, spec.device, workers, resources) for spec in specs]
     return max((need.get("num_gpus", 0) for need in needs), default=0)
 
 
@@ -62,8 +63,7 @@ class _Actor:
         try:
             if not self.error:
                 return {"entries": json.dumps(self.job(*self.stretches[row["id"]])), "error": ""}
-        except (
-            InputError
-        ) as error:  # raised from here, it would reach the user inside Ray's tracebacks
+        except InputError as error:
+            # Raised from here, it would reach the user inside Ray's tracebacks.
             self.error = str(error)
         return {"entries": "", "error": self.error}

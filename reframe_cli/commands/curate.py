@@ -1,4 +1,4 @@
-"""Build training data in Reframe-100K's layout, keeping the rows that a verifier model passes."""
+"""Build training data in Reframe-100K's layout, from the rows that a verifier model passes."""
 
 import argparse
 import math
@@ -9,7 +9,7 @@ from reframe_agents.engines.endpoint_client import is_endpoint
 from reframe_agents.engines.registry import evaluation_settings
 from reframe_agents.runtime.progress import stderr
 from reframe_cli import options
-from reframe_cli.output import print_json, print_table, printable
+from reframe_cli.output import INCOMPLETE, print_json, print_table, printable
 from reframe_env import InputError
 from reframe_env.files.overrides import read_overrides
 
@@ -79,48 +79,48 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="*",
         default=[],
         metavar="KEY=VALUE",
-        help="such as too_easy_at=null or env.video_frames=16",
+        help="such as too_easy_at=1 or env.video_frames=16",
     )
 
 
-def run(arguments: argparse.Namespace) -> None:
+def run(arguments: argparse.Namespace) -> int:
     roots = arguments.media_root or [None]
     if len(roots) not in (1, len(arguments.data)):
         raise InputError(
-            f"There are {len(roots)} of --media-root for {len(arguments.data)} of --data. Give one, or one for each."
+            f"There are {len(roots)} of --media-root for {len(arguments.data)} of --data. "
+            "Give one, or one for each."
         )
     if not arguments.reviewer and (arguments.reviewer_served_model or arguments.reviewer_option):
         raise InputError("The reviewer has options but no model. Name it with --reviewer.")
     env = options.read_settings([pair for pair in arguments.settings if pair.startswith("env.")])
     changes = read_overrides(pair for pair in arguments.settings if not pair.startswith("env."))
-    from reframe_algos.curation import (  # its package loads torch
-        Criteria,
-        DataSource,
-        Verifier,
-        curate,
-    )
+    # Its package loads torch, which a mistake above should not wait for.
+    from reframe_algos.curation import Criteria, DataSource, Verifier, curate
 
-    def judge(model: str, served_model: str | None, pairs: list[str], **more: Any) -> Verifier:
+    def verifier(model: str, served_model: str | None, pairs: list[str], **more: Any) -> Verifier:
         more |= {"served_model": served_model, "engine_options": read_overrides(pairs)}
         more |= {"device": arguments.device, "temperature": arguments.temperature}
         return Verifier(model, settings=evaluation_settings(model, **env), options=more)
 
     criteria = Criteria(seed=arguments.seed).replace(**changes)
-    if None not in (criteria.too_hard_at, criteria.too_easy_at) and (
-        criteria.rollouts == 1 or not arguments.temperature
-    ):
+    is_all_or_nothing = criteria.rollouts == 1 or not arguments.temperature
+    if is_all_or_nothing and None not in (criteria.too_hard_at, criteria.too_easy_at):
         raise InputError(
-            "With one rollout, or at --temperature 0, a row's answers are all right or all wrong, so step 3 would drop "
-            "every row. Sample several, or set too_easy_at=null."
+            "With one rollout, or at --temperature 0, a row's answers are all right or all wrong, "
+            "so step 3 would drop every row. Sample several, or set too_easy_at=null."
         )
     engine = {"engine": arguments.engine}
     reviewer = None
-    if model := arguments.reviewer:
-        on = {} if is_endpoint(model) else engine
-        reviewer = judge(model, arguments.reviewer_served_model, arguments.reviewer_option, **on)
+    if arguments.reviewer:
+        reviewer = verifier(
+            arguments.reviewer,
+            arguments.reviewer_served_model,
+            arguments.reviewer_option,
+            **({} if is_endpoint(arguments.reviewer) else engine),
+        )
     report = curate(
         [DataSource(data, roots[place % len(roots)]) for place, data in enumerate(arguments.data)],
-        judge(
+        verifier(
             arguments.model,
             arguments.served_model,
             arguments.engine_option,
@@ -130,17 +130,27 @@ def run(arguments: argparse.Namespace) -> None:
         arguments.out,
         criteria=criteria,
         reviewer=reviewer,
-        **{
-            key: getattr(arguments, key)
-            for key in ("copy_media", "batch_size", "workers", "ray_address")
-        },
+        copy_media=arguments.copy_media,
+        batch_size=arguments.batch_size,
+        workers=arguments.workers,
+        ray_address=arguments.ray_address,
     )
     if report["unanswered"] > _MANY_UNANSWERED * report["answers"]:
         stderr.print(
-            f"reframe: {report['unanswered']} of {report['answers']} replies held no answer, and counted as wrong. "
-            "Raise env.turn_tokens, or for a small model set env.prompts=short."
+            f"reframe: {report['unanswered']} of {report['answers']} replies held no answer, and "
+            "counted as wrong. Raise env.turn_tokens, or for a small model set env.prompts=short."
         )
-    print_json(report) if arguments.json else _print_funnel(report, arguments.out)
+    if arguments.json:
+        print_json(report)
+    else:
+        _print_funnel(report, arguments.out)
+    if report["refused"]:
+        stderr.print(
+            f"reframe: the endpoint refused {report['refused']} row(s), which are left out. "
+            "Run the command again to ask for those alone."
+        )
+        return INCOMPLETE
+    return 0
 
 
 def _temperature(text: str) -> float:
@@ -164,9 +174,6 @@ def _print_funnel(report: dict[str, Any], out: Path) -> None:
     for modality, labels in report["applicability"].items():
         kinds = ", ".join(f"{count} {label.replace('_', '-')}" for label, count in labels.items())
         print(printable(f"{out / modality}.parquet: {kinds or 'no rows'}"))
-    print(
-        printable(
-            f"{out / 'mix.parquet'} has all {report['kept']}, and {out / 'dropped.jsonl'} the others."
-        )
-    )
+    print(printable(f"{out / 'mix.parquet'} has all {report['kept']}."))
+    print(printable(f"{out / 'dropped.jsonl'} has the others."))
     print(f"This run asked the model for {report['model_calls']} replies.")

@@ -46,7 +46,10 @@ class RowDataset(Lazy[Sample]):
             self._check_question(row)
             sample = self._read(row, str(index + 1))
             refuse_misnamed(row, sample.modality)
-        extra = {name: value for name, value in row.items() if name not in READ}
+            extra = {name: value for name, value in row.items() if name not in READ}
+            if "curation" in row:
+                extra.pop("other_columns", None)
+                extra |= reframe_100k.other_columns(row)
         return replace(sample, extra=extra)
 
     def _check_question(self, row: Mapping[str, Any]) -> None:

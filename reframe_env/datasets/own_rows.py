@@ -46,7 +46,7 @@ def read_row(
         return Sample(row_id, question, answers, sources, "video", evidence)
     if not fields.is_absent(row.get("spans_s")):
         raise InputError("spans_s does not apply to an image. Use boxes_px.")
-    sources = tuple(probe_image(path, settings) for path in images)
+    sources = tuple(probe_image(path, settings, refuse_pages=True) for path in images)
     return Sample(row_id, question, answers, sources, "image", read_boxes(row, sources, settings))
 
 

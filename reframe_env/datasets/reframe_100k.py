@@ -21,7 +21,7 @@ MARKS = ("tool_metadata", "is_video", "extra_answer")
 
 
 def read_row(row: Mapping[str, Any], default_id: str, root: Path, settings: Settings) -> Sample:
-    metadata = _metadata(row.get("tool_metadata"))
+    metadata = _object(row, "tool_metadata")
     paths = fields.paths(row, "image", root, settings)
     if not paths:
         raise InputError("image is empty. Give the images, the video or its frames.")
@@ -78,6 +78,8 @@ def read_evidence(metadata: Mapping[str, Any], settings: Settings) -> Evidence:
         )
     elif boxes:
         focus = geometry.enclose(boxes)
+    spans = fields.number_lists(metadata, "evidence_spans_s", "[start, end]")
+    step = metadata.get("evidence_box_step")
     focus_box = None
     if focus and len(set(images)) <= 1:
         focus_box = geometry.to_grid(focus, (geometry.GRID,) * 2)
@@ -92,7 +94,15 @@ def read_evidence(metadata: Mapping[str, Any], settings: Settings) -> Evidence:
         original_frames=_integers(metadata, "original_evidence_frames"),
         plan=_plan(metadata.get("canonical_tool_plan"), settings),
         composable=bool(metadata.get("composable")),
+        # Only `reframe curate` writes these two.
+        spans_s=tuple((start, end) for start, end in spans),
+        box_step=step if type(step) is int and step > 0 else 1,
     )
+
+
+def other_columns(row: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Return the columns of a user's own that `reframe curate` carried along in one."""
+    return _object(row, "other_columns") if "curation" in row else {}
 
 
 def _made_upright(evidence: Evidence, paths: Sequence[Path], settings: Settings) -> Evidence:
@@ -141,7 +151,8 @@ def _upright_box(box: geometry.Box, orientation: int) -> geometry.Box:
     return x1, y1, x2, y2
 
 
-def _metadata(value: object) -> Mapping[str, Any]:
+def _object(row: Mapping[str, Any], name: str) -> Mapping[str, Any]:
+    value = row.get(name)
     if fields.is_blank(value):
         return {}
     try:
@@ -149,7 +160,7 @@ def _metadata(value: object) -> Mapping[str, Any]:
     except (ValueError, RecursionError):
         metadata = None
     if not isinstance(metadata, dict):
-        raise InputError(f"tool_metadata is {value!r:.60}. Give a JSON object, or leave it empty.")
+        raise InputError(f"{name} is {value!r:.60}. Give a JSON object, or leave it empty.")
     return metadata
 
 

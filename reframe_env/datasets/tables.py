@@ -37,7 +37,8 @@ def open_table(path: Path, *, keep_bad_rows: bool = False) -> Rows:
     if suffix in _WORKBOOKS:
         raise InputError(f"{path} is a workbook, which is not read. Save its sheet as CSV.")
     raise InputError(
-        f"{path} is not a table that can be read. Give a .jsonl, .json, .csv, .tsv or .parquet file."
+        f"{path} is not a table that can be read. "
+        "Give a .jsonl, .json, .csv, .tsv or .parquet file."
     )
 
 

@@ -22,7 +22,7 @@ class Journal:
         self.path = path
 
     def read(self, kind: type[T]) -> Iterator[T]:
-        """Yield the whole lines. A last line that was cut short is passed over, and goes at the next `append`."""
+        """Yield the whole lines. A last one that was cut short goes at the next `append`."""
         if self.path is None or not self.path.exists():
             return
         adapter = TypeAdapter(kind)
@@ -43,20 +43,19 @@ class Journal:
                         ) from None
                 yield value
 
-    def append(self, entries: Iterable[Mapping[str, Any]]) -> None:
+    def append(self, entries: Iterable[Mapping[str, Any]], *, wait_for_disk: bool = True) -> None:
+        """Add entries. Without `wait_for_disk` they outlive a kill, but maybe not a power cut."""
         if self.path:
-            append_lines(
-                self.path,
-                "".join(json.dumps({"version": VERSION, **entry}) + "\n" for entry in entries),
-            )
+            lines = (json.dumps({"version": VERSION, **entry}) + "\n" for entry in entries)
+            append_lines(self.path, "".join(lines), wait_for_disk=wait_for_disk)
 
     def clear(self) -> None:
         if self.path:
             self.path.unlink(missing_ok=True)
 
 
-def append_lines(path: Path, text: str) -> int:
-    """Put ASCII lines on the disk after the file's last whole line, and return where they start."""
+def append_lines(path: Path, text: str, *, wait_for_disk: bool = True) -> int:
+    """Put ASCII lines after the file's last whole line, and return where they start."""
     with path.open("a+b") as file:
         file.seek(max(0, file.tell() - 1))
         if file.read() not in (b"", b"\n"):
@@ -64,5 +63,6 @@ def append_lines(path: Path, text: str) -> int:
             file.truncate(sum(len(line) for line in file if line.endswith(b"\n")))
         file.write(text.encode("ascii"))
         file.flush()
-        os.fsync(file.fileno())
+        if wait_for_disk:
+            os.fsync(file.fileno())
     return path.stat().st_size - len(text)

@@ -59,7 +59,10 @@ def find_encoding(file: BinaryIO) -> str:
     # stretches of that are cut down to a few words.
     sample = bytearray()
     telling_bytes = 0
-    while telling_bytes < _SAMPLE_BYTES and (chunk := file.read(_CHUNK_BYTES)):
+    while telling_bytes < _SAMPLE_BYTES:
+        chunk = file.read(_CHUNK_BYTES)
+        if not chunk:
+            break
         if chunk.isascii():
             sample += chunk[:_CONTEXT_BYTES]
         else:

@@ -1,7 +1,7 @@
-"""A script that runs decord and writes what it gives to stdout. It imports nothing of ours, so that it starts quickly.
+"""A script that runs decord and writes to stdout. To start quickly, it imports nothing of ours.
 
-Arguments: a video, the seconds that any one step may take, and frame numbers. The output is a line of JSON with the
-size and the frames' times, and then the RGB bytes of each frame asked for.
+Arguments: a video, the seconds that any one step may take, and frame numbers. The output is a line
+of JSON with the size and the frames' times, and then the RGB bytes of each frame asked for.
 """
 
 import faulthandler

@@ -23,7 +23,7 @@ _SPARE_S = 7 * 24 * 3600
 
 
 def store_embedded(media: bytes | str | Image.Image, settings: Settings) -> Path:
-    """Return a file that holds an embedded image or video, to be used like one that the row had named.
+    """Return a file that holds an embedded image or video, as if the row had named it.
 
     The file is named by its contents, so every process gets the same path and an equal `Source`.
     It stays until the cache is full and it has gone unused for a week. Reading the row again then

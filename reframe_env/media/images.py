@@ -11,6 +11,7 @@ from typing import IO
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL.TiffImagePlugin import TiffImageFile
 
 from reframe_env.errors import MediaError
 from reframe_env.media.notices import warn_once
@@ -18,26 +19,35 @@ from reframe_env.plugins import how_to_install
 from reframe_env.rules.settings import Settings
 from reframe_env.rules.view import Source
 
-# Pillow's own guard is process-wide and warns from 89 megapixels, below our limit. It stays as a backstop.
+# Pillow's own guard is process-wide and warns from 89 megapixels, which is below our limit.
+# It stays as a backstop.
 if Image.MAX_IMAGE_PIXELS is not None:
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, int(Settings().max_image_megapixels * 1e6))
 
 # Not EPS, which Pillow hands to Ghostscript to execute.
 _FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "TIFF", "GIF", "BMP", "PPM", "JPEG2000")
 _SUFFIXES = {"JPEG": ".jpg", "JPEG2000": ".jp2", "HEIF": ".heic"}
+_PREVIEW_OR_MASK = 0b101  # in a TIFF page's NewSubfileType
 _MAX_EXIF_BYTES = 2**20
 _HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx")
 
 
-def probe_image(path: Path, settings: Settings) -> Source:
-    """Return an image's source, from its header alone."""
+def probe_image(path: Path, settings: Settings, *, refuse_pages: bool = False) -> Source:
+    """Return an image's source, from its header alone.
+
+    Args:
+        refuse_pages: Raise for a document of several pages, of which only the first would show.
+    """
     if path.exists() and not path.is_file():  # opening a pipe would wait for ever
         raise MediaError(f"{path} is not a file. Check the path.")
     with _explained(path), path.open("rb") as file, _open(file, path) as image:
         _check_size(image, path, settings)
-        if _has_frames(image):
-            warn_once(f"{path} has several frames or pages, and only the first is used.")
+        has_frames = _has_frames(image)
         size = image.size[::-1] if _orientation(image, file) in (5, 6, 7, 8) else image.size
+        if refuse_pages and _has_pages(image):
+            raise MediaError(f"{path} has several pages. Save each as an image, and list them.")
+        if has_frames:
+            warn_once(f"{path} has several frames or pages, and only the first is used.")
         return Source("image", str(path), size, modified_ns=path.stat().st_mtime_ns)
 
 
@@ -106,21 +116,27 @@ def image_suffix(data: bytes, name: str, settings: Settings) -> str | None:
 def _check_size(image: Image.Image, name: Path | str, settings: Settings) -> None:
     if image.width * image.height > settings.max_image_megapixels * 1e6:
         raise MediaError(
-            f"{name} is {image.width} x {image.height} pixels, over the limit of {settings.max_image_megapixels:g} "
-            "megapixels. Shrink it or raise max_image_megapixels."
+            f"{name} is {image.width} x {image.height} pixels, over the limit of "
+            f"{settings.max_image_megapixels:g} megapixels. Shrink it or raise max_image_megapixels."
         )
 
 
 def _has_frames(image: Image.Image) -> bool:
-    return image.format != "MPO" and getattr(
-        image, "is_animated", False
-    )  # an MPO is one photograph, with extras
+    # An MPO is one photograph, with extras.
+    return image.format != "MPO" and getattr(image, "is_animated", False)
+
+
+def _has_pages(image: Image.Image) -> bool:
+    """Return whether a TIFF's second picture is a page, and no preview or mask of the first."""
+    if not isinstance(image, TiffImageFile) or not image.is_animated:
+        return False
+    image.seek(1)
+    return not image.tag_v2.get(ExifTags.Base.NewSubfileType, 0) & _PREVIEW_OR_MASK
 
 
 def _in_rgb(image: Image.Image) -> Image.Image:
-    if image.mode in ("I", "F") or image.mode.startswith(
-        "I;16"
-    ):  # often 12-bit or 0..1 data: use its own range
+    # These often hold 12-bit data, or values from 0 to 1, so they are scaled by their own range.
+    if image.mode in ("I", "F") or image.mode.startswith("I;16"):
         values = np.nan_to_num(np.asarray(image, dtype=np.float32), posinf=0, neginf=0)
         values -= min(0, values.min())
         image = Image.fromarray((values * (255 / (values.max() or 1))).round().astype(np.uint8))
@@ -140,14 +156,17 @@ def _orientation(image: Image.Image, file: IO[bytes]) -> int:
 
 
 def _png_exif(file: IO[bytes]) -> bytes | None:
-    """Return the tags even if they follow the pixels, which PNG's own getexif would decode to get there."""
+    """Return the tags even if they follow the pixels, which PNG's own getexif would decode."""
     file.seek(8)
-    while len(head := file.read(8)) == 8 and (kind := head[4:]).isalpha() and kind != b"IEND":
+    while True:
+        head = file.read(8)
+        kind = head[4:]
+        if len(head) < 8 or not kind.isalpha() or kind == b"IEND":
+            return None
         length = int.from_bytes(head[:4])
         if kind == b"eXIf":
             return file.read(min(length, _MAX_EXIF_BYTES))
         file.seek(length + 4, io.SEEK_CUR)
-    return None
 
 
 def _open(file: IO[bytes], name: Path | str) -> Image.Image:
@@ -162,9 +181,8 @@ def _open(file: IO[bytes], name: Path | str) -> Image.Image:
             ) from None
         pillow_heif.register_heif_opener()
         formats = ("HEIF",)
-    with warnings.catch_warnings(
-        action="ignore", category=Image.DecompressionBombWarning
-    ):  # we check the size
+    # We check the size ourselves.
+    with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
         return Image.open(file, formats=formats)
 
 

@@ -1,4 +1,4 @@
-"""Turning views into pixels. Each source is decoded once for all its views, and each view is resized once."""
+"""Turning views into pixels. Each source is decoded once, and each view is resized once."""
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
@@ -18,19 +18,21 @@ from reframe_env.rules.settings import Settings
 from reframe_env.rules.view import Source, View
 
 Pixels = TypeVar("Pixels")
-Decoded = (
-    Image.Image | NDArray[np.uint8]
-)  # as its reader gives it, so that it is converted once at most
+# As its reader gives it, so that it is converted once at most.
+Decoded = Image.Image | NDArray[np.uint8]
 GREY = (128, 128, 128)
 _HELD_PX = 2**26
 
 
 class Renderer(ABC, Generic[Pixels]):
-    """Returns upright uint8 RGB pictures, height x width x 3. They are the cache's own: copy before changing one."""
+    """Returns upright uint8 RGB pictures, height x width x 3.
+
+    They are the cache's own: copy one before changing it.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        # Apart, or a batch's sources, which are far larger, would push out the views made from them.
+        # Apart, or a batch's sources, which are far larger, would push out their own views.
         self.views: ByteCache[View, Pixels] = ByteCache(settings.cache_mb * 2**20)
         self.sources: ByteCache[Source, Any] = ByteCache(settings.cache_mb * 2**20)
 
@@ -69,7 +71,7 @@ class Renderer(ABC, Generic[Pixels]):
         """Return the pixels of views, each given with its held source."""
 
     def _jobs(self, wanted: Mapping[Source, Sequence[View]]) -> Iterator[list[tuple[Any, View]]]:
-        """Yield views a few sources at a time, so that a batch larger than the cache still fits in memory."""
+        """Yield views a few sources at a time, so that a batch larger than the cache fits."""
         jobs: list[tuple[Any, View]] = []
         held_px = 0
         for source, held in self._sources(wanted):
@@ -85,20 +87,20 @@ class Renderer(ABC, Generic[Pixels]):
     def _sources(self, sources: Collection[Source]) -> Iterator[tuple[Source, Any]]:
         missing = []
         for source in sources:
-            if (held := self.sources.get(source)) is None:
+            held = self.sources.get(source)
+            if held is None:
                 missing.append(source)
             else:
                 yield source, held
         # Few of a video's frames are wanted again, and they would fill the memory.
-        on_disk = any(source.kind == "video" for source in missing) and frame_cache.outlasts_memory(
-            self.settings
-        )
+        has_video = any(source.kind == "video" for source in missing)
+        on_disk = has_video and frame_cache.outlasts_memory(self.settings)
         for source, image in _decode(missing, self.settings):
             size = image.size if isinstance(image, Image.Image) else image.shape[1::-1]
             if size != source.size:
                 raise MediaError(
-                    f"{source.location} decodes to {size}, but was {source.size} when its row was read. "
-                    "If it has not changed since, save it again upright."
+                    f"{source.location} decodes to {size}, but was {source.size} when its row "
+                    "was read. If it has not changed since, save it again upright."
                 )
             held = self._hold(image)
             if source.kind != "video" or not on_disk:
@@ -122,9 +124,8 @@ class PillowRenderer(Renderer[NDArray[np.uint8]]):
         resized = []
         for source, view in jobs:
             # Crop first: resize(box=) would let the filter read pixels from outside the box.
-            region = (
-                source if view.pixel_box == (0, 0, *source.size) else source.crop(view.pixel_box)
-            )
+            is_whole = view.pixel_box == (0, 0, *source.size)
+            region = source if is_whole else source.crop(view.pixel_box)
             for size in resize_passes(region.size, view.size):
                 region = region.resize(size, Image.Resampling.LANCZOS)
             resized.append(np.asarray(region))
@@ -134,8 +135,8 @@ class PillowRenderer(Renderer[NDArray[np.uint8]]):
 def height_first(before: Size, after: Size) -> bool:
     """Return whether a resize makes its vertical pass before its horizontal one.
 
-    Each pass is clamped to uint8, so their order shows on sharp detail. This is Pillow 13's order, spelled out so that
-    the pixels are the same under other releases and in torch.
+    Each pass is clamped to uint8, so their order shows on sharp detail. This is Pillow 13's order,
+    spelled out so that the pixels are the same under other releases and in torch.
     """
     return before[1] - after[1] > max(0, 2 * (before[0] - after[0]))
 
@@ -151,9 +152,8 @@ def _decode(sources: Sequence[Source], settings: Settings) -> Iterator[tuple[Sou
     for source in sources:
         match source.kind:
             case "image":
-                images.probe_image(
-                    Path(source.location), settings
-                )  # the file may have grown past the limit since
+                # The file may have grown past the limit since its row was read.
+                images.probe_image(Path(source.location), settings)
                 yield source, images.read_image(Path(source.location))
             case "drawn":
                 yield source, scenes.draw(source.location, source.frame)
@@ -165,10 +165,7 @@ def _decode(sources: Sequence[Source], settings: Settings) -> Iterator[tuple[Sou
                 by_video[source.location].setdefault(source.frame or 0, []).append(source)
     for location, frames in by_video.items():
         index = videos.index_video(Path(location), settings)
-        index.source(
-            max(frames)
-        )  # a stored trajectory may name a frame that the file no longer has
+        index.source(max(frames))  # a stored trajectory may name a frame that is no longer there
         for number, image in videos.sample_frames(index, frames, settings):
-            yield from (
-                (source, image) for source in frames[number]
-            )  # several, if the file was touched between rows
+            for source in frames[number]:  # several, if the file was touched between rows
+                yield source, image

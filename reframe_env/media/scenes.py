@@ -1,7 +1,7 @@
 """Drawn scenes: coloured tiles with stripes, most of them too fine to survive shrinking by four.
 
-A scene is a pure function of its name, such as `tiny/image/test-0-17`, so a drawn source needs no file. Stored
-trajectories refer to scenes by name: a change to what a name draws needs a new name.
+A scene is a pure function of its name, such as `tiny/image/test-0-17`, so a drawn source needs no
+file. Stored trajectories refer to scenes by name: a change to what a name draws needs a new name.
 """
 
 import math
@@ -144,7 +144,7 @@ def times_s(name: str) -> list[float]:
 
 
 def draw(name: str, frame: int | None) -> Image.Image:
-    """Return a scene's picture, or one of its frames, from 0. A frame has a progress bar along its foot."""
+    """Return a scene's picture, or one of its frames, from 0, which has a progress bar."""
     drawn = scene(name)
     pixels = np.full((drawn.side_px, drawn.side_px, 3), _BACKGROUND, np.uint8)
     for tile in drawn.tiles:
@@ -185,7 +185,7 @@ def _ramp(direction: str, side: int) -> NDArray[np.float32]:
 
 @cache
 def _grain() -> NDArray[np.float32]:
-    """Noise, without which a network reads fine stripes from the faint traces that resizing leaves."""
+    """Noise, or a network would read fine stripes from the faint traces that resizing leaves."""
     return (
         np.random.RandomState(0).normal(0, _GRAIN, (_GRAIN_PX, _GRAIN_PX)).astype(np.float32)
     )  # a frozen stream

@@ -1,8 +1,7 @@
-"""Rendering with torch: a source goes to the device once, as uint8, and its views are cut and resized there."""
+"""Rendering with torch: a source goes to the device once, and is cut and resized there."""
 
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import cache
 
 import numpy as np
 import torch
@@ -22,10 +21,10 @@ _BATCH_VALUES = 2**26  # in any one plane or weight matrix of a batch
 
 def find_device(name: str) -> torch.device:
     """Return the named device, or the best one for "auto"."""
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
     try:
-        device = torch.device(
-            ("cuda" if torch.cuda.is_available() else "cpu") if name == "auto" else name
-        )
+        device = torch.device(name)
         torch.empty(0, device=device)
     except (RuntimeError, AssertionError):
         raise InputError(
@@ -48,17 +47,16 @@ class TorchRenderer(Renderer[Tensor]):
         return torch.rot90(pixels, -degrees // 90).contiguous()
 
     def _hold(self, image: Decoded) -> Tensor:
-        return torch.from_numpy(
-            np.array(image) if isinstance(image, Image.Image) else np.require(image, None, "W")
-        ).to(self.device)
+        is_picture = isinstance(image, Image.Image)
+        pixels = np.array(image) if is_picture else np.require(image, None, "W")
+        return torch.from_numpy(pixels).to(self.device)
 
     def _resize(self, jobs: Sequence[tuple[Tensor, View]]) -> list[Tensor]:
-        regions = [
-            held[slice(*view.pixel_box[1::2]), slice(*view.pixel_box[::2])] for held, view in jobs
-        ]
-        resize = (
-            resize_by_kernel if self.device.type == "cpu" and _has_kernel() else resize_by_products
-        )
+        regions = []
+        for held, view in jobs:
+            x1, y1, x2, y2 = view.pixel_box
+            regions.append(held[y1:y2, x1:x2])
+        resize = resize_by_kernel if self.device.type == "cpu" else resize_by_products
         return resize(regions, [view.size for _, view in jobs])
 
 
@@ -69,21 +67,20 @@ def resize_by_kernel(regions: Sequence[Tensor], sizes: Sequence[Size]) -> list[T
         batch = region.contiguous()[None].permute(0, 3, 1, 2)
         for width, height in resize_passes(_size_of(region), size):
             batch = functional.interpolate(batch, (height, width), mode="lanczos", antialias=True)
-        # A region that needs no resizing must still be copied, or it would keep its whole source alive.
-        resized.append(
-            batch[0].permute(1, 2, 0).contiguous() if size != _size_of(region) else region.clone()
-        )
+        if size == _size_of(region):
+            resized.append(region.clone())  # or it would keep its whole source alive
+        else:
+            resized.append(batch[0].permute(1, 2, 0).contiguous())
     return resized
 
 
 def resize_by_products(regions: Sequence[Tensor], sizes: Sequence[Size]) -> list[Tensor]:
-    """Lanczos as two batched matrix products, on any device. Regions of like sizes are padded and go together."""
+    """Lanczos as two matrix products, on any device. Regions of like sizes are batched."""
     groups = defaultdict(list)
     for place, (region, size) in enumerate(zip(regions, sizes, strict=True)):
         sides = (*_size_of(region), *size)
-        groups[
-            height_first(_size_of(region), size), *((side - 1).bit_length() for side in sides)
-        ].append(place)
+        bits = [(side - 1).bit_length() for side in sides]
+        groups[height_first(_size_of(region), size), *bits].append(place)
     resized: dict[int, Tensor] = {}
     for (vertical_first, *bits), places in groups.items():
         count = max(1, _BATCH_VALUES >> 2 * max(bits))
@@ -98,8 +95,8 @@ def resize_by_products(regions: Sequence[Tensor], sizes: Sequence[Size]) -> list
 def _resize_batch(
     regions: Sequence[Tensor], sizes: Sequence[Size], vertical_first: bool
 ) -> list[Tensor]:
-    (widths, heights) = zip(*map(_size_of, regions), strict=True)
-    (new_widths, new_heights) = zip(*sizes, strict=True)
+    widths, heights = zip(*map(_size_of, regions), strict=True)
+    new_widths, new_heights = zip(*sizes, strict=True)
     device = regions[0].device
     planes = torch.zeros(len(regions), 3, max(heights), max(widths), device=device)
     for plane, region in zip(planes, regions, strict=True):
@@ -123,7 +120,7 @@ def _resize_batch(
 
 
 def _weights(before: Sequence[int], after: Sequence[int], device: torch.device) -> Tensor:
-    """Return the matrices [regions, after, before] that resize one axis of each region, and ignore its padding."""
+    """Return the matrices [regions, after, before] that resize one axis, and ignore padding."""
     lengths = torch.tensor(before, dtype=torch.float64)[:, None, None]
     scales = lengths / torch.tensor(after)[:, None, None]
     centres = ((torch.arange(max(after))[:, None] + 0.5) * scales).minimum(lengths)
@@ -142,12 +139,3 @@ def _weights(before: Sequence[int], after: Sequence[int], device: torch.device) 
 
 def _size_of(pixels: Tensor) -> Size:
     return pixels.shape[1], pixels.shape[0]
-
-
-@cache
-def _has_kernel() -> bool:
-    try:
-        resize_by_kernel([torch.zeros(2, 2, 3, dtype=torch.uint8)], [(1, 1)])
-    except (NotImplementedError, ValueError):  # older releases of torch
-        return False
-    return True

@@ -16,7 +16,7 @@ ELSEWHERE = crop(600, 600, 900, 900)
 
 
 class Told:
-    """For a question like `text=1 full=4 evidence=8 look=elsewhere`, is right that many times in each 8."""
+    """For a question like `text=1 full=4 evidence=8`, is right that many times in each 8."""
 
     def __init__(self, look=None):
         self.look = look

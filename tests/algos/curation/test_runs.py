@@ -20,6 +20,7 @@ from reframe_algos.curation import Criteria, DataSource, Verifier, curate
 from reframe_algos.curation.workers import gpus_each
 from reframe_cli.main import main
 from reframe_env import InputError, View, load_dataset
+from reframe_env.files.fingerprint import sample_fingerprint
 from reframe_env.media.renderer import PillowRenderer
 from tests.algos.curation.pools import Told, dropped, kept, reasons, run, write_rows
 from tests.helpers import SMALL, noise, write_video
@@ -44,6 +45,11 @@ def contents(out):
     return [(out / name).read_bytes() for name in OUTPUTS]
 
 
+def contents_of(sample):
+    evidence = replace(sample.evidence, focus_box=None)
+    return sample.id, sample_fingerprint(replace(sample, evidence=evidence, extra={}))
+
+
 class Killed(RandomPolicy):
     def __init__(self, after):
         self.left = after
@@ -63,8 +69,8 @@ def test_a_killed_run_resumes_to_the_same_result_and_pays_for_nothing_twice(tmp_
     with pytest.raises(KeyboardInterrupt):
         run(data, first := Killed(after=5))
     assert not (out / "mix.parquet").exists()
-    for path in out.glob("cache/v1/*/*"):
-        path.write_bytes(path.read_bytes() + b'\n["torn", ["\\\\box')
+    for path in out.glob("cache/v2/*/*"):
+        path.write_bytes(path.read_bytes() + b'{"version": 1, "key": "torn", "val')
     assert (
         first.given + run(data, RandomPolicy())["model_calls"]
         == whole["model_calls"]
@@ -146,7 +152,7 @@ def test_a_run_resumed_from_another_folder_with_an_emptied_media_cache_pays_noth
             ["../rows.jsonl", embedded], verifier, "../out", criteria=Criteria(**KEEP_ALL)
         )
         assert bool(funnel["model_calls"]) == is_paid
-        assert kept(tmp_path / "out")[0]["image"] == [(tmp_path / "a.png").as_posix()]
+        assert kept(tmp_path / "out")[0]["image"] == ["../a.png"]
         shutil.rmtree(tmp_path / "media")
 
 
@@ -155,6 +161,7 @@ def test_a_verifier_is_known_by_its_weights_and_by_the_options_that_change_a_rep
         return Verifier(str(model), options={"engine_options": options}).identity()
 
     assert identity(concurrency=2) == identity() != identity(tool_calls="native")
+    (tmp_path / "config.json").write_text("{}")
     (tmp_path / "model.safetensors").write_bytes(b"one")
     before = identity(tmp_path)
     (tmp_path / "model.safetensors").write_bytes(b"two")
@@ -202,11 +209,7 @@ def test_the_output_reads_back_as_the_samples_that_went_in(tmp_path):
     curate([data], Verifier("random", settings=settings), out, criteria=Criteria(**KEEP_ALL))
     given = list(load_dataset(data, settings))
     read = list(load_dataset(out / "mix.parquet"))
-    unfocused = [
-        [replace(s, evidence=replace(s.evidence, focus_box=None)) for s in both]
-        for both in (given, read)
-    ]
-    assert unfocused[0] == unfocused[1]
+    assert list(map(contents_of, given)) == list(map(contents_of, read))
     assert [s.evidence.applicability for s in read[:4]] == [
         "beneficial",
         "neutral",
@@ -219,9 +222,43 @@ def test_the_output_reads_back_as_the_samples_that_went_in(tmp_path):
     curate(
         [out / "mix.parquet"], Verifier("random"), tmp_path / "again", criteria=Criteria(**KEEP_ALL)
     )
-    assert (
-        list(load_dataset(tmp_path / "again" / "mix.parquet")) == read
-    )  # the evidence is not expanded twice
+    again = load_dataset(tmp_path / "again" / "mix.parquet")  # its evidence is not expanded twice
+    assert list(map(contents_of, again)) == list(map(contents_of, read))
+
+
+def test_a_moved_project_keeps_its_set_and_its_replies_and_names_no_home(tmp_path, monkeypatch):
+    project = tmp_path / "lovelace" / "project"
+    project.mkdir(parents=True)
+    monkeypatch.setenv("HOME", str(project.parent))
+    data = write_rows(project, ["a", "b", "full=0", {"image": "gone.png"}])
+    for out in (project / "out", tmp_path / "elsewhere"):
+        run(data, out=out)
+        assert "lovelace" not in f"{kept(out)}{dropped(out)}{(out / 'funnel.json').read_text()}"
+        assert load_dataset(out / "mix.parquet")[0].sources[0].size == (64, 64)
+    moved = shutil.copytree(project, tmp_path / "moved", copy_function=shutil.copy)
+    shutil.rmtree(project)
+    assert load_dataset(moved / "out" / "mix.parquet")[0].sources[0].size == (64, 64)
+    assert run(moved / "rows.jsonl")["model_calls"] == 0
+    assert not list(moved.glob("out/earlier-*"))
+
+
+def test_a_finished_set_of_other_inputs_is_never_lost(tmp_path):
+    out = tmp_path / "out"
+    run(write_rows(tmp_path, ["a"]))
+    with pytest.raises(InputError, match=r"finished set made from .*rows\.jsonl"):
+        run(write_rows(tmp_path, ["b"], "other.jsonl"))
+    run(write_rows(tmp_path, ["b"]))
+    run(tmp_path / "rows.jsonl", too_easy_at=1)
+    ids = {path.name: load_dataset(path)[0].id for path in out.glob("*mix.parquet")}
+    assert ids == {"mix.parquet": "b", "earlier-1-mix.parquet": "a"}
+
+
+def test_a_media_cache_that_cannot_be_written_costs_no_row(tmp_path):
+    data = write_rows(tmp_path, ["a"])
+    rows = [{"question": "?", "answer": "cat", "image": (tmp_path / "a.png").read_bytes()}]
+    verifier = Verifier("told", Told(), SMALL.replace(cache_dir=str(data)))
+    assert curate([rows], verifier, tmp_path / "out")["kept"] == 1
+    assert kept(tmp_path / "out")[0]["image"][0].startswith("images/")
 
 
 @pytest.mark.parametrize("copy_media", [False, True])
@@ -259,7 +296,7 @@ def test_a_moved_output_has_its_drawn_and_embedded_pictures_and_files_if_asked(
     if copy_media:
         assert np.array_equal(render(samples[2]), [pixels])
     else:
-        assert kept(tmp_path / "moved")[2]["image"] == [str(media / "a.png")]
+        assert kept(tmp_path / "moved")[2]["image"] == ["../media/a.png"]
 
 
 def test_nothing_but_an_earlier_curation_is_overwritten(tmp_path):
@@ -369,8 +406,8 @@ def test_the_command_prints_the_funnel(tmp_path, capsys):
         ("--reviewer-option retries=1", "Name it with --reviewer"),
         ("--reviewer oracle --reviewer-served-model x", "is for an endpoint"),
         ("--ray-address auto", "--workers"),
-        ("--temperature 0", "step 3 would drop every row"),
-        ("rollouts=1", "step 3 would drop every row"),
+        ("too_easy_at=1 --temperature 0", "step 3 would drop every row"),
+        ("too_easy_at=1 rollouts=1", "step 3 would drop every row"),
     ],
 )
 def test_a_mistake_gets_a_message(tmp_path, monkeypatch, capsys, words, message):
@@ -385,17 +422,20 @@ def test_a_mistake_gets_a_message(tmp_path, monkeypatch, capsys, words, message)
     assert message in capsys.readouterr().err
 
 
-def test_a_model_that_runs_out_of_memory_gets_advice_that_works(tmp_path):
+def test_a_model_that_runs_out_of_memory_gets_smaller_batches(tmp_path):
     class Small(Told):
+        room = 0
+
         def act(self, contexts, *, seeds):
-            if len(contexts) > 4:
+            if len(contexts) > self.room:
                 raise torch.OutOfMemoryError("CUDA out of memory.")
             return super().act(contexts, seeds=seeds)
 
     data = write_rows(tmp_path, ["a"])
-    with pytest.raises(InputError, match=r"batch of 8 .*CUDA out of memory.*lower --batch-size"):
+    with pytest.raises(InputError, match=r"CUDA out of memory.*lower env\.image_tokens"):
         run(data, Small())
-    assert run(data, Small(), options={"batch_size": 4})["kept"] == 1
+    Small.room = 4
+    assert run(data, Small())["kept"] == 1
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems have no such paths")

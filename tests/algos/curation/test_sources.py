@@ -34,6 +34,11 @@ def cot(folder, **changes):
     return DataSource(folder / "cot.jsonl").open(Settings())[0]
 
 
+def test_visual_cots_possible_answers_are_accepted(tmp_path):
+    Image.new("RGB", (200, 100)).save(tmp_path / "a.jpg")
+    assert cot(tmp_path, possible_answers=["cup", "mug"]).answers == ("mug", "cup")
+
+
 @pytest.mark.parametrize(("place", "scale"), [("cot/textvqa", 1), ("textvqa", 1), (".", 3)])
 def test_visual_cot_boxes_are_corners_in_the_stated_size(tmp_path, place, scale):
     (tmp_path / place).mkdir(parents=True, exist_ok=True)

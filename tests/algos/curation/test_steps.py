@@ -1,12 +1,14 @@
+import base64
 import json
 from itertools import cycle
 
 import pytest
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFont
 
 from reframe_agents import RandomPolicy, Reply
-from reframe_algos.curation import Verifier, curate
-from reframe_env import InputError, Settings
+from reframe_algos.curation import Criteria, Verifier, curate
+from reframe_algos.curation.duplicates import Seen
+from reframe_env import InputError, Settings, load_dataset
 from reframe_env.rules.settings import SHIPPED_DIALECTS
 from tests.algos.curation.pools import Told, dropped, kept, reasons, run, write_rows
 from tests.endpoints import refusal, said, serving
@@ -33,7 +35,7 @@ DROPPED = {question: reason for question, reason in FATES.items() if reason}
 
 @pytest.mark.parametrize("changes", [{}, {"review": "ask"}, {"frugal": True}])
 def test_each_rule_removes_a_row_at_its_threshold_and_not_short_of_it(tmp_path, changes):
-    funnel = run(write_rows(tmp_path, FATES), **changes)
+    funnel = run(write_rows(tmp_path, FATES), too_easy_at=1, **changes)
     out = tmp_path / "out"
     assert reasons(out) == DROPPED
     assert [row["qid"] for row in kept(out)] == [
@@ -48,7 +50,7 @@ def test_each_rule_removes_a_row_at_its_threshold_and_not_short_of_it(tmp_path, 
 
 def test_a_changed_threshold_changes_the_result_and_asks_for_nothing(tmp_path):
     data = write_rows(tmp_path, FATES)
-    run(data)
+    run(data, too_easy_at=1)
     cases = [
         ({"text_shortcut_at": None}, "text=7", None),
         ({"text_shortcut_at": 0.75}, "text=6", "text_shortcut"),
@@ -65,8 +67,53 @@ def test_a_changed_threshold_changes_the_result_and_asks_for_nothing(tmp_path):
         ({"doubtful_below": None}, "look=disagree", None),
     ]
     for changes, question, reason in cases:
-        assert run(data, policy := Told(), **changes)["model_calls"] == len(policy.seen) == 0
+        policy = Told()
+        funnel = run(data, policy, **{"too_easy_at": 1} | changes)
+        assert funnel["model_calls"] == len(policy.seen) == 0
         assert reasons(tmp_path / "out").get(question) == reason != FATES[question]
+
+
+def test_easy_rows_are_kept_by_default(tmp_path):
+    assert run(write_rows(tmp_path, ["full=8"]))["kept"] == 1
+
+
+@pytest.mark.parametrize(
+    ("favourite", "others"), [("yes", ["no"] * 4), ("yes", ["no"]), ("2", ["1", "3", "red"])]
+)
+def test_a_favourite_guess_is_no_shortcut_but_a_given_answer_is(tmp_path, favourite, others):
+    class Guessing:
+        def act(self, contexts, *, seeds):
+            return [Reply(f"\\boxed{{{self.answer(context)}}}") for context in contexts]
+
+        def answer(self, context):
+            sample = context.episode.sample
+            is_known = context.messages[-1].views or "blue" in sample.question
+            return sample.answers[0] if is_known else favourite
+
+    answers = [favourite] * 5 + others
+    rows = [{"question": f"Wall {n}?", "answer": answer} for n, answer in enumerate(answers)]
+    rows.append({"id": "given", "question": "What colour is the blue wall?", "answer": "blue"})
+    run(write_rows(tmp_path, rows), Guessing(), rollouts=2)
+    assert reasons(tmp_path / "out") == {"given": "text_shortcut"}
+
+
+def test_a_verifier_that_never_answers_stops_the_run_and_calls_no_row_hard(tmp_path):
+    class Cut:
+        def act(self, contexts, *, seeds):
+            return [Reply("Let me think", "length") for _ in contexts]
+
+    with pytest.raises(InputError, match=r"No reply on the full input .*env\.turn_tokens"):
+        run(write_rows(tmp_path, ["a"]), Cut(), frugal=True)
+
+
+def test_rows_are_graded_as_a_users_own_and_keep_their_other_columns(tmp_path):
+    run(write_rows(tmp_path, [{"answer": "The cat.", "field": "pet", "size": [1, 2]}]))
+    (sample,) = load_dataset(tmp_path / "out" / "mix.parquet")
+    assert (sample.grader, sample.extra["field"], sample.extra["size"]) == (
+        "standard",
+        "pet",
+        [1, 2],
+    )
 
 
 def test_a_frugal_run_asks_no_more_about_a_row_that_is_gone(tmp_path):
@@ -171,6 +218,7 @@ def test_a_favourite_letter_is_no_text_shortcut(tmp_path, says, rotate, right):
         write_rows(tmp_path, [{"options": ["cat", "dog", "fox", "owl"]}]),
         Biased(),
         rotate_options=rotate,
+        too_easy_at=1,
     )
     assert dropped(tmp_path / "out")[0]["curation"]["audit"]["text"]["right"] == right
 
@@ -216,6 +264,31 @@ def test_duplicates_are_found_by_their_pixels_and_their_words(tmp_path):
         assert [(row["qid"], row["detail"]) for row in found] == [
             (name, "It repeats 'first'.") for name in expected
         ]
+
+
+def test_documents_that_differ_in_one_digit_are_told_apart(tmp_path):
+    font = ImageFont.load_default(20)
+    for total in (1038, 1088):
+        page = Image.new("RGB", (900, 1200), "white")
+        for line in range(12):
+            ImageDraw.Draw(page).text((80, 90 + 70 * line), f"Item {line}  paper", "black", font)
+        ImageDraw.Draw(page).text((600, 1000), f"Total {total} EUR", "black", font)
+        page.save(tmp_path / f"{total}.png")
+    page.resize((750, 1000)).save(tmp_path / "copy.jpg", quality=75)
+    rows = [{"id": name, "image": name} for name in ("1038.png", "1088.png", "copy.jpg")]
+    run(write_rows(tmp_path, rows), rollouts=1, frugal=True)
+    assert [(row["qid"], row["detail"]) for row in dropped(tmp_path / "out")] == [
+        ("copy.jpg", "It repeats '1088.png'.")
+    ]
+
+
+def test_like_pictures_get_a_bounded_number_of_looks_and_an_exact_copy_is_found():
+    looks = []
+    seen = Seen(6, lambda *rows: looks.append(rows))
+    blank = base64.b64encode(bytes(768)).decode()
+    assert not any(seen.earlier_copy(f"row {n}", "gist", blank, f"file {n}") for n in range(200))
+    assert len(looks) <= 3 * 200
+    assert seen.earlier_copy("again", "gist", blank, "file 150") == "row 150"
 
 
 def test_a_row_that_cannot_be_used_is_kept_with_its_cause_and_costs_no_other(tmp_path):
@@ -266,10 +339,20 @@ def test_an_endpoints_refusal_costs_one_row_and_its_outage_costs_no_reply(tmp_pa
         with pytest.raises(InputError, match="answered 503"):
             curate([data], verifier, out)
         server.answers = [answer]
-        assert curate([data], verifier, out)["model_calls"] == 2 * 24 - 5
+        funnel = curate([data], verifier, out)
+        assert (funnel["model_calls"], funnel["refused"]) == (2 * 24 - 5, 1)
     assert reasons(out) == {"a": "text_shortcut", "long": "unreadable", "b": "text_shortcut"}
     assert "Too long" in dropped(out)[1]["detail"]
     assert {request["temperature"] for request in server.requests} == {1}
+
+
+def test_an_endpoint_that_refuses_everything_stops_the_run(tmp_path):
+    data = write_rows(tmp_path, [f"q{number}" for number in range(40)])
+    criteria = Criteria(rollouts=1, max_unreadable=1)
+    with serving() as server, pytest.raises(InputError, match="refused 32 rows in a row"):
+        server.answers = [refusal(400, "Bad key")]
+        verifier = Verifier(server.url, settings=SMALL)
+        curate([data], verifier, tmp_path / "out", criteria=criteria, batch_size=1)
 
 
 @pytest.mark.parametrize("dialect", SHIPPED_DIALECTS)

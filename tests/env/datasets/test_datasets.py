@@ -10,7 +10,10 @@ from tests.helpers import canonical, frame_number, noise, write_video
 
 ROW = {"id": "q", "image": "pics/a.png", "question": "Café?", "options": ["x", "y"], "answer": "B"}
 NOT_OURS = {"qid": "1", "options": None}
-CSV = 'id,image,question,options,answer,boxes_px\nq,pics/a.png,Café?,"[""x"", ""y""]",B,"[[40, 20, 60, 40]]"\n'
+CSV = (
+    "id,image,question,options,answer,boxes_px\n"
+    'q,pics/a.png,Café?,"[""x"", ""y""]",B,"[[40, 20, 60, 40]]"\n'
+)
 
 
 @pytest.fixture
@@ -65,7 +68,8 @@ def test_applicability_follows_coverage(load, boxes, applicability):
         ),
         (
             "a.csv",
-            'id;image;question;options;answer;boxes_px\nq;pics/a.png;Café?;["x", "y"];y;[40, 20, 60, 40]'.encode(),
+            "id;image;question;options;answer;boxes_px\n"
+            'q;pics/a.png;Café?;["x", "y"];y;[40, 20, 60, 40]'.encode(),
         ),
         (
             "a.json",

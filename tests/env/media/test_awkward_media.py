@@ -43,7 +43,7 @@ def listed(folder, kind, outcome="ok"):
 
 @pytest.fixture
 def start(tmp_path):
-    """Return the environment, its first observation and its sources, for one row that names a file."""
+    """Return the environment, its first observation and its sources, for one file."""
 
     def start(path, kind, **settings):
         rows = tmp_path / "rows.jsonl"
@@ -103,6 +103,10 @@ def test_every_image_is_seen_as_a_person_sees_it(media, start, caplog):
     assert len(found) >= 38
     for name, facts in found.items():
         caplog.clear()
+        if name == "two_pages.tiff":
+            with pytest.raises(MediaError, match="has several pages"):
+                start(media / name, "image")
+            continue
         _, seen, (source,) = start(media / name, "image")
         (picture,) = seen["originals"]
         assert (source.size, picture.dtype, picture.shape[2]) == (

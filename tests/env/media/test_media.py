@@ -12,7 +12,7 @@ from reframe_env import MediaError, Settings, Source, View
 from reframe_env.media import images, videos
 from reframe_env.media.cache import ByteCache
 from reframe_env.media.renderer import PillowRenderer
-from reframe_env.media.torch_renderer import _has_kernel, resize_by_kernel, resize_by_products
+from reframe_env.media.torch_renderer import resize_by_kernel, resize_by_products
 from tests.awkward_media import read_frames
 from tests.helpers import frame_number, noise, write_video
 
@@ -173,8 +173,6 @@ def test_the_cache_stays_within_its_bytes_and_drops_the_stalest():
     ],
 )
 def test_torch_resizes_a_batch_within_two_levels_of_pillow(tmp_path, resize, device):
-    if resize is resize_by_kernel and not _has_kernel():
-        pytest.skip("this release of torch has no Lanczos kernel")
     pixels = noise(tmp_path / "a.bmp", 640, 480)
     rng = np.random.default_rng(0)
     source = Source("image", str(tmp_path / "a.bmp"), (640, 480))

@@ -1,5 +1,7 @@
-"""Faults with pictures that users of other trainers have reported. Orientation, transparency and wrong frame counts
-are in test_awkward_media.py."""
+"""Faults with pictures that users of other trainers have reported.
+
+Orientation, transparency and wrong frame counts are in test_awkward_media.py.
+"""
 
 import json
 import pickle
@@ -75,7 +77,7 @@ def timed(tmp_path_factory):
 
 
 def prompt(sample, **changes):
-    """Return the conversation after frames 1, 4 and 5 are selected, where the dialect can select."""
+    """Return the conversation after frames 1, 4 and 5 are selected, if the dialect can select."""
     settings = Settings(**changes)
     dialect = load_dialect(settings)
     episode = Episode(EpisodeSpec(sample), settings)
@@ -137,7 +139,8 @@ for path in map(pathlib.Path, sys.argv[1:]):
     envs.step([CropImage(1, (9 * n, 0, 9 * n + 40, 40)) for n in range(8)])
     kept.append(list(envs.unwrapped.episodes))
     envs.step([Answer("A")] * 8)
-    peaks_mb.append(int(open("/proc/self/statm").read().split()[1]) * resource.getpagesize() / 2**20)
+    pages = int(open("/proc/self/statm").read().split()[1])
+    peaks_mb.append(pages * resource.getpagesize() / 2**20)
 print(json.dumps(peaks_mb))
 """
 
