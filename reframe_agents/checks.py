@@ -1,9 +1,9 @@
-"""Finding what would break a run on a model, before the run. `assert_model_works` is the same for a test."""
+"""Finding what would break a run on a model, before the run."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -13,6 +13,7 @@ from reframe_agents.engines.registry import evaluation_settings
 from reframe_agents.engines.transformers_engine import TransformersPolicy
 from reframe_agents.models.loading import load_model
 from reframe_agents.models.model import Model
+from reframe_agents.models.precision import uses_bfloat16
 from reframe_agents.models.segments import Visual
 from reframe_agents.policy import Context
 from reframe_agents.rollout import Rollouts
@@ -88,26 +89,19 @@ def check_model(
         except (_Failure, InputError) as failure:
             results.append(Check(title, False, str(failure)))
         except Exception as error:  # an unknown model or a user's adapter can fail in any way
-            fix = (
-                "Mend the adapter, or use the generic one."
-                if probe.model.adapter.fast
-                else "It needs an adapter."
-            )
-            results.append(
-                Check(
-                    title, False, f"Running it raised {type(error).__name__}: {error!s:.300} {fix}"
-                )
-            )
+            fix = "It needs an adapter."
+            if probe.model.adapter.fast:
+                fix = "Mend the adapter, or use the generic one."
+            detail = f"Running it raised {type(error).__name__}: {error!s:.300} {fix}"
+            results.append(Check(title, False, detail))
     return results
 
 
 def assert_model_works(name: str, **options: Any) -> None:
-    """Fail a test, with each fix, unless every check passes. The options are those of `check_model`."""
-    if failed := [
-        f"{check.name}: {check.detail}"
-        for check in check_model(name, **options)
-        if not check.passed
-    ]:
+    """Fail a test, with each fix, unless every check of `check_model` passes."""
+    checks = check_model(name, **options)
+    failed = [f"{check.name}: {check.detail}" for check in checks if not check.passed]
+    if failed:
         raise AssertionError("\n".join(failed))
 
 
@@ -128,7 +122,7 @@ class _Probe:
         self.images = load_dataset("drawn:image,split=check", model.settings)
         video = load_dataset("drawn:video,split=check", model.settings)[0]
         self.video = replace(video, sources=video.sources[:2])
-        self.tolerance = 0.1 if model.device.type == "cuda" else 1e-3  # bfloat16 or float32
+        self.tolerance = 0.1 if uses_bfloat16(model.device, model.settings) else 1e-3
 
     def pictures_arrive(self) -> str:
         places = {
@@ -142,14 +136,13 @@ class _Probe:
             last = max(
                 place for place, segment in enumerate(turn.context) if isinstance(segment, Visual)
             )
-            context = [
-                _repainted(s) if isinstance(s, Visual) and n == last else s
-                for n, s in enumerate(turn.context)
-            ]
+            context = list(turn.context)
+            context[last] = _repainted(cast(Visual, context[last]))
             if _gap(self._score(turn), self._score(replace(turn, context=tuple(context)))) < 1e-7:
                 raise _Failure(
-                    f"The scores do not change with the pixels of the {kind}. Check that the vision tower and its "
-                    "projector have their trained weights, and that the adapter's encode uses its pictures."
+                    f"The scores do not change with the pixels of the {kind}. Check that the "
+                    "vision tower and its projector have their trained weights, and that the "
+                    "adapter's encode uses its pictures."
                 )
         return ", ".join(places)
 
@@ -161,28 +154,25 @@ class _Probe:
         ]
         if _gap(*(self._score(self._turns(spec, _CROP)[1]) for spec in specs)) > 1e-6:
             raise _Failure(
-                "A dropped image still changes the scores. The model and its adapter must keep no state."
+                "A dropped image still changes the scores. "
+                "The model and its adapter must keep no state."
             )
         return "a dropped image leaves no trace in the scores"
 
     def text_stays_text(self) -> str:
         text = self.model.chat.text
         typed = " ".join(text.added_ids)
-        if (
-            leaked := {token for word in text.added_ids for token in text.spell(word)}
-            & text.special_ids
-        ):
+        spelled = {token for word in text.added_ids for token in text.spell(word)}
+        leaked = spelled & text.special_ids
+        if leaked:
             raise _Failure(
-                f"Typing {text.decode([min(leaked)])!r} gives that control token. Take it out of the tokenizer's "
-                "ordinary vocabulary, and keep it as an added token only."
+                f"Typing {text.decode([min(leaked)])!r} gives that control token. Take it out of "
+                "the tokenizer's ordinary vocabulary, and keep it as an added token only."
             )
-        plain, hostile = (
-            self._turns(EpisodeSpec(replace(self.images[0], question=q)), Answer("A"))[0]
-            for q in ("?", typed[:2000])
-        )
-        if self._controls(plain) != self._controls(hostile):
+        if self._controls("?") != self._controls(typed[:2000]):
             raise _Failure(
-                "A question's text changes the prompt's control tokens. The dialect must give it as a plain str."
+                "A question's text changes the prompt's control tokens. The dialect must give it "
+                "as a plain str."
             )
         return f"{len(text.added_ids)} added tokens tried"
 
@@ -193,17 +183,18 @@ class _Probe:
         turns = [turn for spec in specs for turn in self._turns(spec, _CROP)]
         with self.model.running():
             stock = stock_logprobs(self.model, turns[1])
-        if (gap := _gap(Scorer(tree=False)(self.model, turns[1:2]), stock)) > 10 * self.tolerance:
+        gap = _gap(self._score(turns[1]), stock)
+        if gap > 10 * self.tolerance:
             raise _Failure(
-                f"The adapter's features give scores {gap:.2g} from the model's own forward pass. Make encode do what "
-                "the processor and get_image_features do, or use the generic adapter."
+                f"The adapter's features give scores {gap:.2g} from the model's own forward pass. "
+                "Make encode do what the processor and get_image_features do, or use the generic "
+                "adapter."
             )
-        if (
-            gap := _gap(Scorer()(self.model, turns), Scorer(tree=False)(self.model, turns))
-        ) > self.tolerance:
+        gap = _gap(Scorer()(self.model, turns), Scorer(tree=False)(self.model, turns))
+        if gap > self.tolerance:
             raise _Failure(
-                f"The prefix tree's scores are {gap:.2g} from the plain ones. The tree knows only full causal "
-                "attention and Qwen3.5's linear attention. Use the generic adapter."
+                f"The prefix tree's scores are {gap:.2g} from the plain ones. The tree knows only "
+                "full causal attention and Qwen3.5's linear attention. Use the generic adapter."
             )
         return f"at most {gap:.1g} apart"
 
@@ -224,20 +215,22 @@ class _Probe:
             for turn, count in zip(turns, counts, strict=True)
             for value in (turn.reply.logprobs or ())[:count]
         ]
-        if (gap := _gap(scored, scored.new_tensor(reported))) > self.tolerance:
+        gap = _gap(scored, scored.new_tensor(reported))
+        if gap > self.tolerance:
             raise _Failure(
-                f"The sampler's log-probabilities are {gap:.2g} from the scorer's, so training would be off-policy. "
-                "Use the generic adapter; if this is it, the model's cache is at fault, so upgrade transformers."
+                f"The sampler's log-probabilities are {gap:.2g} from the scorer's, so training "
+                "would be off-policy. Use the generic adapter; if this is it, the model's cache "
+                "is at fault, so upgrade transformers."
             )
         return f"at most {gap:.1g} apart"
 
     def calls_tools(self) -> str:
         played = self.rollouts.play([EpisodeSpec(self.images[0])] * _SAMPLED_EPISODES)
         valid = sum(trajectory.outcome.valid_calls > 0 for trajectory in played)
-        advice = (
-            "" if valid else ". Warm it up with algorithm=sft before any reinforcement learning"
-        )
-        return f"{valid} of {_SAMPLED_EPISODES} sampled episodes made a valid call{advice}"
+        seen = f"{valid} of {_SAMPLED_EPISODES} sampled episodes made a valid call"
+        if valid:
+            return seen
+        return f"{seen}. Warm it up with algorithm=sft before any reinforcement learning"
 
     def tools_work(self, settings: Settings) -> str:
         samples = [self.images[0], load_dataset("drawn:brief,split=check", settings)[0]]
@@ -260,7 +253,10 @@ class _Probe:
     def _score(self, turn: Turn) -> Tensor:
         return Scorer(tree=False)(self.model, [turn])
 
-    def _controls(self, turn: Turn) -> list[int]:
+    def _controls(self, question: str) -> list[int]:
+        """Return the control tokens in the prompt for a question."""
+        spec = EpisodeSpec(replace(self.images[0], question=question))
+        turn = self._turns(spec, Answer("A"))[0]
         added = self.model.chat.text.special_ids
         return [
             token

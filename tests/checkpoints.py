@@ -1,4 +1,4 @@
-"""Tiny random checkpoints of the real Qwen classes, with the real tokenizer class, processor and chat templates."""
+"""Tiny random checkpoints of the real Qwen classes, processor and chat templates."""
 
 from pathlib import Path
 

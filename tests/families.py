@@ -32,7 +32,7 @@ def shipped(name):
 
 
 def chat_ml(marker, *, pictures_first=False):
-    """A template with no tool role. Like LLaVA-OneVision's, it can move a message's pictures before its text."""
+    """A template with no tool role. Like LLaVA-OneVision's, it can put pictures before text."""
     parts = "m.content | sort(attribute='type')" if pictures_first else "m.content"
     return (
         "{% for m in messages %}<|im_start|>{{ m.role }}{{ '\\n' }}{% for part in " + parts + " %}"

@@ -8,24 +8,26 @@ from reframe_agents.scoring.batching import pad_paths
 from reframe_agents.scoring.delta_rule import delta_step
 from reframe_agents.scoring.forward import Memory
 
-_GROWTH = 32  # room is made for this many more tokens at a time, or for as many again as have been decoded
+# Room is made for this many more tokens at a time, or for as many again as have been decoded.
+_GROWTH = 32
 
 
 class Decoding:
-    """Starts from a prefill's memory and leaves that as it was, so that the next turn can start from it too.
+    """Decodes from a prefill's memory, and leaves that as it was for the next turn.
 
-    Each sequence's keys are its prompt's, padded to the longest, followed by those that it has decoded.
+    Each sequence's keys are its prompt's, padded to the longest, followed by those that it has
+    decoded.
     """
 
     def __init__(self, memory: Memory, device: torch.device) -> None:
         paths = memory.tree.paths
         numbers = torch.from_numpy(pad_paths(paths)).to(device)
         lengths = torch.tensor([len(path) for path in paths], device=device)
-        self.prompt_length = self.length = numbers.shape[1]
+        self.prompt_length = numbers.shape[1]
+        self.length = self.prompt_length
         self.visible = torch.arange(self.length, device=device) < lengths[:, None]
-        self.positions = (
-            torch.from_numpy(memory.next_positions[[path[-1] for path in paths]]).to(device) - 1
-        )
+        next_positions = memory.next_positions[[path[-1] for path in paths]]
+        self.positions = torch.from_numpy(next_positions).to(device) - 1  # `advance` adds it back
         self.keys = {layer: keys[numbers].transpose(1, 2) for layer, keys in memory.keys.items()}
         self.values = {
             layer: values[numbers].transpose(1, 2) for layer, values in memory.values.items()
@@ -35,7 +37,8 @@ class Decoding:
 
     def keep(self, rows: Tensor) -> None:
         """Retire every sequence but these."""
-        self.visible, self.positions = self.visible[rows], self.positions[rows]
+        self.visible = self.visible[rows]
+        self.positions = self.positions[rows]
         for by_layer in (self.keys, self.values, self.tails, self.states):
             for layer, held in by_layer.items():
                 by_layer[layer] = held.index_select(0, rows)
@@ -57,9 +60,8 @@ class Decoding:
         values = self.values[layer][:, :, : self.length]
         keys[:, :, -1] = key
         values[:, :, -1] = value
-        grouped = query.unflatten(
-            1, (key.shape[1], -1)
-        )  # the heads that share a key head, as its queries
+        # The heads that share a key head become its queries, so that the keys are not copied.
+        grouped = query.unflatten(1, (key.shape[1], -1))
         mask = self.visible[:, None, None, : self.length]
         return functional.scaled_dot_product_attention(
             grouped, keys, values, attn_mask=mask, scale=scale
@@ -73,7 +75,7 @@ class Decoding:
     def recur(
         self, layer: int, query: Tensor, key: Tensor, value: Tensor, log_decay: Tensor, beta: Tensor
     ) -> Tensor:
-        query, key = (
-            x.repeat_interleave(value.shape[1] // x.shape[1], dim=1) for x in (query, key)
-        )
+        values_per_key = value.shape[1] // key.shape[1]
+        query = query.repeat_interleave(values_per_key, dim=1)
+        key = key.repeat_interleave(values_per_key, dim=1)
         return delta_step(query, key, value, log_decay, beta, self.states[layer])

@@ -1,4 +1,4 @@
-"""Decoding for a model that has no fast path: one sequence at a time, through transformers' own `generate`."""
+"""Decoding without a fast path: a sequence at a time, through transformers' own `generate`."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -17,7 +17,10 @@ def generate(
     max_tokens: int,
     choose: Callable[[Tensor], tuple[int, bool]],
 ) -> None:
-    """Hand the head's output [1, vocabulary] to `choose`, which returns the next token and whether it is the last.
+    """Decode a reply, whose every token `choose` picks.
+
+    It is handed the head's output [1, vocabulary], and returns the token and whether it is the
+    last.
 
     `generate` knows each family's positions and cache, and is used for those alone.
     """

@@ -29,10 +29,11 @@ class _Sequence:
 
 
 class TransformersPolicy:
-    """Prefills a batch as a prefix tree, so a group pays for its question once, and retires sequences as they end.
+    """Prefills a batch as a prefix tree, so that a group pays for its question once.
 
-    A batch's memory is carried to its next turn, which then computes only what is new, or what dropout has changed.
-    First turns always start afresh, so the weights may change between episodes, but not within one.
+    A batch's memory is carried to its next turn, which then computes only what is new, or what
+    dropout has changed. First turns always start afresh, so the weights may change between
+    episodes, but not within one.
     """
 
     def __init__(self, model: Model, sampling: Sampling | None = None) -> None:
@@ -142,8 +143,8 @@ class TransformersPolicy:
             return "stop"
         newest = text.decode(ids[-1:])
         for stop in filter(None, (*sequence.context.stop, *self.sampling.stop)):
-            if (stop[-1] in newest or not stop.isascii()) and stop in text.decode(
-                ids[-len(stop.encode()) :]
-            ):
+            # A token has a byte or more, and alone may be only a part of a wider character.
+            may_have_ended = stop[-1] in newest or not stop.isascii()
+            if may_have_ended and stop in text.decode(ids[-len(stop.encode()) :]):
                 return "stop"
         return "length" if len(ids) >= sequence.context.max_tokens else None

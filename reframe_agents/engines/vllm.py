@@ -20,12 +20,12 @@ _VLLM_DEVICE = torch.device("cuda", 0)
 
 
 class VllmPolicy:
-    """Starts with the model's weights as version 0, and keeps them until `playing` names another version.
+    """Plays with the model's weights as version 0, until `playing` names another version.
 
     Args:
         options: Further arguments of `vllm.LLM`.
-        train: Whether the model is still needed. If so, and it is on vLLM's GPU, vLLM sleeps whenever it is not
-            `playing`. If not, the model gives its weights up.
+        train: Whether the model is still needed. If so, and it is on vLLM's GPU, vLLM sleeps
+            whenever it is not `playing`. If not, the model gives its weights up.
     """
 
     def __init__(
@@ -75,14 +75,16 @@ class VllmPolicy:
         try:
             self.llm.collective_rpc("reload_weights", kwargs={"weights_iterator": weights})
         except (ValueError, KeyError) as error:
+            cause = str(error).partition(". ")[0]
             raise InputError(
-                f"vLLM cannot take the weights of {self.model.name}: {str(error).partition('. ')[0]:.300}. "
+                f"vLLM cannot take the weights of {self.model.name}: {cause:.300}. "
                 "Use the transformers engine for this model."
             ) from None
         # No cache's key holds the weights, and no reset implies another.
         if not self.llm.reset_prefix_cache():
             raise RuntimeError(
-                "vLLM kept its prefix cache, which the old weights filled, because requests still run."
+                "vLLM kept its prefix cache, which the old weights filled, "
+                "because requests still run."
             )
         self.llm.reset_mm_cache()
         engine.reset_encoder_cache()
@@ -119,10 +121,12 @@ class VllmPolicy:
         gc.collect()
 
     def _require_fit(self, context: Context, limit: int) -> None:
-        if (length := num_tokens(context.segments)) >= limit:
+        length = num_tokens(context.segments)
+        if length >= limit:
             raise ContextTooLongError(
-                f"Question {context.episode.sample.id!r} has reached {length} tokens, but vLLM runs {self.model.name} "
-                f"with {limit} at most. Set env.context_tokens={limit}, and lower the pictures' budgets to fit."
+                f"Question {context.episode.sample.id!r} has reached {length} tokens, but vLLM "
+                f"runs {self.model.name} with {limit} at most. Set env.context_tokens={limit}, and "
+                "lower the pictures' budgets to fit."
             )
 
     def _parameters(self, context: Context, seed: int) -> Any:
@@ -145,7 +149,8 @@ class VllmPolicy:
     def _reply(self, context: Context, output: Any) -> Reply:
         if output.finish_reason not in ("stop", "length"):
             raise RuntimeError(
-                f"vLLM ended a reply to {context.episode.sample.id!r} with {output.finish_reason!r}."
+                f"vLLM ended a reply to {context.episode.sample.id!r} with "
+                f"{output.finish_reason!r}."
             )
         ids = tuple(output.token_ids)
         return Reply(

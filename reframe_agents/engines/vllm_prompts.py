@@ -1,4 +1,4 @@
-"""Contexts as vLLM's inputs. Its processor prepares the pixels and nothing else: every id around them stays ours."""
+"""Contexts as vLLM's inputs. Its processor prepares the pixels, and every id stays ours."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -26,7 +26,7 @@ def check_family(model: Model) -> None:
 
 
 class Prompts:
-    """A visual of one view goes to vLLM as an image, and one of merged frames as a video of its own."""
+    """A visual of one view goes to vLLM as an image, and one of merged frames as a video."""
 
     def __init__(self, model: Model) -> None:
         check_family(model)
@@ -35,18 +35,17 @@ class Prompts:
         self.pixel_options = dict(model.family.vllm_pixels or {})
 
     def build(self, context: Context, renderer: Any) -> dict[str, Any]:
-        """Return the engine's input. `renderer` is vLLM's, and expects each input that it has seen to be submitted."""
+        """Return the engine's input.
+
+        `renderer` is vLLM's, and expects each input that it has seen to be submitted.
+        """
         from vllm.multimodal.inputs import PlaceholderRange
 
-        (processed,) = (
-            renderer.render_cmpl([self._pictures_alone(context)])
-            if visuals_in(context.segments)
-            else [None]
-        )
-        theirs = {
-            kind: iter(ranges)
-            for kind, ranges in (processed["mm_placeholders"] if processed else {}).items()
-        }
+        processed = None
+        theirs = {}
+        if visuals_in(context.segments):
+            (processed,) = renderer.render_cmpl([self._pictures_alone(context)])
+            theirs = {kind: iter(ranges) for kind, ranges in processed["mm_placeholders"].items()}
         ours: dict[str, list[Any]] = {kind: [] for kind in theirs}
         ids: list[int] = []
         for segment in context.segments:
@@ -55,10 +54,12 @@ class Prompts:
                 continue
             kind = _kind(segment)
             size = len(segment)
-            if (found := next(theirs[kind]).get_num_embeds()) != size:
+            found = next(theirs[kind]).get_num_embeds()
+            if found != size:
                 raise InputError(
-                    f"vLLM gives a picture of question {context.episode.sample.id!r} {found} tokens, not {size}. "
-                    f"Check that the processor's files in {self.name} are its own, or use the transformers engine."
+                    f"vLLM gives a picture of question {context.episode.sample.id!r} {found} "
+                    f"tokens, not {size}. Check that the processor's files in {self.name} are its "
+                    "own, or use the transformers engine."
                 )
             if kind == "image":
                 ours[kind].append(PlaceholderRange(len(ids), size))

@@ -18,7 +18,8 @@ from reframe_env import InputError
 from reframe_env.errors import suggest
 from reframe_env.plugins import require_extra
 
-# vLLM reads these when it is imported. It would log to stdout, report usage, and ask the network for its own address.
+# vLLM reads these when it is imported. It would log to stdout, report usage, and ask the network
+# for its own address.
 _ENVIRONMENT = {
     "VLLM_LOGGING_STREAM": "ext://sys.stderr",
     "VLLM_LOGGING_LEVEL": "WARNING",
@@ -50,12 +51,15 @@ GPU_SHARE = 0.3  # beside a trainer
 def check_request(sampling: Sampling, options: Mapping[str, Any]) -> None:
     if sampling.top_p < 1 and sampling.temperature not in (0, 1):
         raise InputError(
-            f"sampling.top_p is {sampling.top_p} and sampling.temperature is {sampling.temperature}, but vLLM reports "
-            "log-probabilities either before the temperature or after top-p. Set one of the two to 1."
+            f"sampling.top_p is {sampling.top_p} and sampling.temperature is "
+            f"{sampling.temperature}, but vLLM reports log-probabilities either before the "
+            "temperature or after top-p. Set one of the two to 1."
         )
-    if taken := sorted(_OURS & options.keys()):
+    taken = sorted(_OURS & options.keys())
+    if taken:
         raise InputError(
-            f"The engine option {taken[0]} is set by Reframe, which depends on its value. Remove it."
+            f"The engine option {taken[0]} is set by Reframe, which depends on its value. "
+            "Remove it."
         )
     require_extra("vllm", "The vllm engine", "vllm")
 
@@ -70,40 +74,40 @@ def import_vllm() -> Any:
 def start_vllm(
     model: Model, sampling: Sampling, options: Mapping[str, Any], *, shared_gpu: bool
 ) -> Any:
-    """Return a `vllm.LLM` that holds the checkpoint under `model`, without any adapter or later training."""
+    """Return a `vllm.LLM` that holds the model's base, without any adapter or later training."""
     check_request(sampling, options)
     check_fits_base(model)
     vllm = import_vllm()
     known = {field.name for field in dataclasses.fields(vllm.EngineArgs)}
-    if unknown := sorted(options.keys() - known):
+    unknown = sorted(options.keys() - known)
+    if unknown:
         raise InputError(
             f"vLLM has no option {unknown[0]!r}. {suggest(unknown[0], known - _OURS):.200}"
         )
-    arguments = {
+    arguments: dict[str, Any] = {
         "dtype": "bfloat16" if torch.cuda.is_available() else model.family.vllm_cpu_dtype,
         "max_model_len": model.chat.context_limit(model.settings),
         "enable_prefix_caching": True,
-        "max_num_seqs": 128,  # each needs room for its linear attention's state, and an H100's default is 1,024
+        # Each sequence needs room for its linear attention's state, and an H100's default is 1,024.
+        "max_num_seqs": 128,
         "use_tqdm_on_load": False,
-        **({"enable_sleep_mode": True, "gpu_memory_utilization": GPU_SHARE} if shared_gpu else {}),
-        **{key: _typed(value) for key, value in options.items()},
-        **_FIXED,
-        # Among a trainer's ranks, vLLM must join their process group, in which each engine still works alone.
-        **(
-            {"distributed_executor_backend": "external_launcher"}
-            if torch.distributed.is_initialized()
-            else {}
-        ),
-        "logprobs_mode": "processed_logprobs" if sampling.top_p == 1 else "raw_logprobs",
     }
+    if shared_gpu:
+        arguments |= {"enable_sleep_mode": True, "gpu_memory_utilization": GPU_SHARE}
+    arguments |= {key: _typed(value) for key, value in options.items()}
+    arguments |= _FIXED
+    if torch.distributed.is_initialized():
+        # vLLM must join the trainer's process group, in which each engine still works alone.
+        arguments["distributed_executor_backend"] = "external_launcher"
+    arguments["logprobs_mode"] = "processed_logprobs" if sampling.top_p == 1 else "raw_logprobs"
     try:
         with redirect_stdout(sys.stderr), _own_configs():
             llm = vllm.LLM(model.base.name, revision=model.base.revision, **arguments)
     except (ValueError, RuntimeError, OSError) as error:
         cause = " ".join(str(error).split())
         raise InputError(
-            f"vLLM cannot start with {model.name}: {cause:.600} Change the engine's options, such as "
-            "gpu_memory_utilization, or use the transformers engine."
+            f"vLLM cannot start with {model.name}: {cause:.600} Change the engine's options, such "
+            "as gpu_memory_utilization, or use the transformers engine."
         ) from None
     llm.apply_model(lambda network: _ban_tokens(network, model))
     return llm
@@ -117,7 +121,10 @@ def _typed(value: Any) -> Any:
 
 
 def _ban_tokens(network: Any, model: Model) -> None:
-    """Rule out what `Model.restrict` does. A request's `logit_bias` would be missing from raw log-probabilities."""
+    """Rule out what `Model.restrict` does.
+
+    A request's `logit_bias` would be missing from raw log-probabilities.
+    """
     compute_logits = network.compute_logits
     size = model.chat.text.size
     placeholders = model.adapter.placeholder_ids
@@ -134,7 +141,10 @@ def _ban_tokens(network: Any, model: Model) -> None:
 
 @contextmanager
 def _own_configs() -> Iterator[None]:
-    """vLLM registers its own class for Qwen3.5's configuration, with which transformers could load no further model."""
+    """Forget the configuration classes that vLLM registers.
+
+    With its class for Qwen3.5, transformers could load no further model.
+    """
     from transformers import CONFIG_MAPPING
 
     before = dict(CONFIG_MAPPING._extra_content)

@@ -1,7 +1,8 @@
 """Lets a `Mixer` take over the only parts of a transformers decoder in which tokens meet.
 
-Everything else in a layer works token by token, so it runs unchanged on a packed tree. A layer stays a pure function
-of its input, which is what keeps activation checkpointing exact. Without a mixer the decoder behaves as it always did.
+Everything else in a layer works token by token, so it runs unchanged on a packed tree. A layer
+stays a pure function of its input, which is what keeps activation checkpointing exact. Without a
+mixer the decoder behaves as it always did.
 """
 
 from typing import Any, Protocol

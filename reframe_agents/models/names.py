@@ -18,13 +18,12 @@ def resolve_model(name: str) -> str:
         if is_hub_id(name):
             return name
         raise InputError(
-            f"The model {name!r} is neither a folder nor a hub id such as 'Qwen/Qwen3.5-9B'. Check it."
+            f"The model {name!r} is neither a folder nor a hub id such as 'Qwen/Qwen3.5-9B'. Check "
+            "it."
         )
     if not (path / "config.json").exists() and not (path / "adapter_config.json").exists():
-        hint = (
-            f"Did you mean {path / 'model'}?"
-            if (path / "model").is_dir()
-            else "Give a Hugging Face model's folder."
-        )
+        hint = "Give a Hugging Face model's folder."
+        if (path / "model").is_dir():
+            hint = f"Did you mean {path / 'model'}?"
         raise InputError(f"The folder {name} holds no model. {hint}")
     return str(path.resolve())

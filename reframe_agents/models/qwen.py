@@ -29,8 +29,9 @@ class QwenAdapter(Adapter):
         self.token_px = self.patch_px * self.merge
         if settings.pixels_per_token != self.token_px:
             raise InputError(
-                f"This model's visual tokens are {self.token_px} pixels a side, but pixels_per_token is "
-                f"{settings.pixels_per_token}. Set env.pixels_per_token={self.token_px}."
+                f"This model's visual tokens are {self.token_px} pixels a side, but "
+                f"pixels_per_token is {settings.pixels_per_token}. Set "
+                f"env.pixels_per_token={self.token_px}."
             )
 
     def layout(self, picture: View | Clip) -> list[str | Visual]:
@@ -49,7 +50,8 @@ class QwenAdapter(Adapter):
         return pieces
 
     def encode(self, pictures: Sequence[Tensor]) -> list[Tensor]:
-        # The tower treats each step of a video separately, so equal-sized visuals can go through as one video.
+        # The tower treats each step of a video separately, so equal-sized visuals can go through as
+        # one video.
         by_size: dict[tuple[int, ...], list[int]] = defaultdict(list)
         for place, pixels in enumerate(pictures):
             by_size[tuple(pixels.shape[1:3])].append(place)
@@ -63,9 +65,8 @@ class QwenAdapter(Adapter):
             for (h, w), group in by_size.items()
         ]
         output = self.visual(patches, grid_thw=torch.tensor(grids, device=patches.device))
-        features = torch.stack(
-            [output.pooler_output, *(getattr(output, "deepstack_features", None) or ())], dim=1
-        )
+        deeper = output.get("deepstack_features") or ()  # Qwen3-VL adds these after its layers
+        features = torch.stack([output.pooler_output, *deeper], dim=1)
         sizes = {
             place: h * w // self.token_px**2 for (h, w), group in by_size.items() for place in group
         }
@@ -77,27 +78,26 @@ class QwenAdapter(Adapter):
         return [_START, Visual(views, height // self.token_px, width // self.token_px), _END]
 
     def _patches(self, stack: Tensor) -> Tensor:
-        """Return what the processor would for uint8 [visuals, frames, height, width, 3], with no resizing."""
+        """Return the processor's patches for uint8 [visuals, frames, height, width, 3]."""
         count, frames, height, width, _ = stack.shape
         side = (self.merge, self.patch_px)
         image_processor = self.processor.image_processor
         blocks = stack.view(
             count, frames, height // self.token_px, *side, width // self.token_px, *side, 3
         )
+        # A token's patches lie together, each as [channels, frames, rows, columns].
         patches = (
             blocks.permute(0, 2, 5, 3, 6, 8, 1, 4, 7)
             .reshape(-1, 3, frames * self.patch_px**2)
             .float()
         )
-        mean, std = (
-            255 * patches.new_tensor(v)[:, None]
-            for v in (image_processor.image_mean, image_processor.image_std)
-        )
+        mean = 255 * patches.new_tensor(image_processor.image_mean)[:, None]
+        std = 255 * patches.new_tensor(image_processor.image_std)[:, None]
         return patches.sub_(mean).div_(std).flatten(1).to(self.visual.dtype)
 
 
 class Qwen25Adapter(QwenAdapter):
-    """Shows a video as separate images, which is how the agents built on this family were evaluated."""
+    """Shows a video as separate images, as the agents built on this family were evaluated."""
 
     def layout(self, picture: View | Clip) -> list[str | Visual]:
         views = picture.frames if isinstance(picture, Clip) else (picture,)

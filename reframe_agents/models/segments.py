@@ -8,7 +8,7 @@ from reframe_env import View
 
 @dataclass(frozen=True, slots=True)
 class Visual:
-    """A grid of placeholder tokens and the views that fill it: one picture, or the frames that a model merges."""
+    """A grid of placeholder tokens and the views that fill it: a picture, or merged frames."""
 
     views: tuple[View, ...]
     rows: int

@@ -1,4 +1,4 @@
-"""Tokenizing at three levels of trust, so that text from a user or a tool never becomes a control token."""
+"""Tokenizing at three levels of trust, so that a user's text never becomes a control token."""
 
 import json
 import re
@@ -12,6 +12,12 @@ Piece = str | int  # text to be spelled out, or a token that has been decided on
 
 
 class TextCodec:
+    """A tokenizer that is told how far to trust a text.
+
+    `spell` finds no added token in it, `split_tags` only those that are not special, such as
+    `<tool_call>`, and `split_control` every one.
+    """
+
     def __init__(self, tokenizer: Any) -> None:
         self.backend = tokenizer.backend_tokenizer
         self.size = max(self.backend.get_vocab().values()) + 1

@@ -1,4 +1,4 @@
-"""Small Qwen checkpoints with random weights. They are ordinary model folders, of the real classes."""
+"""Small Qwen checkpoints with random weights: ordinary model folders, of the real classes."""
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -18,7 +18,8 @@ _MEDIA_TOKENS = {
 _ROLE_TOKENS = ("<|system|>", "<|user|>", "<|assistant|>")
 _TEMPLATE = (
     "{% for message in messages %}<|{{ message.role }}|>"
-    "{% if message.content is string %}{{ message.content }}{% else %}{% for part in message.content %}"
+    "{% if message.content is string %}{{ message.content }}{% else %}"
+    "{% for part in message.content %}"
     "{% if part.type == 'text' %}{{ part.text }}"
     "{% else %}<|vision_start|><|{{ part.type }}_pad|><|vision_end|>{% endif %}"
     "{% endfor %}{% endif %}<|im_end|>{% endfor %}"
@@ -27,7 +28,7 @@ _TEMPLATE = (
 
 
 def phrase_tokenizer(phrases: Iterable[str]) -> Any:
-    """Return a tokenizer that spells text with as few of these phrases as it can, and anything else in bytes."""
+    """Return a tokenizer that spells text in as few of these phrases as it can, or in bytes."""
     to_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
     pieces = [
         *sorted(to_bytes.alphabet()),
@@ -56,7 +57,7 @@ def write_random_qwen(
     seed: int = 0,
     dtype: torch.dtype = torch.float32,
 ) -> None:
-    """Save a new model and its processor. `text` and `vision` are the arguments of its two configurations."""
+    """Save a new model and its processor. `text` and `vision` configure its two parts."""
     ids = {
         "vocab_size": len(tokenizer),
         "eos_token_id": tokenizer.eos_token_id,

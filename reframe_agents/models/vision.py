@@ -17,7 +17,7 @@ _TOKENS_PER_PASS = 8192  # bounds the tower's activations and the float pixels
 
 
 class Vision:
-    """A tower's features. They are kept between calls unless the tower is `trained`, which would make them stale."""
+    """A tower's features. They are kept between calls, unless the tower is `trained`."""
 
     def __init__(self, adapter: Adapter, renderer: Renderer[Any], *, trained: bool = False) -> None:
         self.adapter = adapter
@@ -28,7 +28,7 @@ class Vision:
         self.store = store if store.usable and not trained else None
 
     def features(self, visuals: Sequence[Visual]) -> list[Tensor]:
-        """Return [tokens, levels, hidden] for each visual. Pixels are rendered only for those not in the cache."""
+        """Return [tokens, levels, hidden] for each visual, rendering only those not cached."""
         found: dict[Visual, Any] = {visual: self.cache.get(visual) for visual in visuals}
         for batch in _batches([visual for visual, features in found.items() if features is None]):
             pixels = iter(self.renderer.render([view for visual in batch for view in visual.views]))
@@ -36,7 +36,8 @@ class Vision:
             with torch.set_grad_enabled(self.trained and torch.is_grad_enabled()):
                 found.update(zip(batch, self._encode(pictures), strict=True))
             for visual in () if self.trained else batch:
-                # A copy, since a slice would pin its whole batch, and on the host, to spare a GPU's memory.
+                # A copy, since a slice would pin its whole batch, and on the host, to spare a GPU's
+                # memory.
                 self.cache.put(visual, found[visual].to("cpu", copy=True), found[visual].nbytes)
         device = self.adapter.network.device
         return [found[visual].to(device) for visual in visuals]

@@ -1,1 +1,1 @@
-"""From turns to log-probabilities: row by row, or over a prefix tree in which nothing is computed twice."""
+"""From turns to log-probabilities: row by row, or over a prefix tree."""

@@ -23,7 +23,11 @@ class _Batch:
 
 
 class TreeAttention:
-    """With `padded`, branches of like size share a call and a mask. Without, each has its own fused, maskless call."""
+    """Attention for one tree.
+
+    With `padded`, branches of like size share a call and a mask. Without, each has its own fused
+    call, with no mask.
+    """
 
     def __init__(self, tree: Tree, device: torch.device, *, padded: bool) -> None:
         sizes = [
@@ -32,18 +36,16 @@ class TreeAttention:
         ]
         self.batches = []
         runs = []
-        for group in (
-            group_by_size(sizes, _CALL_COST) if padded else [[index] for index in range(len(sizes))]
-        ):
+        alone = [[index] for index in range(len(sizes))]
+        groups = group_by_size(sizes, _CALL_COST) if padded else alone
+        for group in groups:
             branches = [tree.branches[index] for index in group]
-            forks, lengths, firsts = np.array(
-                [(b.fork, len(b.path) - b.fork, b.path[b.fork]) for b in branches]
-            ).T
+            forks = np.array([branch.fork for branch in branches])
+            lengths = np.array([len(branch.path) - branch.fork for branch in branches])
+            firsts = np.array([branch.path[branch.fork] for branch in branches])
             runs.append(pad_runs(firsts - tree.start, lengths))
-            queries, keys = (
-                torch.from_numpy(x).to(device)
-                for x in (runs[-1][0], pad_paths([b.path for b in branches]))
-            )
+            queries = torch.from_numpy(runs[-1][0]).to(device)
+            keys = torch.from_numpy(pad_paths([branch.path for branch in branches])).to(device)
             mask: Tensor | None = None
             if forks.any() and padded:
                 depths = torch.from_numpy(pad_runs(forks, lengths)[0]).to(device)
@@ -56,16 +58,17 @@ class TreeAttention:
         self._queries = torch.cat([batch.queries.flatten() for batch in self.batches])
 
     def __call__(self, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-        """`query` is [the tree's tokens, heads, size]. `key` and `value` also hold an earlier tree's tokens."""
+        """Attend with `query` [the tree's tokens, heads, size].
+
+        `key` and `value` also hold an earlier tree's tokens.
+        """
         outputs = []
         queries = query.index_select(0, self._queries).split(
             [batch.queries.numel() for batch in self.batches]
         )
         for batch, own in zip(self.batches, queries, strict=True):
-            keys, values = (
-                x.index_select(0, batch.keys.flatten()).unflatten(0, batch.keys.shape)
-                for x in (key, value)
-            )
+            keys = key.index_select(0, batch.keys.flatten()).unflatten(0, batch.keys.shape)
+            values = value.index_select(0, batch.keys.flatten()).unflatten(0, batch.keys.shape)
             output = functional.scaled_dot_product_attention(
                 own.unflatten(0, batch.queries.shape).transpose(1, 2),
                 keys.transpose(1, 2),

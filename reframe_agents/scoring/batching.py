@@ -8,9 +8,11 @@ from reframe_agents.scoring.rows import Ints
 
 
 def group_by_size(sizes: Sequence[tuple[int, int]], call_cost: int) -> list[list[int]]:
-    """Group rectangles, smallest first, while padding them alike wastes less area than another call would cost."""
+    """Group rectangles, smallest first, while their padding costs less than another call."""
     groups: list[list[int]] = []
-    height = width = area = 0
+    height = 0
+    width = 0
+    area = 0
     for index in sorted(range(len(sizes)), key=sizes.__getitem__):
         rows, columns = sizes[index]
         height = max(height, rows)
@@ -26,11 +28,11 @@ def group_by_size(sizes: Sequence[tuple[int, int]], call_cost: int) -> list[list
 
 
 def pad_runs(starts: Ints, lengths: Ints) -> tuple[Ints, Ints]:
-    """Return [runs, longest]: each run's numbers, padded with its last, and whether each is real."""
+    """Return [runs, longest]: each run's numbers, padded with its last, and which are real."""
     steps = np.arange(lengths.max())
-    return starts[:, None] + np.minimum(steps, lengths[:, None] - 1), (
-        steps < lengths[:, None]
-    ).astype(np.int64)
+    numbers = starts[:, None] + np.minimum(steps, lengths[:, None] - 1)
+    real = steps < lengths[:, None]
+    return numbers, real.astype(np.int64)
 
 
 def pad_paths(paths: Sequence[Ints]) -> Ints:
@@ -41,7 +43,8 @@ def pad_paths(paths: Sequence[Ints]) -> Ints:
 
 
 def unpadding(batches: Sequence[tuple[Ints, Ints]]) -> Ints:
-    """Return the order that takes the flattened outputs of `pad_runs` batches back to packed tokens."""
-    numbers, real = (np.concatenate([batch[part].ravel() for batch in batches]) for part in (0, 1))
+    """Return the order that takes `pad_runs` batches, flattened, back to packed tokens."""
+    numbers = np.concatenate([padded.ravel() for padded, _ in batches])
+    real = np.concatenate([is_real.ravel() for _, is_real in batches])
     places = np.flatnonzero(real)
     return places[np.argsort(numbers[places])]

@@ -1,7 +1,9 @@
 """The gated delta rule, Qwen3.5's linear attention.
 
-Each head keeps a state S [key size, value size]. A token decays it, corrects what it holds for the token's key by a
-share beta, and reads it with the query:  S <- decay * S;  S <- S + beta * k (v - k S)^T;  output = q S.
+Each head keeps a state S [key size, value size]. A token decays it, corrects what it holds for
+the token's key by a share beta, and reads it with the query:
+
+    S <- decay * S;  S <- S + beta * k (v - k S)^T;  output = q S
 """
 
 from functools import cache
@@ -13,15 +15,17 @@ from torch.nn import functional
 from transformers.models.qwen3_5 import modeling_qwen3_5
 
 _MAX_CHUNK = 64
-_MIN_LOG = (
-    -60.0
-)  # a decay past this is as good as zero, and exp and its products are slow near the float's limit
+# A decay past this is as good as zero, and exp and its products are slow near the float's limit.
+_MIN_LOG = -60.0
 
 
 def delta_rule(
     query: Tensor, key: Tensor, value: Tensor, log_decay: Tensor, beta: Tensor, state: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """Return the outputs and the last state, for [rows, tokens, heads, size] and gates of [rows, tokens, heads]."""
+    """Return the outputs and the last state.
+
+    The inputs are [rows, tokens, heads, size], and the gates [rows, tokens, heads].
+    """
     if query.is_cuda and _has_kernels():  # transformers hands this call to flash-linear-attention
         return modeling_qwen3_5.torch_chunk_gated_delta_rule(
             query,
@@ -62,10 +66,11 @@ def _unit(vectors: Tensor) -> Tensor:
 def _in_chunks(
     query: Tensor, key: Tensor, value: Tensor, log_decay: Tensor, beta: Tensor, state: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """Within a chunk, each token's correction depends linearly on those before it, which one triangular solve undoes.
+    """Run the rule a chunk of tokens at a time.
 
-    Only the state passes from chunk to chunk. transformers' own version indexes chunks inside that loop, which makes
-    its backward pass quadratic in the length.
+    Within a chunk, each token's correction depends linearly on those before it, which one
+    triangular solve undoes. Only the state passes from chunk to chunk. transformers' own version
+    indexes chunks inside that loop, which makes its backward pass quadratic in the length.
     """
     length = query.shape[1]
     count = -(-length // min(_MAX_CHUNK, max(16, key.shape[-1])))
@@ -79,16 +84,12 @@ def _in_chunks(
     )
     total = log_decay.cumsum(-2)
     between = (total - total.mT).clamp(_MIN_LOG, 0).exp().tril()
-    since_start, until_end = (
-        x.clamp_min(_MIN_LOG).exp() for x in (total, total[..., -1:, :] - total)
-    )
+    since_start = total.clamp_min(_MIN_LOG).exp()
+    until_end = (total[..., -1:, :] - total).clamp_min(_MIN_LOG).exp()
     identity = torch.eye(size, device=key.device)
-    mixing = (
-        torch.linalg.solve_triangular(
-            key @ key.mT * between * beta, identity, upper=False, unitriangular=True
-        )
-        * beta.mT
-    )
+    dependence = key @ key.mT * between * beta
+    inverse = torch.linalg.solve_triangular(dependence, identity, upper=False, unitriangular=True)
+    mixing = inverse * beta.mT
     chunks = zip(
         mixing @ value,
         (mixing * since_start.mT) @ key,
@@ -103,9 +104,9 @@ def _in_chunks(
         states.append(state)
         corrections.append(fresh - recalled @ state)
         state = state * decay + written.mT @ corrections[-1]
-    output = (query @ torch.stack(states)) * since_start + (query @ key.mT * between) @ torch.stack(
-        corrections
-    )
+    from_earlier_chunks = (query @ torch.stack(states)) * since_start
+    from_own_chunk = (query @ key.mT * between) @ torch.stack(corrections)
+    output = from_earlier_chunks + from_own_chunk
     return output.permute(1, 0, 3, 2, 4).flatten(1, 2)[:, :length], state
 
 

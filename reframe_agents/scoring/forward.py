@@ -59,13 +59,11 @@ class TreePass:
         self.earlier = earlier
         self.remember = remember
         slots = earlier.slots if earlier else Slots(model.adapter.grid_positions)
-        self.tree = tree = Tree([slots.row(row) for row in rows], earlier.tree if earlier else None)
+        tree = Tree([slots.row(row) for row in rows], earlier.tree if earlier else None)
+        self.tree = tree
         advance, offsets = slots.geometry(tree.tokens)
-        sums = (
-            tree.running_sum(advance, earlier.next_positions)
-            if earlier
-            else tree.running_sum(advance)
-        )
+        earlier_sums = earlier.next_positions if earlier else np.zeros(0, np.int64)
+        sums = tree.running_sum(advance, earlier_sums)
         self.positions = sums[tree.start :] - advance + offsets
         self.memory = Memory(tree, slots, sums)
         self._convolution: TreeConvolution | None = None
@@ -122,7 +120,10 @@ class TreePass:
 
 
 def embed(model: Model, slots: Slots, tokens: Ints) -> tuple[Tensor, Tensor, list[Tensor]]:
-    """Return the decoder's inputs [tokens, hidden], the visual tokens' places, and what its first layers add there."""
+    """Return the decoder's inputs [tokens, hidden], and the visual tokens' places and extras.
+
+    The extras are what the first layers add at those places.
+    """
     embeds = model.adapter.decoder.embed_tokens(
         torch.from_numpy(np.maximum(tokens, 0)).to(model.device)
     )
@@ -144,7 +145,7 @@ def run_layers(
     *,
     checkpointing: bool = False,
 ) -> Tensor:
-    """Return [tokens, hidden] before the last norm, for packed `embeds` at `positions` [3, tokens]."""
+    """Return [tokens, hidden] before the last norm. `positions` is [3, tokens]."""
     decoder = model.adapter.decoder
     hidden = embeds[None]
     rotation = decoder.rotary_emb(

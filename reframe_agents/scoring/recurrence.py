@@ -1,7 +1,7 @@
 """Qwen3.5's linear attention over a prefix tree.
 
-No mask can do this. A short convolution must read each token's true ancestors, and every stretch between two forks
-must start from the recurrent state in which its parent ended.
+No mask can do this. A short convolution must read each token's true ancestors, and every stretch
+between two forks must start from the recurrent state in which its parent ended.
 """
 
 from collections import defaultdict
@@ -19,7 +19,11 @@ _CALL_COST = 128  # padded tokens that take as long as one more call
 
 
 class TreeConvolution:
-    """Reads from a table of rows: zeros, then the last inputs of each earlier row, then the tree's own inputs."""
+    """A causal convolution along each token's ancestors.
+
+    It reads from a table of rows: zeros, then the last inputs of each earlier row, then the tree's
+    own inputs.
+    """
 
     def __init__(self, tree: Tree, width: int, num_anchors: int, device: torch.device) -> None:
         reach = width - 1
@@ -27,25 +31,25 @@ class TreeConvolution:
         parents = np.arange(first_own + len(tree.tokens)) - 1
         parents[[0, *range(1, first_own, reach)]] = 0
         for branch in tree.branches:
-            after_anchor = branch.fork == branch.anchor_length
-            parent = (
-                (branch.anchor + 1) * reach
-                if after_anchor
-                else branch.path[branch.fork - 1] - tree.start + first_own
-            )
+            if branch.fork == branch.anchor_length:
+                parent = (branch.anchor + 1) * reach  # an earlier row's last input, or the zeros
+            else:
+                parent = branch.path[branch.fork - 1] - tree.start + first_own
             parents[branch.path[branch.fork] - tree.start + first_own] = parent
         lineage = [np.arange(first_own, len(parents))]
         for _ in range(reach):
             lineage.insert(0, parents[lineage[0]])
-        self.lineage = torch.from_numpy(np.stack(lineage)).to(
-            device
-        )  # [width, tokens], oldest first
+        # [width, tokens], oldest first
+        self.lineage = torch.from_numpy(np.stack(lineage)).to(device)
         self.row_ends = torch.tensor([path[-1] - tree.start for path in tree.paths], device=device)
 
     def __call__(
         self, inputs: Tensor, weight: Tensor, earlier: Tensor | None
     ) -> tuple[Tensor, Tensor]:
-        """Return the outputs, and each row's last inputs [rows, width - 1, channels], which `earlier` also is."""
+        """Return the outputs, and each row's last inputs.
+
+        Those are [rows, width - 1, channels], as `earlier` is.
+        """
         zeros = inputs.new_zeros(1, inputs.shape[1])
         table = torch.cat(
             [zeros, inputs] if earlier is None else [zeros, earlier.flatten(0, 1), inputs]
@@ -80,13 +84,13 @@ class TreeRecurrence:
         ending_at = {end: stretch for stretch, end in enumerate(bounds[1:])}
         self.row_stretches = [ending_at[end] for end in row_ends] if stop_at_row_ends else []
 
-        self.parents: list[
-            int
-        ] = []  # a stretch, or ~(anchor + 1) for an earlier row's state, ~0 being the root's
+        # A stretch, or ~(anchor + 1) for an earlier row's state, ~0 being the root's.
+        self.parents: list[int] = []
         depths: list[int] = []
         levels = defaultdict(list)
         for stretch, start in enumerate(bounds[:-1]):
-            if (branch := heads.get(start)) is None:
+            branch = heads.get(start)
+            if branch is None:
                 parent = stretch - 1
             elif branch.fork == branch.anchor_length:
                 parent = ~(branch.anchor + 1)
@@ -101,17 +105,14 @@ class TreeRecurrence:
         self.batches = []
         runs = []
         for _, level in sorted(levels.items()):
-            for group in group_by_size(
-                [(int(lengths[stretch]), 1) for stretch in level], _CALL_COST
-            ):
+            sizes = [(int(lengths[stretch]), 1) for stretch in level]
+            for group in group_by_size(sizes, _CALL_COST):
                 stretches = [level[index] for index in group]
                 runs.append(pad_runs(starts[stretches], lengths[stretches]))
-                self.batches.append(
-                    _Batch(stretches, torch.from_numpy(runs[-1][1][..., None]).bool().to(device))
-                )
-        self.padded = torch.from_numpy(np.concatenate([numbers.ravel() for numbers, _ in runs])).to(
-            device
-        )
+                real = torch.from_numpy(runs[-1][1][..., None]).bool().to(device)
+                self.batches.append(_Batch(stretches, real))
+        padded = np.concatenate([numbers.ravel() for numbers, _ in runs])
+        self.padded = torch.from_numpy(padded).to(device)
         self.order = torch.from_numpy(unpadding(runs)).to(device)
 
     def __call__(
@@ -123,14 +124,17 @@ class TreeRecurrence:
         beta: Tensor,
         earlier: Tensor | None,
     ) -> tuple[Tensor, Tensor | None]:
-        """Return the outputs, and each row's last state [rows, heads, key size, value size], like `earlier`."""
+        """Return the outputs, and each row's last state.
+
+        That is [rows, heads, key size, value size], as `earlier` is.
+        """
         heads = value.shape[1]
         sizes = [batch.real.numel() for batch in self.batches]
-        query, key = (x.repeat_interleave(heads // x.shape[1], dim=1) for x in (query, key))
+        query = query.repeat_interleave(heads // query.shape[1], dim=1)
+        key = key.repeat_interleave(heads // key.shape[1], dim=1)
         states = {~0: value.new_zeros(heads, key.shape[2], value.shape[2], dtype=torch.float32)}
-        states |= {
-            ~(anchor + 1): state for anchor, state in enumerate(() if earlier is None else earlier)
-        }
+        if earlier is not None:
+            states |= {~(anchor + 1): state for anchor, state in enumerate(earlier)}
         inputs = [
             x.index_select(0, self.padded).split(sizes)
             for x in (query, key, value, log_decay, beta)
@@ -139,14 +143,11 @@ class TreeRecurrence:
         for batch, *own in zip(self.batches, *inputs, strict=True):
             q, k, v, g, b = (x.unflatten(0, batch.real.shape[:2]) for x in own)
             first = torch.stack([states[self.parents[stretch]] for stretch in batch.stretches])
-            output, last = delta_rule(
-                q, k, v, g * batch.real, b * batch.real, first
-            )  # padding leaves the state alone
+            # With both gates at zero, padding leaves the state alone.
+            output, last = delta_rule(q, k, v, g * batch.real, b * batch.real, first)
             states.update(zip(batch.stretches, last.unbind(), strict=True))
             outputs.append(output.flatten(0, 1))
-        ends = (
-            torch.stack([states[stretch] for stretch in self.row_stretches])
-            if self.row_stretches
-            else None
-        )
+        ends = None
+        if self.row_stretches:
+            ends = torch.stack([states[stretch] for stretch in self.row_stretches])
         return torch.cat(outputs).index_select(0, self.order), ends

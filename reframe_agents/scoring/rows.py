@@ -14,7 +14,7 @@ Ints = NDArray[np.int64]
 
 
 class Slots:
-    """Numbers every token of every visual that it meets. In a row, slot n is written ~n, which is negative."""
+    """Numbers every token of every visual. In a row, slot n is written ~n, which is negative."""
 
     def __init__(self, grid_positions: bool) -> None:
         self.grid_positions = grid_positions
@@ -34,10 +34,10 @@ class Slots:
         return np.array(tokens, np.int64)
 
     def geometry(self, tokens: Ints) -> tuple[Ints, Ints]:
-        """Return how far each token moves the position on [tokens], and its own offsets from that [3, tokens].
+        """Return how far each token moves the position [tokens], and its offsets [3, tokens].
 
-        Text moves on by one. With grid positions, a visual's tokens all start from one position, offset by their row
-        and column, and its last token moves on by the grid's longer side.
+        Text moves on by one. With grid positions, a visual's tokens all start from one position,
+        offset by their row and column, and its last token moves on by the grid's longer side.
         """
         advance = np.ones(len(tokens), np.int64)
         offsets = np.zeros((3, len(tokens)), np.int64)

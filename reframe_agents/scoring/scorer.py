@@ -1,4 +1,4 @@
-"""The one function from turns to log-probabilities, for the policy, the reference and the teachers alike."""
+"""The one function from turns to log-probabilities, for policy, reference and teachers alike."""
 
 import inspect
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -26,8 +26,10 @@ class Scorer:
 
     Attributes:
         temperature: The sampler's.
-        tree: Compute shared prefixes once, if the model has a fast path. Otherwise each turn is a row of its own.
-        checkpointing: Recompute each layer of the tree, or each row, in the backward pass, and keep no activations.
+        tree: Compute shared prefixes once, if the model has a fast path. Otherwise each turn is a
+            row of its own.
+        checkpointing: Recompute each layer of the tree, or each row, in the backward pass, and keep
+            no activations.
     """
 
     temperature: float = 1.0
@@ -57,7 +59,7 @@ class Scorer:
         return torch.cat([checkpoint(compute, model, turn, use_reentrant=False) for turn in turns])
 
     def _tree_states(self, model: Model, turns: Sequence[Turn]) -> Tensor:
-        """Return the state from which each id is predicted. The output head sees no other position."""
+        """Return the state from which each id is predicted. The head sees no other position."""
         packed = TreePass(model, [_row(turn) for turn in turns])
         places = [
             path[-len(turn.ids) :] for path, turn in zip(packed.tree.paths, turns, strict=True)
@@ -65,9 +67,10 @@ class Scorer:
         return packed.run(model, np.concatenate(places), checkpointing=self.checkpointing)
 
     def split(self, turns: Sequence[Turn], max_tokens: int) -> Iterator[slice]:
-        """Cut turns, in order, into runs that each compute at most `max_tokens` tokens, or hold a single turn."""
+        """Cut turns, in order, into runs that compute at most `max_tokens`, or hold one turn."""
         seen: dict[Hashable, int] = {}
-        start = tokens = 0
+        start = 0
+        tokens = 0
         for index, turn in enumerate(turns):
             added = self._new_tokens(turn, seen)
             if tokens and tokens + added > max_tokens:
@@ -86,7 +89,7 @@ class Scorer:
         return sum(self._new_tokens(turn, seen) for turn in turns)
 
     def _new_tokens(self, turn: Turn, seen: dict[Hashable, int]) -> int:
-        """Count a turn's tokens beyond the whole segments that it shares with those `seen`, and add it to them."""
+        """Count a turn's tokens beyond the whole segments `seen` before it, and add it to them."""
         node = -1
         added = 0
         for segment in (*turn.context, turn.ids):
@@ -115,13 +118,11 @@ def _row(turn: Turn) -> tuple[Segment, ...]:
 
 
 def stock_logprobs(model: Model, turn: Turn, temperature: float = 1.0) -> Tensor:
-    """Score a turn by the model's own processor and forward pass, which encodes its pictures afresh."""
-    keeps = "logits_to_keep" in inspect.signature(model.network.forward).parameters
-    output = model.network(
-        **model.inputs(_row(turn)),
-        use_cache=False,
-        **{"logits_to_keep": len(turn.ids)} if keeps else {},
-    )
+    """Score a turn by the model's own processor and forward pass, with no cached features."""
+    options = {}
+    if "logits_to_keep" in inspect.signature(model.network.forward).parameters:
+        options["logits_to_keep"] = len(turn.ids)
+    output = model.network(**model.inputs(_row(turn)), use_cache=False, **options)
     logits = model.restrict(output.logits[0, -len(turn.ids) :], temperature)
     return -functional.cross_entropy(
         logits, torch.tensor(turn.ids, device=logits.device), reduction="none"

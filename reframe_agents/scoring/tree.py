@@ -13,7 +13,7 @@ _NOTHING = np.zeros(0, np.int64)
 
 @dataclass(frozen=True, slots=True)
 class Branch:
-    """The packed tokens that one row adds to the tree: those of `path` from `fork` on, which lie side by side.
+    """The packed tokens that one row adds: those of `path` from `fork` on, side by side.
 
     Attributes:
         anchor: The row of the earlier tree that this one continues, or -1.
@@ -29,8 +29,8 @@ class Branch:
 class Tree:
     """Each distinct prefix of `rows` is one packed token.
 
-    A tree can continue an earlier one, whose tokens have been computed already. Those keep their numbers, and this
-    tree's own are numbered from `start`.
+    A tree can continue an earlier one, whose tokens have been computed already. Those keep their
+    numbers, and this tree's own are numbered from `start`.
 
     Attributes:
         tokens: The packed tokens.
@@ -65,7 +65,7 @@ class Tree:
         self.tokens = np.concatenate(runs)
 
     def _by_anchor(self, earlier: "Tree | None") -> dict[int, list[int]]:
-        """Group rows by the longest whole row of the earlier tree that they continue: its state is known there."""
+        """Group rows by the longest whole earlier row that they continue, whose state is known."""
         known = (
             {spelling: index for index, spelling in enumerate(earlier.spellings)} if earlier else {}
         )
@@ -73,13 +73,15 @@ class Tree:
         groups = defaultdict(list)
         for index, spelling in enumerate(self.spellings):
             prefixes = (spelling[:length] for length in lengths if length < len(spelling))
-            groups[next((known[prefix] for prefix in prefixes if prefix in known), -1)].append(
-                index
-            )
+            anchor = next((known[prefix] for prefix in prefixes if prefix in known), -1)
+            groups[anchor].append(index)
         return groups
 
     def running_sum(self, values: Ints, earlier_sums: Ints = _NOTHING) -> Ints:
-        """Return the sum of `values` from the root to each token, inclusive, after the earlier tree's own sums."""
+        """Return the sum of `values` from the root to each token, inclusive.
+
+        The earlier tree's own sums come first.
+        """
         sums = np.concatenate([earlier_sums, values])
         for branch in self.branches:
             own = sums[branch.path[branch.fork] : branch.path[-1] + 1]

@@ -63,7 +63,8 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _refuse(arguments: argparse.Namespace, flags: tuple[str, ...], subject: str) -> None:
-    if given := [flag for flag in flags if getattr(arguments, flag)]:
+    given = [flag for flag in flags if getattr(arguments, flag)]
+    if given:
         raise InputError(
             f"--{given[0].replace('_', '-')} does not apply to {subject}. Leave it out."
         )
@@ -139,7 +140,8 @@ def _print_data(result: dict[str, Any]) -> None:
         print(printable(f"BAD   {row['error']}"))
     for notice in result["notices"]:
         print(printable(f"note  {notice}"))
-    if counts := result["counts"]:
+    counts = result["counts"]
+    if counts:
         labels = result["applicability"]
         rows = [
             [label, *(by_label.get(label, 0) for by_label in counts.values())] for label in labels

@@ -17,7 +17,7 @@ OPTIONS |= {"max_model_len": 2048}
 
 
 def write_for_vllm(folder, family, seed=0):
-    """The processor gets the limits that Qwen ships, which would make 64 tokens of a 3-token crop."""
+    """The processor gets Qwen's own limits, which would make 64 tokens of a 3-token crop."""
     rope = {
         "rope_type": "default",
         "rope_theta": 1e4,

@@ -155,7 +155,8 @@ def test_the_call_format_is_explained_once_and_only_as_xml(checkpoints, family):
 def test_smolvlm_tokens_scores_and_gradients_on_its_real_weights(smolvlm):
     model = load_model(smolvlm, SMALL, device="cpu", train=True, lora=Lora(rank=2))
     spec = EpisodeSpec(replace(VIDEOS[0], sources=VIDEOS[0].sources[:2]))
-    # The template puts a space before what an assistant says, which a model samples as part of its reply.
+    # The template puts a space before what an assistant says, which a model samples as part of its
+    # reply.
     context, turn = last_context(model, spec, [" " + select(2), " \\boxed{A}"])
     said = replace(context.messages[2], parts=(select(2),))
     inputs = stock_inputs(

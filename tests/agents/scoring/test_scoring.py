@@ -32,7 +32,7 @@ TREE = Scorer()
 
 
 def mixed_batch(model):
-    """Groups that fork early and late, with dropout, a nested crop, a failed call, a repeat and a video."""
+    """Groups that fork early and late: dropout, a nested crop, a failed call, a repeat, a video."""
     image = IMAGES[0]
     video = VIDEOS[0]
     plays = [
