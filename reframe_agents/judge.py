@@ -15,7 +15,7 @@ from typing import Literal
 from reframe_agents.engines.registry import BASELINES, evaluation_settings
 from reframe_agents.engines.spec import PolicySpec
 from reframe_agents.models.names import is_hub_id
-from reframe_agents.policy import Context, Policy
+from reframe_agents.policy import Context, Policy, settings_of
 from reframe_agents.replies import as_completed
 from reframe_agents.rollout import Rollouts
 from reframe_agents.runtime.failures import FailureStreak, RequestError, describe
@@ -164,7 +164,7 @@ class Judge:
     def _rollouts(self) -> Rollouts:
         assert self._load
         policy = self._load()
-        settings = getattr(policy, "settings", None) or Settings()
+        settings = settings_of(policy) or Settings()
         plain = settings.replace(
             dialect="qwen", prompts="default", turn_tokens=REPLY_TOKENS, grader="paper"
         )

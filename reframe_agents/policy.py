@@ -2,14 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from reframe_agents.models.segments import Segment
-from reframe_env import Episode, Message, Reply, View
+from reframe_env import Episode, Message, Reply, Settings, View
 from reframe_env.dialects.base import Dialect
+
+if TYPE_CHECKING:
+    from reframe_agents.models.chat import Chat
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,3 +54,23 @@ class Context:
 class Policy(Protocol):
     def act(self, contexts: Sequence[Context], *, seeds: Sequence[int]) -> list[Reply]:
         """Return a reply for each context, in order. Each depends on its context and seed alone."""
+
+
+# A policy needs only `act`. What more it may have is asked for here and in `as_completed` alone.
+
+
+def chat_of(policy: Policy) -> "Chat | None":
+    """Return the tokenizer's side of a policy's model, or None for a policy that reads text."""
+    return getattr(policy, "chat", None)
+
+
+def settings_of(policy: Policy) -> Settings | None:
+    """Return the settings that a policy was loaded with, if it has any."""
+    return getattr(policy, "settings", None)
+
+
+def close_policy(policy: Policy) -> None:
+    """Have a policy give back what it holds, such as an engine's memory."""
+    close = getattr(policy, "close", None)
+    if close is not None:
+        close()

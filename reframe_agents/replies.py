@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Protocol, runtime_checkable
 
-from reframe_agents.policy import Context, Policy
+from reframe_agents.policy import Context, Policy, chat_of
 from reframe_agents.runtime.failures import split_on_failure
 from reframe_env import InputError, Reply
 from reframe_env.files.fingerprint import fingerprint
@@ -62,7 +62,7 @@ class CachedPolicy:
     def __init__(self, policy: Policy, store: ReplyStore) -> None:
         self.policy = policy
         self.store = store
-        self.chat = getattr(policy, "chat", None)
+        self.chat = chat_of(policy)
 
     def act(self, contexts: Sequence[Context], *, seeds: Sequence[int]) -> list[Reply]:
         """Return the replies. The first failure is raised once all the others are stored."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from reframe_agents.models.segments import num_tokens, visuals_in
-from reframe_agents.policy import Context, Policy
+from reframe_agents.policy import Context, Policy, chat_of
 from reframe_agents.runtime.seeds import derive_seed
 from reframe_agents.trajectory import Mark, StopReason, Trajectory, Turn
 from reframe_env import (
@@ -54,7 +54,7 @@ class Rollouts:
         self.policy = policy
         self.settings = settings
         self.batch_size = batch_size
-        self.chat: Chat | None = chat or getattr(policy, "chat", None)
+        self.chat: Chat | None = chat or chat_of(policy)
         self.context_limit = (
             self.chat.context_limit(settings) if self.chat else settings.context_tokens
         )

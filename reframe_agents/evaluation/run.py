@@ -16,7 +16,7 @@ from reframe_agents.evaluation.results import kept_judge
 from reframe_agents.evaluation.scores import VERSION, judge_cases, score
 from reframe_agents.evaluation.workers import answer_batches
 from reframe_agents.judge import Judge
-from reframe_agents.policy import Policy
+from reframe_agents.policy import Policy, settings_of
 from reframe_agents.rollout import Rollouts
 from reframe_agents.runtime.failures import ENGINE_ERRORS, FailureStreak, RequestError, describe
 from reframe_agents.runtime.progress import progress_bar, stderr
@@ -55,7 +55,7 @@ def evaluate(
         intervals: Add a 95% interval for each score.
         by: Also give the scores for each value in these columns of the rows.
     """
-    settings = settings or getattr(policy, "settings", None) or Settings.for_evaluation()
+    settings = settings or settings_of(policy) or Settings.for_evaluation()
     extras = Extras(tool_gain, dependence)
     plan = Plan(settings, data, limit=limit, extras=extras, seed=seed, batch_size=batch_size)
     columns = (by,) if isinstance(by, str) else tuple(by)

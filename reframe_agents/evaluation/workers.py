@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, field, replace
 from reframe_agents.engines.spec import PolicySpec
 from reframe_agents.evaluation.plan import Batch, Plan
 from reframe_agents.evaluation.predictions import Case, Prediction, Predictor
-from reframe_agents.policy import Context, Policy
+from reframe_agents.policy import Context, Policy, close_policy
 from reframe_agents.records.schema import to_record
 from reframe_agents.replies import CachedPolicy, Result, reply_key
 from reframe_agents.rollout import Rollouts
@@ -96,12 +96,12 @@ class Worker:
 
     def close(self) -> None:
         """Give back the model's memory, which a judge may need."""
-        close = getattr(self._policy, "close", None)
+        policy = self._policy
         self._policy = None
         self._predictor = None
-        if close:
-            close()
-            del close
+        if policy is not None:
+            close_policy(policy)
+            del policy
             gc.collect()
 
     def _ask(
