@@ -160,9 +160,9 @@ def test_a_suite_grows_from_one_benchmark_and_is_set_beside_the_papers_figures_a
         "accuracy"
     ]
     assert gap["difference"] == pytest.approx(100 - suite["accuracy"])
-    assert gap["interval"] == pytest.approx(
-        [100 - end for end in suite["intervals"]["accuracy"][::-1]], abs=1.5
-    )
+    low, high = suite["intervals"]["accuracy"]
+    assert gap["interval"][0] < 100 - high  # the oracle's own score is in doubt too
+    assert gap["interval"][1] == pytest.approx(100 - low, abs=1.5)
     table = Path("moved/vstar/test_questions.jsonl")
     table.write_text(table.read_text().replace('"A"', '"C"'))
     assert "not those that random answers" in run(
