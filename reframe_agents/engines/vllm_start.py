@@ -8,7 +8,6 @@ from contextlib import contextmanager, redirect_stdout, suppress
 from typing import Any
 
 import torch
-import yaml
 from torch import Tensor
 
 from reframe_agents.engines.sampling import Sampling
@@ -16,6 +15,7 @@ from reframe_agents.engines.vllm_weights import check_fits_base
 from reframe_agents.models.model import Model
 from reframe_env import InputError
 from reframe_env.errors import suggest
+from reframe_env.files.yaml_files import parse_yaml
 from reframe_env.plugins import require_extra
 
 # vLLM reads these when it is imported. It would log to stdout, report usage, and ask the network
@@ -115,8 +115,9 @@ def start_vllm(
 
 def _typed(value: Any) -> Any:
     """Return the number or truth value that a command line gave as text."""
-    with suppress(yaml.YAMLError):
-        return yaml.safe_load(value) if isinstance(value, str) else value
+    if isinstance(value, str):
+        with suppress(InputError):  # in YAML 1.1, "no" and "off" are false too
+            return parse_yaml(f"%YAML 1.1\n---\n{value}", "an engine option")
     return value
 
 

@@ -10,8 +10,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from reframe_agents.models.bases import base_of
 from reframe_agents.models.families import family_settings
 from reframe_agents.models.location import CONFIG, Location, ModelNotFoundError, locate
@@ -22,6 +20,7 @@ from reframe_env.errors import error_context
 from reframe_env.files.fingerprint import fingerprint
 from reframe_env.files.versions import check_version
 from reframe_env.files.writing import user_cache, write_whole
+from reframe_env.files.yaml_files import yaml_text
 from reframe_env.rules.settings import RELEASED_DEFAULTS, Scope, from_storage, keys_of
 
 VERSION = 2  # version 1 left out the settings that had their defaults
@@ -44,7 +43,7 @@ def write_notes(folder: Path, settings: Settings, *, generic: bool = False) -> N
     notes = {"version": VERSION, "env": env, "generic": generic}
     prompts = dict(load_dialect(settings).prompts)
     _write_json(folder / _NOTES, notes)
-    write_whole(folder / _PROMPTS, yaml.safe_dump(prompts, sort_keys=False))
+    write_whole(folder / _PROMPTS, yaml_text(prompts))
     for filename in _CARRIERS:
         config = Location(str(folder)).json(filename)
         if config:
@@ -141,7 +140,7 @@ def _carried_settings(model: Location) -> dict[str, Any] | None:
     with error_context(f"The key {_KEY!r} in the configuration of {model.name}"):
         settings = _settings_in(notes)
     # The settings name prompts by a file, so they are given one.
-    text = yaml.safe_dump(notes.get("prompts", {}), sort_keys=False)
+    text = yaml_text(notes.get("prompts", {}))
     path = user_cache() / "prompts" / f"{fingerprint(text)}.yaml"
     if not path.is_file():
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -15,7 +15,6 @@ from reframe_agents.runtime.progress import progress_bar
 from reframe_agents.runtime.secrets import hide_secrets
 from reframe_algos.curation.auditor import Auditor
 from reframe_algos.curation.criteria import STEPS, Criteria
-from reframe_algos.curation.duplicates import CloseLook, Seen
 from reframe_algos.curation.folder import (
     TABLES,
     claimed,
@@ -33,7 +32,7 @@ from reframe_algos.curation.layout import (
     parquet_rows,
     with_media_copied,
 )
-from reframe_algos.curation.pool import RowReader
+from reframe_algos.curation.pool import RowReader, without_repeats
 from reframe_algos.curation.sources import DataSource
 from reframe_algos.curation.verifier import Verifier
 from reframe_algos.curation.workers import Job, gpus_each, run_job
@@ -106,9 +105,12 @@ def curate(
         entries = run(reader, reads, "pool", 0)
         if not workers and not finished:
             entries = _loading_early(entries, auditor)
-        look_alike = CloseLook(folder, settings, criteria.duplicate_levels or 0)
-        with closing(Seen(criteria.duplicate_levels, look_alike)) as seen:
-            _write_pool(entries, pool, seen, Funnel(about, criteria.max_unreadable))
+        entries = without_repeats(entries, folder, settings, criteria.duplicate_levels)
+        funnel = Funnel(about, criteria.max_unreadable)
+        with pool.open("w", encoding="ascii") as file:
+            for entry in entries:
+                funnel.add(entry)
+                print(json.dumps(entry), file=file)
 
         rows_a_batch = max(1, batch_size // min(criteria.rollouts, criteria.review_rollouts))
         audits = _stretches(total, rows_a_batch)
@@ -194,21 +196,6 @@ def _shown(entries: Iterable[Json], label: str, total: int) -> Generator[Json, N
             yield entry
             dropped += "reason" in entry
             report(done, f"{dropped} dropped")
-
-
-def _write_pool(entries: Iterable[Json], path: Path, seen: Seen, funnel: Funnel) -> None:
-    with path.open("w", encoding="ascii") as file:
-        for entry in entries:
-            if "row" in entry:
-                row = entry["row"]
-                row["qid"] = seen.unique_id(row["qid"])
-                marks = entry.pop("gist"), entry.pop("thumbnails"), entry.pop("media")
-                earlier = seen.earlier_copy(row["qid"], *marks, row)
-                if earlier:
-                    entry["reason"] = "duplicate"
-                    entry["detail"] = f"It repeats {earlier!r}."
-            funnel.add(entry)
-            print(json.dumps(entry), file=file)
 
 
 def _write_rows(

@@ -1,15 +1,17 @@
-"""Step 1: every source's rows in one layout, less those that cannot be read."""
+"""Step 1: every source's rows in one layout, less the unreadable and the repeated."""
 
 import base64
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from reframe_algos.curation.cache import Cache, digest
+from reframe_algos.curation.duplicates import CloseLook, Seen
 from reframe_algos.curation.layout import Json, to_row
 from reframe_algos.curation.questions import gist
 from reframe_algos.curation.sources import DataSource
@@ -87,6 +89,23 @@ class RowReader:
             thumbnails = base64.b64encode(np.stack(self._renderer.render(views)).tobytes()).decode()
             self.cache.add(name, "thumbnails", thumbnails)
         return str(thumbnails)
+
+
+def without_repeats(
+    entries: Iterable[Json], out: Path, settings: Settings, levels: int | None
+) -> Iterator[Json]:
+    """Yield the entries with ids of their own, and a reason on each that repeats an earlier one."""
+    with closing(Seen(levels, CloseLook(out, settings, levels or 0))) as seen:
+        for entry in entries:
+            if "row" in entry:
+                row = entry["row"]
+                row["qid"] = seen.unique_id(row["qid"])
+                marks = entry.pop("gist"), entry.pop("thumbnails"), entry.pop("media")
+                earlier = seen.earlier_copy(row["qid"], *marks, row)
+                if earlier:
+                    entry["reason"] = "duplicate"
+                    entry["detail"] = f"It repeats {earlier!r}."
+            yield entry
 
 
 def _check(sample: Sample) -> None:

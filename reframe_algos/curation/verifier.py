@@ -10,6 +10,7 @@ from typing import Any
 from reframe_agents import Context, Policy, Reply, Rollouts, load_policy
 from reframe_agents.engines.registry import evaluation_settings
 from reframe_agents.engines.spec import PolicySpec
+from reframe_agents.policy import close_policy, settings_of
 from reframe_agents.replies import Result, as_completed, reply_key
 from reframe_agents.runtime.failures import RequestError, describe
 from reframe_algos.curation.cache import Cache, digest
@@ -42,8 +43,8 @@ class Verifier:
         return None if self.policy else PolicySpec(model=str(self.model), **given)
 
     def resolve_settings(self) -> Settings:
-        own = self.settings or getattr(self.policy, "settings", None)
-        return own or evaluation_settings(str(self.model))
+        own = settings_of(self.policy) if self.policy else None
+        return self.settings or own or evaluation_settings(str(self.model))
 
     def load_options(self) -> dict[str, Any]:
         return {"temperature": 1.0, **self.options}
@@ -95,7 +96,7 @@ class LazyPolicy:
 
     def close(self) -> None:
         if self.verifier.policy is None and self._model:
-            getattr(self._model.policy, "close", lambda: None)()
+            close_policy(self._model.policy)
 
     def act(self, contexts: Sequence[Context], *, seeds: Sequence[int]) -> list[Reply]:
         model = self.load()

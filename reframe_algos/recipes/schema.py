@@ -17,13 +17,13 @@ from pydantic import (
     field_validator,
     model_validator,
 )
-from reframe_agents.runtime.secrets import without_secrets
 
 from reframe_agents.engines.engine import ENGINES, EngineName
 from reframe_agents.engines.registry import DEFAULT_MODEL
 from reframe_agents.engines.sampling import Sampling
 from reframe_agents.models.loading import Lora, Resize
 from reframe_agents.models.notes import read_notes
+from reframe_agents.runtime.secrets import without_secrets
 from reframe_algos.algorithms.base import Algorithm
 from reframe_algos.algorithms.gd_grpo import GdGrpo
 from reframe_algos.algorithms.registry import (
