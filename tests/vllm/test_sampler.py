@@ -20,6 +20,7 @@ from reframe_agents.scoring.scorer import Scorer
 from reframe_env import ContextTooLongError, Episode, EpisodeSpec, InputError
 from tests.agents.engines.test_engine import call_twice, specs
 from tests.checkpoints import edit_weights
+from tests.deep import DEEP, deep_plays
 from tests.helpers import IMAGES, SMALL, turns_of
 from tests.vllm.tiny import OPTIONS, write_for_vllm
 
@@ -111,6 +112,18 @@ class TestFloat32:
         assert [turn.reply.finish for turn in turns] == [
             "stop" if end else "length" for end in ended
         ]
+
+    def test_it_agrees_with_the_scorer_after_sixteen_calls_to_every_kind_of_tool(self, policy):
+        scripts = dict(deep_plays()[:3])
+        rollouts = Rollouts(policy, DEEP)
+
+        def scripted(episode, move):
+            return rollouts.dialect.read(scripts[episode.spec][len(episode.attempts)]).call
+
+        with policy.playing(0, Sampling()):
+            played = list(rollouts.play(list(scripts), intervene=scripted))
+        assert [len(trajectory.turns) for trajectory in played] == [17] * 3
+        assert gaps(policy.model, turns_of(played)).max() < 1e-4
 
     def test_greedy_replies_are_the_transformers_engines_with_and_without_an_answer_start(
         self, policy

@@ -19,7 +19,9 @@ from reframe_agents import load_policy
 from reframe_cli.main import main
 from reframe_cli.play.server import MAX_REQUEST_BYTES
 from reframe_env import Answer, CropImage, ReframeEnv, SelectFrames
+from tests import own_tools
 from tests.cli.play.playground import QUARTER, Says, playground, write_rows
+from tests.deep import BRIEF, DEEP, VIDEO_TURNS
 from tests.helpers import SMALL, crop, noise, select, write_video
 
 
@@ -343,3 +345,14 @@ def test_a_missing_library_names_the_extra(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "uvicorn", None)
     assert main(["play"]) == 2
     assert 'pip install ".[play]"' in capsys.readouterr().err
+
+
+def test_any_tool_can_be_played_and_runs_once_however_often_the_turns_are_sent():
+    own_tools.RUNS.clear()
+    with playground([BRIEF], Says(*VIDEO_TURNS), DEEP) as url:
+        *_, scene = api(url, "watch", {})
+        zoomed, inverted = (scene["turns"][place]["pictures"][0] for place in (1, 15))
+        assert zoomed["time"] == 1
+        assert pixels(url, inverted).shape[1::-1] == tuple(inverted["size"])
+        assert len(api(url, "swap", {})) == 3
+    assert own_tools.RUNS == ["invert"]

@@ -6,16 +6,14 @@ import pytest
 from reframe_env import (
     Answer,
     CropImage,
-    Episode,
-    EpisodeSpec,
+    ReframeEnv,
     SelectFrames,
     Settings,
     load_dataset,
 )
-from reframe_env.dialects.qwen import QwenDialect
 from reframe_env.drawing.storyboard import SIZE, side_by_side, storyboard
 from reframe_env.media.renderer import PillowRenderer
-from reframe_env.rules.episode import step
+from tests.deep import DEEP, deep_plays
 
 SETTINGS = Settings(max_calls=4)
 IMAGE, VIDEO = (load_dataset(f"drawn:{task},size=tiny", SETTINGS)[0] for task in ("image", "video"))
@@ -23,10 +21,11 @@ RED = (0xC6, 0x28, 0x28)
 
 
 def played(sample, *actions):
-    episode = Episode(EpisodeSpec(sample), SETTINGS)
+    env = ReframeEnv([sample], settings=SETTINGS)
+    env.reset()
     for action in actions:
-        episode = step(episode, QwenDialect(SETTINGS).read(action))
-    return episode
+        env.step(action)
+    return env.episode
 
 
 def test_a_row_has_a_card_for_each_episode_and_only_a_wrong_answer_is_red():
@@ -53,3 +52,14 @@ def test_any_question_and_the_most_calls_fit_the_frame(question):
     picture = storyboard(episode, PillowRenderer(SETTINGS))
     assert picture.size == SIZE
     assert (np.asarray(picture)[100:540, 490:] == RED).all(-1).any()  # why the second call failed
+
+
+@pytest.mark.parametrize("play", range(3))
+def test_each_of_sixteen_calls_is_drawn(play):
+    spec, turns = deep_plays()[play]
+    env = ReframeEnv([spec.sample], settings=DEEP, render_mode="rgb_array")
+    env.reset(options={"drop_original": spec.drop_original})
+    for turn in turns:
+        env.step(turn)
+    cells = env.render()[98:562, 498:946].reshape(4, 116, 4, 112, 3)[:, :92, :, :100]
+    assert (cells < 255).any((1, 3, 4)).all()
