@@ -86,6 +86,14 @@ class Corpus:
     def rough_call(self, sample: Sample) -> Call:
         return rough_call(sample, self.rng)
 
+    def facts(self, sample: Sample) -> str:
+        """Return what a caption says of a tile: its stripes, and then its place."""
+        stripes = extract_answer(sample.answers[0])
+        if sample.modality == "video":
+            return stripes + str(self.rng.choice(sample.evidence.original_frames))
+        x1, y1, x2, y2 = sample.evidence.original_boxes[0]
+        return stripes + "{}, {}".format(*round_box(((x1 + x2) / 2, (y1 + y2) / 2) * 2))
+
     def caption(self, samples: list[Sample]) -> Turn:
         """A scene, then each question followed at once by the stripes and the place: the quickest way to learn."""
         asked = self.dialect.conversation(Episode(EpisodeSpec(samples[0]), self.settings), ())
@@ -93,12 +101,7 @@ class Corpus:
         assert isinstance(after, tuple)  # the last picture's closing marker, then the question
         text = ""
         for sample in self.rng.sample(samples, len(samples)):
-            if sample.modality == "video":
-                place = str(self.rng.choice(sample.evidence.original_frames))
-            else:
-                x1, y1, x2, y2 = sample.evidence.original_boxes[0]
-                place = "{}, {}".format(*round_box(((x1 + x2) / 2, (y1 + y2) / 2) * 2))
-            text += sample.question + extract_answer(sample.answers[0]) + place
+            text += sample.question + self.facts(sample)
         return Turn(
             Reply(text), text, context=(*pictures, after[:1]), ids=self.chat.encode_reply(text)
         )

@@ -24,8 +24,8 @@ HELD_OUT = 600
 # With two frames to a call, a span that is too wide passes over the event.
 SETTINGS = base.SETTINGS.replace(tools=ARMS["zoom"], true_times=True, zoom_frames=2, turn_tokens=10)
 _LAST_S = 7 * CANDIDATE_STEP
-_STEPS = 400
-_SCENES_PER_STEP = {"brief": (8, 4)}
+_STEPS = 500
+_SCENES_PER_STEP = {"brief": (16, 3)}
 
 
 class BriefCorpus(Corpus):
@@ -36,12 +36,17 @@ class BriefCorpus(Corpus):
             return rough_call(sample, self.rng)
         return rough_zoom(sample, self.rng)
 
+    def facts(self, sample: Sample) -> str:
+        """Return the time of the candidate that shows the tile. Its stripes cannot be seen."""
+        [number] = sample.evidence.original_frames
+        return f"{sample.sources[number - 1].time_s:g}"
+
 
 def rough_zoom(sample: Sample, rng: random.Random) -> Call:
-    """Return a zoom over one to three gaps between candidates, somewhere near the event."""
+    """Return a zoom over one or two gaps between candidates, somewhere near the event."""
     [(start_s, end_s)] = sample.evidence.spans_s
-    length_s = CANDIDATE_STEP * rng.randint(1, 3)
-    aim_s = rng.gauss((start_s + end_s - length_s) / 2, CANDIDATE_STEP)
+    length_s = CANDIDATE_STEP * rng.randint(1, 2)
+    aim_s = rng.gauss((start_s + end_s - length_s) / 2, CANDIDATE_STEP / 2)
     first_s = min(max(0, CANDIDATE_STEP * round(aim_s / CANDIDATE_STEP)), _LAST_S - length_s)
     return Call("zoom", {"start_s": first_s, "end_s": first_s + length_s})
 
