@@ -31,7 +31,7 @@ def lesson(tmp_path, monkeypatch):
 def test_each_lesson_is_in_the_tutorial():
     scripts = sorted(EXAMPLES.glob("0*.py"))
     tutorial = (EXAMPLES.parent / "docs" / "tutorial.md").read_text("utf-8")
-    assert len(scripts) == 6
+    assert len(scripts) == 7
     for script in scripts:
         assert script.name in tutorial
 
@@ -82,6 +82,10 @@ def test_the_lessons_that_train(lesson, capsys):
     assert all(accuracy[gated.STEPS] > accuracy[0] + 12 for accuracy in gated.accuracy.values())
     first, *_, last = gated.repairs.values()
     assert last < first - 25
+
+    own = lesson(7).scores
+    assert (own["base"]["call_rate"], own["taught"]["call_rate"]) == (0, 100)
+    assert own["taught"]["accuracy"] > own["base"]["accuracy"] + 15
     assert capsys.readouterr().out.count("Making the base model") == 1
 
 

@@ -1,7 +1,8 @@
 """What the stand-in base model is pretrained on.
 
-Like a real base model, it comes out able to read a picture and to write a call, but it seldom calls and aims roughly.
-Nothing here says when a call is worth making or where exactly to aim: that is left for the algorithms to teach.
+Like a real base model, it comes out able to read a picture and to write a call, but it seldom
+calls and aims roughly. Nothing here says when a call is worth making or where exactly to aim: that
+is left for the algorithms to teach.
 """
 
 import random
@@ -34,7 +35,7 @@ _ALONE_SHARE = 0.25  # how often a close-up is the only picture
 
 
 def phrases() -> list[str]:
-    """Return the vocabulary: a token for each question, number and time label, and for the fixed parts of a call."""
+    """Return the vocabulary: each question, number and time label, and a call's fixed parts."""
     crop, select = (
         write_block(action.as_call()) for action in (CropImage(1, ()), SelectFrames(()))
     )
@@ -95,7 +96,7 @@ class Corpus:
         return stripes + "{}, {}".format(*round_box(((x1 + x2) / 2, (y1 + y2) / 2) * 2))
 
     def caption(self, samples: list[Sample]) -> Turn:
-        """A scene, then each question followed at once by the stripes and the place: the quickest way to learn."""
+        """A scene, then each question followed at once by its facts: the quickest way to learn."""
         asked = self.dialect.conversation(Episode(EpisodeSpec(samples[0]), self.settings), ())
         *pictures, after = self.chat.encode(asked)
         assert isinstance(after, tuple)  # the last picture's closing marker, then the question
@@ -107,7 +108,7 @@ class Corpus:
         )
 
     def exchange(self, sample: Sample, answer: str | None = None) -> list[tuple[Turn, float]]:
-        """Return weighted turns: a direct answer, a rough call in its place, and the answer after that call."""
+        """Return weighted turns: a direct answer, a rough call instead, and the answer after it."""
         episode = Episode(
             EpisodeSpec(sample, drop_original=self.rng.random() < _ALONE_SHARE), self.settings
         )

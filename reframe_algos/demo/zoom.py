@@ -14,7 +14,7 @@ from reframe_agents import evaluate, load_policy
 from reframe_algos.demo import base
 from reframe_algos.demo.corpus import Corpus, phrases, rough_call
 from reframe_algos.launch import train
-from reframe_algos.recipes.schema import load_recipe
+from reframe_algos.recipes.reading import load_recipe
 from reframe_algos.runs.durable import whole_or_absent
 from reframe_env import Call, Sample
 from reframe_env.media.scenes import CANDIDATE_STEP

@@ -1,7 +1,7 @@
 """What a question shows: where its pictures or video are, and their sources and evidence."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -96,7 +96,8 @@ class Video:
         # The frames within it, or else the nearest.
         distances = np.maximum(0, np.maximum(start - times, times - end))
         nearest = np.flatnonzero(distances <= distances.min() + 1e-9) + 1
-        return sources, frame_evidence(nearest.tolist(), len(sources), settings)
+        evidence = frame_evidence(nearest.tolist(), len(sources), settings)
+        return sources, replace(evidence, spans_s=((start, end),))
 
 
 @dataclass(frozen=True, slots=True)

@@ -49,7 +49,7 @@ def clip(tmp_path_factory):
     write_video(path, 251)
     row = {"video": str(path), "question": "?", "answer": "A", "spans_s": [[4, 6]]}
     return ReframeEnv(
-        [row], video_frames=4, beneficial_coverage=1, neutral_coverage=1
+        [row], video_frames=4, tools=["zoom"], beneficial_coverage=1, neutral_coverage=1
     ).task.samples[0]
 
 
@@ -132,7 +132,8 @@ def test_zoom_is_canonical_and_select_earns_nothing_when_no_candidate_shows_the_
     assert reward(env, zoom(3.5, 6.5))["total"] == pytest.approx(1 + 0.45 + 0.4)
     assert reward(start(clip, "zoom"), zoom(0, 10))["observation"] == pytest.approx(0.4 * 0.3)
     assert reward(start(clip, "select", "zoom"), SelectFrames([2]))["total"] == 1
-    assert reward(start(clip, "select"), SelectFrames([2]))["observation"] > 0
+    seen = replace(clip, evidence=replace(clip.evidence, spans_s=((3, 6),)))
+    assert reward(start(seen, "select", "zoom"), SelectFrames([2]))["observation"] > 0
 
 
 def test_after_dropout_a_zoom_can_only_narrow(clip):
