@@ -1,10 +1,12 @@
 """Lesson 7: a tool of your own.
 
 We write a tool that finds a tile by its colour, test its properties, and teach the tiny model to
-call it. No file of the packages changes.
+call it. Its canonical call is what the warm-up demonstrates, and its overlap is what a reward pays
+for. No file of the packages changes.
 """
 
-from typing import Annotated, Literal
+import re
+from typing import Annotated
 
 import numpy as np
 from course import BLUE, GREY, Course, plt
@@ -12,29 +14,28 @@ from PIL import Image, ImageColor
 
 from reframe_agents import evaluate, load_policy
 from reframe_algos import train
+from reframe_algos.demo import SETTINGS
 from reframe_env import Refusal, Sample, ToolContext, tool
 from reframe_env.testing import assert_tool_works
 
 course = Course(__doc__)
 
 # ---- The tool ----
-Colour = Literal["red", "green", "blue", "yellow", "purple", "cyan"]
 
 
-def asked_for(sample: Sample) -> dict[str, str] | None:
-    """The canonical call: the colour that the question names."""
-    _, found, rest = sample.question.partition(" run on the ")
-    return {"colour": rest.split()[0]} if found else None
+def canonical(sample: Sample) -> dict[str, int]:
+    return {"target_image": 1}
 
 
-def is_asked_for(sample: Sample, arguments: dict[str, str]) -> float:
-    return float(arguments == asked_for(sample))
+def overlap(sample: Sample, arguments: dict[str, int]) -> float:
+    return float(arguments == canonical(sample))
 
 
-@tool(modalities=["image"], overlap=is_asked_for, canonical=asked_for)
-def find(context: ToolContext, colour: Annotated[Colour, "The tile's colour."]) -> Image.Image:
-    """Return a close-up of the tile that has a colour."""
-    picture = context.picture(1)
+@tool(modalities=["image"], overlap=overlap, canonical=canonical)
+def find(context: ToolContext, target_image: Annotated[int, "Where to search."]) -> Image.Image:
+    """Return a close-up of the tile whose colour the question names."""
+    colour = re.search(r"(\w+) tile", context.sample.question)[1]
+    picture = context.picture(target_image)
     pixels = np.asarray(picture, float)
     # Stripes and grain change only the brightness, so compare which channels stand out.
     lit = pixels - pixels.min(-1, keepdims=True) > 60
@@ -45,11 +46,11 @@ def find(context: ToolContext, colour: Annotated[Colour, "The tile's colour."]) 
 
 
 # ---- Its test: determinism, bounds, bad arguments and replay ----
-assert_tool_works(find)
+assert_tool_works(find, "drawn:image,size=tiny,rows=20", examples=50)
 
 # ---- Training. In a recipe or on the command line, its name would be module:find. ----
 HELD_OUT = "drawn:image,size=tiny,split=test,rows=100"
-STEPS = 120
+STEPS = 80
 # The tiny model has no token for this call, and spells it letter by letter.
 ENV = {"tools": [find], "prompts": "tiny", "turn_tokens": 100, "max_calls": 1}
 base = course.base()
@@ -69,7 +70,8 @@ taught = train(
 
 scores = {}
 for name, model in {"base": base, "taught": str(taught)}.items():
-    scores[name] = evaluate(load_policy(model, device="cpu", **ENV), HELD_OUT)
+    policy = load_policy(model, settings=SETTINGS.replace(**ENV), device="cpu")
+    scores[name] = evaluate(policy, HELD_OUT)
     print(f"{name}: {scores[name]['accuracy']:.0f}% right, {scores[name]['call_rate']:.0f}% call")
 
 figure, panels = plt.subplots(1, 2, figsize=(7, 3.2), sharey=True)
