@@ -115,8 +115,11 @@ class FunctionTool(Tool):
 
         try:
             return _within(seconds, work)
-        except (Refusal, MediaError):  # the model's mistake, and the row's: neither is the tool's
+        except MediaError:  # the row's fault, and not the tool's
             raise
+        except Refusal as refusal:
+            code = _plain(str(refusal.code), _REASON_CHARS) or "refused"
+            raise Refusal(code, _plain(str(refusal.reason), episode.settings.tool_chars)) from None
         except _OutOfTime:
             self._log_once("ran over tool_seconds", None)
             raise Refusal(TIMED_OUT, f"{self.name} took over {seconds:g} seconds.") from None

@@ -21,6 +21,7 @@ from reframe_env import (
     InputError,
     Move,
     ReframeEnv,
+    Refusal,
     Settings,
     ToolContext,
     load_dataset,
@@ -144,6 +145,14 @@ def test_a_failure_is_a_fined_observation_and_is_logged(failing, caplog):
     assert (info["error"], seen["calls_left"]) == ("tool_failed", 3)
     assert reward(env, Call(failing.name, {}))["penalty"] == pytest.approx(-2.8)
     assert caplog.text.count(f"The tool {failing.name} raised") == 1
+
+
+def test_a_refusal_is_capped_too():
+    def refuse():
+        raise Refusal("", "no " * 99)
+
+    seen, *_, info = start(returning(refuse), tool_chars=5).step(Call("fixed", {}))
+    assert (info["error"], seen["feedback"]) == ("refused", "Tool error: no no [cut]")
 
 
 def test_a_loop_that_runs_over_its_time_is_an_observation_and_is_stopped():
