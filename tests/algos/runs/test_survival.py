@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from reframe_algos import GdGrpo, Sft, Target, load_recipe, train
+from reframe_algos import GdGrpo, Loss, Sft, Target, load_recipe, train
 from reframe_algos.runs.folder import RunFolder
 from reframe_algos.training.trainer import Trainer
 from reframe_algos.training.update import Update
@@ -216,6 +216,9 @@ class Poisoned(Sft, frozen=True):
             for trajectory in trajectories
             for turn in trajectory.turns
         ]
+
+    def loss(self, tokens):
+        return Loss({"nll": -(tokens.values["weight"] @ tokens.logprobs)})
 
 
 def test_a_step_that_is_not_finite_is_skipped_with_its_rows_named_until_that_persists(
