@@ -1,4 +1,4 @@
-"""SmolVLM-256M on real photographs and videos, through the command: in process, and behind `vllm serve`."""
+"""SmolVLM-256M on real photographs and videos: in process, and behind `vllm serve`."""
 
 import json
 import os
@@ -25,7 +25,10 @@ KEY = secrets.token_hex(16)
 
 
 def evaluation(real, out, *arguments):
-    """Return the scores and the records. It runs apart, so that anything vLLM prints to stdout would break the JSON."""
+    """Return the scores and the records.
+
+    It runs apart, so that anything vLLM prints to stdout would break the JSON.
+    """
     command = [
         sys.executable,
         "-m",

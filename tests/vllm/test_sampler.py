@@ -10,7 +10,6 @@ import pytest
 import torch
 
 from reframe_agents import Mark, Rollouts
-from reframe_agents.engines import vllm_prompts
 from reframe_agents.engines.sampling import Sampling
 from reframe_agents.engines.transformers_engine import TransformersPolicy
 from reframe_agents.engines.vllm import VllmPolicy
@@ -94,7 +93,7 @@ class TestFloat32:
             "top_k": 2,
             "temperature": 0.1,
             "repetition_penalty": 2.0,
-            "eos_token_id": list(range(300)),
+            "eos_token_id": list(range(10)),
         }
         Path(folder, "generation_config.json").write_text(
             json.dumps(defaults | {"do_sample": True})
@@ -108,7 +107,7 @@ class TestFloat32:
     ):
         turns = sample(policy, Sampling(temperature=temperature))
         assert gaps(policy.model, turns, temperature).max() < 1e-4
-        ended = [turn.reply.ids[-1] == policy.chat.end_of_turn for turn in turns]
+        ended = [turn.reply.ids[-1] in policy.chat.stop_ids for turn in turns]
         assert [turn.reply.finish for turn in turns] == [
             "stop" if end else "length" for end in ended
         ]
@@ -155,7 +154,7 @@ class TestFloat32:
         policy.llm.reset_mm_cache()
         context = first_context(policy)
         text_alone = replace(context, segments=context.segments[:1])
-        monkeypatch.setitem(vllm_prompts._AS_THEY_ARE, "qwen3_vl", {})
+        monkeypatch.setattr(policy._prompts, "pixel_options", {})
         with pytest.raises(InputError, match=r"gives a picture of question .* \d+ tokens, not \d+"):
             policy.act([text_alone, context], seeds=[0, 1])
         assert not policy.llm.llm_engine.has_unfinished_requests()
