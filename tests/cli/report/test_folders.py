@@ -167,7 +167,7 @@ def test_folders_from_the_first_release_open_and_get_intervals(tmp_path):
     assert [run["name"] for run in data["runs"]][1:] == ["video_rl", "og_mopd"]
     assert data["results"][0]["scores"] == {
         "image_accuracy": pytest.approx([50, 46, 54], abs=0.2),  # 1.96 standard errors of 2.04
-        "video_accuracy": [100, 100, 100],
+        "video_accuracy": pytest.approx([100, 99.4, 100], abs=0.02),
         "tool_gain": [3],
     }
     turn = data["groups"][0]["episodes"][0]["turns"][0]
