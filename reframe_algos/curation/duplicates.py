@@ -85,7 +85,7 @@ class Seen:
 
     def _nearest(self, gist: str, pixels: np.ndarray, levels: int) -> list[tuple[str, str]]:
         """Return the ids and rows of the few nearest thumbnails that are within `levels`."""
-        found = []
+        found: list[tuple[str, str, bytes]] = []
         for side in (">= ? ORDER BY mean", "< ? ORDER BY mean DESC"):
             query = f"SELECT id, row, pixels FROM rows WHERE gist = ? AND mean {side} LIMIT ?"
             found += self.database.execute(query, [gist, float(pixels.mean()), _NEIGHBOURS])

@@ -154,7 +154,9 @@ class CsvTable(TextTable):
 
     def _is_cut_at_comma(self, entry: Entry) -> bool:
         """Return whether the question stops at a comma and the next cell finishes it."""
-        start, rest, *_ = *entry.parsed[self._question : self._question + 2], "", ""
+        if len(entry.parsed) < self._question + 2:
+            return False
+        start, rest = entry.parsed[self._question : self._question + 2]
         return rest.endswith("?") and start[-1:].isalnum() and f"{start}, {rest}" in entry.text
 
     def _fields(self, entry: Entry, place: str) -> Any:

@@ -151,7 +151,7 @@ def _orientation(image: Image.Image, file: IO[bytes]) -> int:
     exif = _png_exif(file) if image.format == "PNG" else None
     if exif:
         image.info["exif"] = exif
-    orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
+    orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
     return int(orientation) if orientation in range(1, 9) else 1
 
 
