@@ -39,7 +39,7 @@ class JsonLines(TextTable):
     def _entries(self, lines: Lines) -> Iterator[Entry]:
         for line in lines:
             text = line.removeprefix("\ufeff")  # files that were joined have one each
-            if text and not text.isspace():
+            if text and not text.isspace() and not text.startswith("```"):
                 yield Entry(lines.count, text)
 
     def _fields(self, entry: Entry, place: str) -> Any:

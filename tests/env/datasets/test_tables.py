@@ -389,6 +389,8 @@ def test_a_json_list_of_paths_may_escape_in_capitals(tmp_path):
 def test_an_array_in_a_jsonl_file_and_a_fenced_csv_are_read(tmp_path):
     (tmp_path / "a.jsonl").write_text(json.dumps([ROW], indent=1))
     (tmp_path / "a.csv").write_text(f"```csv\n{(tmp_path / save([ROW])).read_text()}```\n")
+    (tmp_path / "b.jsonl").write_text(f"```jsonl\n{json.dumps(ROW)}\n```\n")
+    assert list(load_dataset("b.jsonl")) == list(load_dataset([ROW]))
     assert list(load_dataset("a.jsonl")) == list(load_dataset("a.csv")) == list(load_dataset([ROW]))
 
 
