@@ -120,6 +120,9 @@ def _pairs(first: Sequence[Prediction], second: Sequence[Prediction]) -> list[Pa
     second = [prediction for prediction in second if not prediction.failure]
     at = {prediction.index: prediction for prediction in second}
     by_place = [(ours, at[ours.index]) for ours in first if ours.index in at]
+    # A benchmark's digest vouches for its rows, whose text ends as each side's prompts have it.
+    if first and first[0].part != DATASET:
+        return by_place
     if all(_text(ours) == _text(theirs) and ours.id == theirs.id for ours, theirs in by_place):
         return by_place
     waiting = defaultdict(list)

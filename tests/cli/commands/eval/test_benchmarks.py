@@ -76,6 +76,14 @@ def test_a_benchmarks_overlap_with_two_boxes_is_their_mean(run):
     assert run(*command("oracle", "vstar"))["iou"] == pytest.approx(100)
 
 
+def test_a_benchmark_is_compared_across_prompts_that_end_its_questions_otherwise(run):
+    write("vstar", Path("data"))
+    run(*command("oracle", "vstar"), "--out", "first")
+    run(*command("oracle", "vstar"), "env.prompts=default", "--out", "second")
+    results = run("compare", "first", "second")
+    assert (results["n"], list(results["differ_in"])) == (3, ["env.prompts"])
+
+
 def test_a_repeated_flag_adds_its_benchmarks(run):
     write("zoombench", Path("data")), write("hr-bench-4k", Path("data"))
     assert (
