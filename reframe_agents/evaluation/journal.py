@@ -46,9 +46,9 @@ class _Line:
 class _OptionalLog(Journal):
     """A log in the cache, where a full disk must not stop the run."""
 
-    def append(self, entries: Iterable[Mapping[str, Any]]) -> None:
+    def append(self, entries: Iterable[Mapping[str, Any]], **options: bool) -> None:
         with suppress(OSError):
-            super().append(entries)
+            super().append(entries, **options)
 
 
 class EvaluationJournal:

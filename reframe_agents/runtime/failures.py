@@ -26,7 +26,7 @@ class RequestError(InputError):
 
 
 # torch's out-of-memory error is a RuntimeError.
-ENGINE_ERRORS: tuple[type[Exception], ...] = (RequestError, RuntimeError, MemoryError)
+ENGINE_ERRORS = (RequestError, RuntimeError, MemoryError)
 
 
 def describe(error: BaseException) -> str:
