@@ -59,14 +59,11 @@ _VISION = {
     "deepstack_visual_indexes": [],
     "initializer_range": 0.06,
 }
-_EMBEDDING_GAIN = (
-    10  # words must be as loud as the tower's features, or the model never learns to match the two
-)
+# Words must be as loud as the tower's features, or the model never learns to match the two.
+_EMBEDDING_GAIN = 10
 STEPS = 500
-_SCENES_PER_STEP = {
-    "image": (12, 2),
-    "video": (4, 3),
-}  # how many get a caption, and how many of those get questions
+# How many scenes get a caption, and how many of those get questions.
+_SCENES_PER_STEP = {"image": (12, 2), "video": (4, 3)}
 _GOOD_AIM = 45  # a model that has learnt gets 51 to 57, since the calls in its lessons are rough
 MORE_ROUNDS = 4
 MORE_STEPS = 150

@@ -21,13 +21,8 @@ _LR = 8e-3
 _FEATURE_PENALTY = 0.05
 _VIEWS_PER_STEP = {8: 48, 16: 64, 32: 16}  # by their side in pixels: frames, close-ups and images
 _PLACES = GRID // BOX_STEP
-_CLASSES = (
-    len(COLOURS) + 1,
-    len(DIRECTIONS),
-    _PLACES,
-    _PLACES,
-    8,
-)  # colour or none, stripes, x, y, frame
+# Colour or none, stripes, x, y and frame.
+_CLASSES = (len(COLOURS) + 1, len(DIRECTIONS), _PLACES, _PLACES, 8)
 _WEIGHTS = (1.0, 2.0, 0.5, 0.5, 0.5)
 _UNKNOWN = -100
 

@@ -4,6 +4,7 @@ import pytest
 from filelock import FileLock
 from PIL import Image
 
+from reframe_agents import evaluate, load_policy
 from reframe_algos.demo import base, neglect, stages, tower
 from reframe_cli.main import main
 
@@ -50,6 +51,9 @@ def test_every_stage_runs_when_cut_short(tmp_path, monkeypatch, capsys):
     }
     assert scores["intervals"].keys() == scores.keys() - {"n", "intervals"}
     assert all(low <= scores[key] <= high for key, (low, high) in scores["intervals"].items())
+    policy = load_policy(str(tmp_path / "mopd" / "model"), device="cpu")
+    again = evaluate(policy, "drawn:video,size=tiny,split=test,rows=6")
+    assert (scores["n"], scores["video_accuracy"]) == (6, again["accuracy"])
     assert Image.open(tmp_path / "student.png").size == (1952, 752)
     assert (tmp_path / "report.html").is_file()
     assert main([*words, "--seed", "1"]) == 2

@@ -26,9 +26,8 @@ def big(checkpoints, tmp_path_factory):
 @pytest.fixture
 def dry_run(big, tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(
-        "reframe_algos.training.preflight.check_engine", lambda *_: None
-    )  # vLLM has a venv of its own
+    # vLLM has a venv of its own.
+    monkeypatch.setattr("reframe_algos.training.preflight.check_engine", lambda *_: None)
 
     def run(name, *words):
         teachers = [
