@@ -8,8 +8,8 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
-from statistics import median
 
+import numpy as np
 import torch
 
 from reframe_agents.baselines import OraclePolicy
@@ -26,7 +26,7 @@ from reframe_env.rules.geometry import GRID, Box, Size
 from reframe_env.rules.settings import Settings
 from reframe_env.rules.view import view_of
 
-MIN_GAIN = 0.5  # in nats, for an answer of one token
+MIN_GAIN = math.log(2)  # for an answer of one token
 MIN_TOKEN_PROBABILITY = 0.3
 _FIRST_SIDE = 500
 _FIRST_BAND = 250
@@ -47,16 +47,22 @@ class Grounding:
     """The best view for one question.
 
     Attributes:
-        gain: How far it raises the answer's log-likelihood above that in the median view.
+        score: The answer's log-likelihood in it.
+        baseline: The lower quartile of that over the first views.
         clear: Whether the gain, and the likelihood itself, are high enough to call it evidence.
         views: How many views were scored.
     """
 
     sample: Sample
     best: Candidate
-    gain: float
+    score: float
+    baseline: float
     clear: bool
     views: int
+
+    @property
+    def gain(self) -> float:
+        return self.score - self.baseline
 
     def holds_truth(self, settings: Settings) -> bool | None:
         """Return whether the view holds the row's own evidence, as an evaluation counts that."""
@@ -90,25 +96,23 @@ class Grounder:
         # Only a clear view is narrowed, so that the other rows cost nothing more.
         parts = [narrower(one.best, self.settings) if one.clear else [] for one in found]
         part_scores = self._score(samples, parts)
-        return [
-            _narrowed(one, candidates, [score - median(before) for score in scores])
-            for one, candidates, scores, before in zip(
-                found, parts, part_scores, first_scores, strict=True
-            )
-        ]
+        return [_narrowed(*case) for case in zip(found, parts, part_scores, strict=True)]
 
     def _choose(
         self, sample: Sample, candidates: Sequence[Candidate], scores: Sequence[float]
     ) -> Grounding:
         highest = max(scores)
-        gain = highest - median(scores)
+        best = candidates[scores.index(highest)]
+        # Not the median: views overlap, and a page may repeat its answer, so most may show it.
+        baseline = float(np.quantile(scores, 0.25))
         count = len(self._answer_ids(sample))
         # Chance differences between views add up over an answer's tokens, as the root of their
         # number. And a view in which the model still cannot read the answer shows nothing.
-        stands_out = gain >= MIN_GAIN * math.sqrt(count)
+        stands_out = highest - baseline >= MIN_GAIN * math.sqrt(count)
         is_readable = highest / count >= math.log(MIN_TOKEN_PROBABILITY)
-        best = candidates[scores.index(highest)]
-        return Grounding(sample, best, gain, stands_out and is_readable, len(candidates))
+        return Grounding(
+            sample, best, highest, baseline, stands_out and is_readable, len(candidates)
+        )
 
     def _score(
         self, samples: Sequence[Sample], candidates: Sequence[Sequence[Candidate]]
@@ -191,12 +195,12 @@ def narrower(candidate: Candidate, settings: Settings) -> list[Candidate]:
     return list(_crops(candidate[0], list(corners), settings))
 
 
-def _narrowed(found: Grounding, parts: Sequence[Candidate], gains: Sequence[float]) -> Grounding:
+def _narrowed(found: Grounding, parts: Sequence[Candidate], scores: Sequence[float]) -> Grounding:
     """Take the best part of a view, unless the evidence is too large for any."""
     found = replace(found, views=found.views + len(parts))
-    if not parts or max(gains) < _GAIN_TO_KEEP * found.gain:
+    if not parts or max(scores) - found.baseline < _GAIN_TO_KEEP * found.gain:
         return found
-    return replace(found, best=parts[gains.index(max(gains))], gain=max(gains))
+    return replace(found, best=parts[scores.index(max(scores))], score=max(scores))
 
 
 def _snapped(length: float, least: int, step: int) -> int:

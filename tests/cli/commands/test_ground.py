@@ -24,7 +24,7 @@ SPOT = [250, 20, 290, 60]
 
 
 class SeesRed(Scorer):
-    """Stands in for a reader whose verdicts are known: it can answer from a red spot, or frame 40."""
+    """A reader whose verdicts are known: it can answer from a red spot, or from frame 40."""
 
     def __call__(self, model, turns):
         scores = []
@@ -89,6 +89,17 @@ def test_rows_come_back_with_evidence_that_training_can_use(ground):
     labels = [sample.evidence.applicability for sample in samples]
     assert labels == ["beneficial", "unannotated", "beneficial", "beneficial", "beneficial"]
     assert (samples[2].evidence.box_images, samples[4].answers) == ((2,), ("A", "B"))
+
+
+def test_an_answer_that_most_bands_show_is_still_clear(ground):
+    picture = Image.new("RGB", (300, 1000))
+    for top in (430, 630):  # as a total is repeated further down a bill
+        picture.paste("red", (100, top, 140, top + 40))
+    picture.save("in/twice.png")
+    _, [line] = ground([{"image": "twice.png"}], "env.min_box=[1000,300]", "env.box_step=50")
+    [[left, top, right, bottom]] = line["boxes_px"]
+    assert (left, right, bottom - top, line["ground"]["views"]) == (0, 300, 300, 8)
+    assert top <= 430 < bottom or top <= 630 < bottom
 
 
 def test_true_boxes_are_kept_and_counted(ground):
@@ -159,9 +170,11 @@ def test_a_real_models_best_view_is_the_one_that_its_own_forward_pass_prefers(mo
     sample = load_dataset("drawn:image,size=tiny", settings)[0]
     candidates = first_candidates(sample, settings)
     with torch.no_grad():
-        scores = [stock_logprobs(model, grounder._turn(sample, one)).sum() for one in candidates]
+        scores = [
+            stock_logprobs(model, grounder._turn(sample, one)).sum().item() for one in candidates
+        ]
     monkeypatch.setattr(grounding, "MIN_GAIN", np.inf)
     [found] = grounder.ground([sample])
     assert found.best == candidates[np.argmax(scores)]
-    assert found.gain == pytest.approx(max(scores) - np.median(scores), abs=1e-4)
+    assert found.score == pytest.approx(max(scores), abs=1e-4)
     assert (found.clear, found.views) == (False, 9)
