@@ -18,7 +18,7 @@ from reframe_agents.models.model import Model
 from reframe_agents.rollout import Rollouts
 from reframe_agents.scoring.scorer import Scorer
 from reframe_agents.trajectory import Turn
-from reframe_env import Answer, Call, Episode, EpisodeSpec, InputError, Reply, Sample, View
+from reframe_env import Answer, Call, Episode, EpisodeSpec, Reply, Sample, View
 from reframe_env.rules import geometry
 from reframe_env.rules.answers import extract_answer
 from reframe_env.rules.attempt import Attempt, Picture
@@ -81,12 +81,7 @@ class Grounder:
         self.rollouts = Rollouts(OraclePolicy(), model.settings, chat=model.chat)
 
     def ground(self, samples: Sequence[Sample]) -> list[Grounding]:
-        for sample in samples:
-            if not sample.answers:
-                raise InputError(
-                    f"Question {sample.id!r} has no answer whose evidence could be found. "
-                    "Fill in its answer field."
-                )
+        """Return the best view for each sample. All must have answers."""
         first = [first_candidates(sample, self.settings) for sample in samples]
         first_scores = self._score(samples, first)
         found = [
@@ -173,10 +168,7 @@ def first_candidates(sample: Sample, settings: Settings) -> list[Candidate]:
         Picture(number, view_of(source, settings.crop_tokens, settings), number)
         for number, source in enumerate(sample.sources, 1)
     ]
-    candidates = [crop for whole in wholes for crop in _crops(whole, boxes, settings)]
-    if not candidates:
-        raise InputError(f"The picture of question {sample.id!r} is too small to be cut up.")
-    return candidates
+    return [crop for whole in wholes for crop in _crops(whole, boxes, settings)]
 
 
 def narrower(candidate: Candidate, settings: Settings) -> list[Candidate]:

@@ -22,7 +22,7 @@ from reframe_agents.runtime.failures import (
 from reframe_agents.runtime.progress import progress_bar, stderr
 from reframe_cli import options
 from reframe_cli.output import INCOMPLETE
-from reframe_env import InputError, Sample, Settings, load_dataset
+from reframe_env import ContextTooLongError, InputError, MediaError, Sample, Settings, load_dataset
 from reframe_env.datasets import fields
 from reframe_env.datasets.files import FileDataset
 from reframe_env.errors import StorageError
@@ -37,6 +37,8 @@ _FAILED = "failed"
 _DIGITS = 16
 _OTHER_FORMATS = (".csv", ".tsv", ".parquet", ".xlsx")
 _CAUSES_SHOWN = 3
+_ERRORS: tuple[type[Exception], ...] = (InputError, *ENGINE_ERRORS)
+_ROWS_OWN_ERRORS = (MediaError, ContextTooLongError)
 
 Line = dict[str, Any]
 
@@ -75,9 +77,19 @@ class Job(Protocol):
 
 
 class Rows:
-    """The first rows of `--data`. A bad one is returned with its error, and raises nothing."""
+    """The first rows of `--data`. A bad one is returned with its error, and raises nothing.
 
-    def __init__(self, arguments: argparse.Namespace, settings: Settings) -> None:
+    Args:
+        check: Raises `InputError` for a sample that the command cannot use.
+    """
+
+    def __init__(
+        self,
+        arguments: argparse.Namespace,
+        settings: Settings,
+        check: Callable[[Sample], None] | None = None,
+    ) -> None:
+        self.check = check
         self.file: FileDataset | None = None
         if arguments.data.startswith("drawn:"):
             self.samples = load_dataset(arguments.data, settings)
@@ -97,6 +109,8 @@ class Rows:
                 columns = self.file.rows[index][1]
                 row_id = fields.text(columns, "id") or fields.text(columns, "qid") or row_id
             sample = self.samples[index]
+            if self.check:
+                self.check(sample)
         except StorageError:
             raise
         except InputError as error:
@@ -268,13 +282,12 @@ class _Run:
         if not sound:
             return made
         work = self._work
-        errors = (InputError, *ENGINE_ERRORS)
-        for part, result in split_on_failure(lambda p: work([rows[i] for i in p]), sound, errors):
+        for part, result in split_on_failure(lambda p: work([rows[i] for i in p]), sound, _ERRORS):
             if isinstance(result, StorageError):  # no row's fault
                 raise result
             if isinstance(result, Exception):
                 made[part[0]] = self._fail(rows[part[0]], describe(result))
-                if isinstance(result, ENGINE_ERRORS):
+                if not isinstance(result, _ROWS_OWN_ERRORS):
                     self.streak.fail()
                     self.report.status = INCOMPLETE
                 continue

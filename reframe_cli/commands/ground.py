@@ -29,7 +29,7 @@ from reframe_env.media.renderer import PillowRenderer
 if TYPE_CHECKING:
     from reframe_agents.grounding import Grounding
 
-_NOTES = "ground"  # the column that says what was found
+_NOTES = "reframe_ground"  # the column that says what was found
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -47,7 +47,7 @@ def run(arguments: argparse.Namespace) -> int:
         )
     settings = evaluation_settings(arguments.model, **options.read_settings(arguments.settings))
     out = row_job.output_path(arguments.out)
-    rows = row_job.Rows(arguments, settings)
+    rows = row_job.Rows(arguments, settings, _check)
     root = rows.file.root if rows.file else Path.cwd()
     job = _Ground(spec, settings, _RowWriter(root, out, settings))
     report = row_job.run_job(job, rows, out, arguments.batch_size)
@@ -100,10 +100,7 @@ class _Ground:
         grounder = Grounder(model)
 
         def ground(rows: Sequence[Row]) -> list[Line]:
-            samples = [row.sample for row in rows if row.sample]
-            for sample in samples:
-                _require_times(sample)
-            groundings = grounder.ground(samples)
+            groundings = grounder.ground([row.sample for row in rows if row.sample])
             return [self._line(row, found) for row, found in zip(rows, groundings, strict=True)]
 
         return ground
@@ -124,8 +121,13 @@ class _Ground:
         return line | {_NOTES: notes | evidence}
 
 
-def _require_times(sample: Sample) -> None:
-    """A row with evidence of its own is only measured, and so needs no seconds."""
+def _check(sample: Sample) -> None:
+    if not sample.answers:
+        raise InputError(
+            f"Question {sample.id!r} has no answer whose evidence could be found. "
+            "Fill in its answer field."
+        )
+    # A row with evidence of its own is only measured, and so needs no seconds.
     is_untimed = sample.modality == "video" and sample.sources[0].time_s is None
     if is_untimed and not sample.evidence.original_frames:
         raise InputError(
@@ -171,8 +173,9 @@ class _RowWriter:
     def as_line(self, row: Row) -> Line:
         if not row.columns:
             return self._drawn(row.sample) if row.sample else {"id": row.id}
-        line: Line = {"id": row.id}
-        line |= {name: _as_json(value) for name, value in row.columns.items() if name != "id"}
+        line: Line = _as_json(row.columns)
+        if fields.is_blank(line.get("id")):
+            line["id"] = row.id
         for name in row.columns.keys() & set(fields.MEDIA):
             with suppress(InputError):  # a failed row keeps the cell that it failed on
                 paths = fields.paths(row.columns, name, self.root, self.settings)

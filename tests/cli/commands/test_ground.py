@@ -98,7 +98,7 @@ def test_an_answer_that_most_bands_show_is_still_clear(ground):
     picture.save("in/twice.png")
     _, [line] = ground([{"image": "twice.png"}], "env.min_box=[1000,300]", "env.box_step=50")
     [[left, top, right, bottom]] = line["boxes_px"]
-    assert (left, right, bottom - top, line["ground"]["views"]) == (0, 300, 300, 8)
+    assert (left, right, bottom - top, line["reframe_ground"]["views"]) == (0, 300, 300, 8)
     assert top <= 430 < bottom or top <= 630 < bottom
 
 
@@ -106,17 +106,24 @@ def test_true_boxes_are_kept_and_counted(ground):
     elsewhere = [0, 250, 40, 290]
     counts, lines = ground([{"image": "spot.png", "boxes_px": [box]} for box in (SPOT, elsewhere)])
     assert [line["boxes_px"] for line in lines] == [[SPOT], [elsewhere]]
-    assert [line["ground"]["holds_truth"] for line in lines] == [True, False]
+    assert [line["reframe_ground"]["holds_truth"] for line in lines] == [True, False]
     assert (counts["with_truth"], counts["held"], counts["found_and_held"]) == (2, 1, 1)
 
 
 def test_a_bad_row_is_written_back_and_a_second_run_reuses_the_rest(ground):
     rows = [{"image": "spot.png"}, {"image": "spot.png", "answer": ""}, {"image": "gone.png"}]
     _, lines = ground(rows)
-    assert "no answer" in lines[1]["ground"]["error"]
+    assert "no answer" in lines[1]["reframe_ground"]["error"]
     assert lines[2]["image"] == "../../in/gone.png"
     counts, again = ground(rows)
     assert (counts["reused"], counts["failed"], again) == (1, 2, lines)
+
+
+def test_a_row_whose_other_columns_were_edited_is_written_anew(ground):
+    same = {"id": 1, "image": "spot.png"}
+    ground([same, {"id": 2, "image": "spot.png", "shop": "a"}])
+    _, lines = ground([same, {"id": 2, "image": "spot.png", "shop": "b"}])
+    assert (lines[1]["id"], lines[1]["shop"]) == (2, "b")
 
 
 def test_embedded_pictures_and_spreadsheet_cells_read_the_same_afterwards(ground):
