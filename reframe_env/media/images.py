@@ -117,7 +117,8 @@ def _check_size(image: Image.Image, name: Path | str, settings: Settings) -> Non
     if image.width * image.height > settings.max_image_megapixels * 1e6:
         raise MediaError(
             f"{name} is {image.width} x {image.height} pixels, over the limit of "
-            f"{settings.max_image_megapixels:g} megapixels. Shrink it or raise max_image_megapixels."
+            f"{settings.max_image_megapixels:g} megapixels. "
+            "Shrink it or raise max_image_megapixels."
         )
 
 
