@@ -108,6 +108,7 @@ def test_a_trained_model_is_asked_with_its_own_settings_and_its_crops_are_saved(
         "steps=80",
         "questions=1",
         "optimizer.lr=1e-2",
+        "env.dialect=qwen",  # not this family's default, so ask must find it with the model
     ]
     (tmp_path / "warm.yaml").write_text("algorithm: sft\nout: warm\n")
     (trained,) = run(
