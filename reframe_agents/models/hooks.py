@@ -15,6 +15,8 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 from transformers.models.qwen3_5.modeling_qwen3_5 import Qwen3_5GatedDeltaNet
 
+from reframe_agents.models.plain_attention import plain_attention, suits
+
 _NAME = "reframe_sdpa"
 
 
@@ -33,11 +35,12 @@ class Mixer(Protocol):
         """The gated delta rule over [tokens, heads, size], with gates of [tokens, heads]."""
 
 
-def install_hooks(decoder: Any) -> None:
+def install_hooks(network: Any) -> None:
+    """Route the attention of a decoder, or of a tower, through this module."""
     AttentionInterface.register(_NAME, _attention)
     AttentionMaskInterface.register(_NAME, sdpa_mask)
-    decoder.config._attn_implementation = _NAME
-    for module in decoder.modules():
+    network.config._attn_implementation = _NAME
+    for module in network.modules():
         if type(module) is Qwen3_5GatedDeltaNet:
             module.__class__ = _MixedDeltaNet
 
@@ -47,12 +50,15 @@ def _attention(
     query: Tensor,
     key: Tensor,
     value: Tensor,
-    *args: Any,
+    attention_mask: Tensor | None,
     mixer: Mixer | None = None,
     **kwargs: Any,
 ) -> tuple[Tensor, None]:
     if mixer is None:
-        return sdpa_attention_forward(module, query, key, value, *args, **kwargs)
+        sees_all = attention_mask is None and not module.is_causal  # as in a tower
+        if sees_all and suits(query, key, value):
+            return plain_attention(query, key, value, None, kwargs["scaling"]).transpose(1, 2), None
+        return sdpa_attention_forward(module, query, key, value, attention_mask, **kwargs)
     query, key, value = (x[0].transpose(0, 1).to(value.dtype) for x in (query, key, value))
     return mixer.attend(module.layer_idx, query, key, value, kwargs["scaling"])[None], None
 

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.nn.attention.bias import causal_lower_right
 
+from reframe_agents.models.plain_attention import plain_attention, suits
 from reframe_agents.scoring.batching import group_by_size, pad_paths, pad_runs, unpadding
 from reframe_agents.scoring.tree import Tree
 
@@ -69,14 +70,20 @@ class TreeAttention:
         for batch, own in zip(self.batches, queries, strict=True):
             keys = key.index_select(0, batch.keys.flatten()).unflatten(0, batch.keys.shape)
             values = value.index_select(0, batch.keys.flatten()).unflatten(0, batch.keys.shape)
-            output = functional.scaled_dot_product_attention(
-                own.unflatten(0, batch.queries.shape).transpose(1, 2),
-                keys.transpose(1, 2),
-                values.transpose(1, 2),
-                attn_mask=batch.mask,
-                is_causal=batch.mask is None,
-                scale=scale,
-                enable_gqa=True,
+            own = own.unflatten(0, batch.queries.shape)
+            output = _attend(
+                own.transpose(1, 2), keys.transpose(1, 2), values.transpose(1, 2), batch.mask, scale
             )
             outputs.append(output.transpose(1, 2).flatten(0, 1))
         return torch.cat(outputs).index_select(0, self.order)
+
+
+def _attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float) -> Tensor:
+    """Attend over [branches, heads, tokens, size]. With no mask, attention is causal."""
+    if not suits(query, key, value):
+        return functional.scaled_dot_product_attention(
+            query, key, value, mask, is_causal=mask is None, scale=scale, enable_gqa=True
+        )
+    if mask is None:
+        mask = torch.full((1, 1, query.shape[2], key.shape[2]), -torch.inf).triu(1)
+    return plain_attention(query, key, value, mask, scale)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from enum import IntEnum
-from itertools import groupby
+from itertools import combinations, groupby
 from os.path import commonprefix
 
 import torch
@@ -94,7 +94,7 @@ class Sft(Algorithm, frozen=True):
 
     def _parts(self, variants: Sequence[Trajectory]) -> list[tuple[Turn, Tensor, Tensor]]:
         """Return one question's turns to train on, with each token's role and its share of 1."""
-        first, *others = variants
+        first = variants[0]
         num_calls = len(first.episode.attempts)
         parts = []
         for place, turn in enumerate(first.turns):
@@ -103,20 +103,17 @@ class Sft(Algorithm, frozen=True):
             elif self.answer_after_calls or not num_calls:
                 roles = torch.full((len(turn.ids),), Role.ANSWER)
                 parts.append((turn, roles, torch.ones(len(turn.ids))))
-        if not others or not num_calls:
+        if len(variants) == 1 or not num_calls:
             return parts
 
-        # Only the stretch in which the calls differ is scored more than once.
-        start = len(commonprefix([variant.turns[0].ids for variant in variants]))  # noqa: RUF071
-        share = 1 / len(variants)
-        _, roles, shares = parts[0]
-        shares[start : _end_of_aim(roles)] = share
-        for other in others:
-            turn = other.turns[0]
-            roles = _call_roles(turn)
-            stretch = slice(start, _end_of_aim(roles))
-            cut = _cut(turn, stretch)
-            parts.append((cut, roles[stretch], torch.full((len(cut.ids),), share)))
+        calls = [variant.turns[0] for variant in variants]
+        fork = _fork(calls)
+        share = 1 / len(calls)
+        _, _, shares = parts[0]
+        shares[fork] = share
+        for call in calls[1:]:
+            cut = _cut(call, fork)
+            parts.append((cut, _call_roles(call)[fork], torch.full((len(cut.ids),), share)))
         return parts
 
 
@@ -145,10 +142,13 @@ def _call_roles(turn: Turn) -> Tensor:
     return roles
 
 
-def _end_of_aim(roles: Tensor) -> int:
-    return max(
-        (place + 1 for place, role in enumerate(roles.tolist()) if role == Role.AIM), default=0
-    )
+def _fork(calls: Sequence[Turn]) -> slice:
+    """Return the tokens that choose between calls: from their first difference until all differ.
+
+    Only these are scored for every call. The first call, a random one, stands for all in the rest.
+    """
+    shared = [len(commonprefix([a.ids, b.ids])) for a, b in combinations(calls, 2)]  # noqa: RUF071
+    return slice(min(shared), max(shared) + 1)
 
 
 def _cut(turn: Turn, stretch: slice) -> Turn:

@@ -35,13 +35,13 @@ def test_jitter_draws_different_crops_that_each_hold_the_evidence():
 
 
 @torch.no_grad()
-def test_jittered_calls_cost_the_mean_of_their_losses_up_to_the_last_number(qwen35):
+def test_jittered_calls_cost_the_mean_of_their_losses_until_they_all_differ(qwen35):
     trajectories, targets = demonstrate(Sft(jitter=8, answer_after_calls=False), qwen35)
     weights = torch.cat([target.values["weight"] for target in targets]).float()
     found = weights @ Scorer()(qwen35, [target.turn for target in targets])
 
     calls = [trajectory.turns[0] for trajectory in trajectories]
-    end = max(place for place, piece in enumerate(calls[0].pieces) if piece.isdigit()) + 1
+    end = next(n for n in range(200) if len({call.ids[:n] for call in calls}) == 3)
     whole = torch.stack([Scorer(tree=False)(qwen35, [call]) for call in calls])
     expected = (whole[:, :end].mean(0).sum() + whole[0, end:].sum()) / whole.shape[1]
     assert found.item() == pytest.approx(expected.item(), rel=1e-5)
