@@ -67,6 +67,7 @@ GROUPS: dict[str, tuple[list[str], dict[str, Parser]]] = {
         {
             "xml": _reader("<tool_call><function=crop>{}</function></tool_call>"),
             "json": _reader("<tool_call>{}</tool_call>", dialect="hermes", box_units="pixels"),
+            "compact": _reader("<tool_call>crop({})</tool_call>", dialect="compact"),
             "forgiving": _reader(forgiving_calls=True, thinking=True, box_units="pixels"),
             "forgiving json": _reader('{{"name": "crop", "bbox_2d": {}', forgiving_calls=True),
             "forgiving xml": _reader("<function=crop><parameter=bbox_2d>{}", forgiving_calls=True),

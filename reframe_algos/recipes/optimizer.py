@@ -1,4 +1,4 @@
-"""AdamW and its schedule."""
+"""The optimiser and its schedule."""
 
 import math
 from collections.abc import Iterable
@@ -14,10 +14,13 @@ class Optimizer(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     """A recipe's `optimizer` keys.
 
     Attributes:
+        name: Muon moves an adapter as far in its faint directions as in its strong ones. It takes
+            the first of `betas` as its momentum, and its steps are as large as AdamW's at one `lr`.
         warmup: The share of the steps over which the learning rate rises.
         schedule: How it then falls, towards zero.
     """
 
+    name: Literal["adamw", "muon"] = "adamw"
     lr: float = Field(1e-6, ge=0)
     betas: tuple[Beta, Beta] = (0.9, 0.95)
     eps: float = Field(1e-8, gt=0)
@@ -29,6 +32,14 @@ class Optimizer(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     def build(self, parameters: Iterable[torch.nn.Parameter]) -> torch.optim.Optimizer:
         """Norms and biases are not decayed."""
         weights = list(parameters)
+        if self.name == "muon":
+            return torch.optim.Muon(
+                weights,
+                self.lr,
+                weight_decay=self.weight_decay,
+                momentum=self.betas[0],
+                adjust_lr_fn="match_rms_adamw",
+            )
         groups = [
             {
                 "params": [weight for weight in weights if weight.ndim > 1],
@@ -50,9 +61,9 @@ class Optimizer(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
         if done < rising:
             return self.lr * (done + 1) / rising
         share = (done - rising) / (steps - rising)
-        return (
-            self.lr
-            * {"cosine": (1 + math.cos(math.pi * share)) / 2, "linear": 1 - share, "constant": 1}[
-                self.schedule
-            ]
-        )
+        factors = {
+            "cosine": (1 + math.cos(math.pi * share)) / 2,
+            "linear": 1 - share,
+            "constant": 1,
+        }
+        return self.lr * factors[self.schedule]

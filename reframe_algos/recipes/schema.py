@@ -210,6 +210,11 @@ class Recipe(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True)
             raise ValueError(
                 f"device is {self.device}, but Ray gives each worker its GPU. Set device=cuda"
             )
+        if self.optimizer.name == "muon" and (self.lora is None or self.workers > 1):
+            raise ValueError(
+                "optimizer.name is muon, which trains a LoRA adapter on one worker. "
+                "Set lora.rank and workers=1, or optimizer.name=adamw"
+            )
         if self.sampling.temperature == 0:
             raise ValueError(
                 "sampling.temperature is 0, so every rollout would be the same. "

@@ -3,6 +3,7 @@
 import inspect
 
 from reframe_env.dialects.base import Dialect
+from reframe_env.dialects.compact import CompactDialect
 from reframe_env.dialects.hermes import HermesDialect
 from reframe_env.dialects.qwen import QwenDialect
 from reframe_env.dialects.rivals.coders import DeepEyesV2, Thyme
@@ -14,6 +15,7 @@ from reframe_env.rules.settings import Settings
 DIALECTS: dict[str, type[Dialect]] = {
     "qwen": QwenDialect,
     "hermes": HermesDialect,
+    "compact": CompactDialect,
     "pixel-reasoner": PixelReasoner,
     "deepeyes": DeepEyes,
     "thyme": Thyme,

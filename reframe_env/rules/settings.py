@@ -22,7 +22,15 @@ from reframe_env.rules.geometry import GRID
 Share = Annotated[float, Field(ge=0, le=1)]
 Side = Annotated[int, Field(ge=0, le=GRID)]
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
-SHIPPED_DIALECTS = ("qwen", "hermes", "pixel-reasoner", "deepeyes", "thyme", "deepeyes-v2")
+SHIPPED_DIALECTS = (
+    "qwen",
+    "hermes",
+    "compact",
+    "pixel-reasoner",
+    "deepeyes",
+    "thyme",
+    "deepeyes-v2",
+)
 SHIPPED_GRADERS = ("auto", "paper", "standard", "numeric", "anls", "judge")
 # Marks a name that came from a stored file, and so must not be imported.
 UNCONFIRMED = "unconfirmed "
