@@ -7,7 +7,7 @@ from reframe_env.benchmarks.benchmark import (
     load_benchmark,
     load_benchmarks,
 )
-from reframe_env.benchmarks.catalog import BENCHMARKS, SUITES, expand_names
+from reframe_env.benchmarks.catalog import BENCHMARKS, SUITES, expand_names, suite_means
 from reframe_env.benchmarks.question import Question
 
 __all__ = [
@@ -20,4 +20,5 @@ __all__ = [
     "load_benchmark",
     "load_benchmarks",
     "paper",
+    "suite_means",
 ]

@@ -2,9 +2,10 @@
 
 import re
 import shlex
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import fmean
 from typing import Literal
 
 from reframe_env.benchmarks import image_rows, metrics, video_rows
@@ -268,3 +269,12 @@ def expand_names(names: str | Iterable[str]) -> tuple[str, ...]:
                 f"There is no benchmark {word!r:.60}. {suggest(word, [*BENCHMARKS, *SUITES])}"
             )
     return tuple(dict.fromkeys(found))
+
+
+def suite_means(scores: Mapping[str, float]) -> dict[str, float]:
+    """Return the paper's image and video averages, each only if all seven scores are given."""
+    return {
+        suite: fmean(scores[name] for name in SUITES[suite])
+        for suite in ("image", "video")
+        if all(name in scores for name in SUITES[suite])
+    }

@@ -10,10 +10,12 @@ from hypothesis import strategies as st
 
 from reframe_env.benchmarks import (
     BENCHMARKS,
+    SUITES,
     Question,
     load_benchmark,
     paper,
     rules,
+    suite_means,
 )
 from reframe_env.benchmarks.metrics import group_score
 from reframe_env.benchmarks.visuals import Pictures, end_to_end, interior
@@ -334,3 +336,8 @@ def test_a_run_that_stopped_early_scores_as_that_limit_does_though_its_questions
     stopped = benchmark.tally(scores + [None] * (len(benchmark) - 2))
     limited = benchmark.first(2).tally(scores)
     assert (stopped.n, stopped.score()) == (limited.n, limited.score()) == (2, 50)
+
+
+def test_a_suite_has_an_average_only_when_it_is_whole():
+    scores = dict(zip(SUITES["video"], [10, 20, 30, 40, 50, 60, 140], strict=True))
+    assert suite_means(scores | {"vstar": 90}) == {"video": 50}
