@@ -100,9 +100,9 @@ class Cell:
                 for row in rows
                 if "eval/accuracy" in row
             }
-            scores["repair_rate"] = 100 * fmean(
-                row["repair_rate"] for row in rows if "repair_rate" in row
-            )
+            # A warm-up logs no rates, since its demonstrator plays, and it has no repairs.
+            repair_rates = [row["repair_rate"] for row in rows if "repair_rate" in row]
+            scores["repair_rate"] = 100 * fmean(repair_rates or [0])
         scores = {key: value and round(value, 2) for key, value in scores.items()}
         return Run(
             task=self.task,
