@@ -1,4 +1,4 @@
-"""Reframe's task: answer a question about an image or a video in steps. Importing this loads no torch."""
+"""Reframe's task: answer a question about an image or a video in steps. This loads no torch."""
 
 import gymnasium
 

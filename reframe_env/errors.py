@@ -43,7 +43,7 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 
 
 def explain(error: ValidationError, *, known: Iterable[str] = (), prefix: str = "") -> str:
-    """Word pydantic's complaints for a user. `known` holds the dotted keys to suggest for an unknown one."""
+    """Word pydantic's complaints for a user. `known` holds the dotted keys to suggest."""
     known = [prefix + key for key in known]
     sentences = []
     for item in error.errors():

@@ -39,7 +39,7 @@ _FRAGMENTS = (
     *("</parameter>", "[0, 0, 500, 500]", "1", "NaN", "\\boxed{", "{", "}", "\\", "\n"),
     *("<answer>", "</answer>", "<tool_response>", "<|image_pad|>", "<|im_end|>"),
 )
-_EDGES = (0, -1, 1, GRID, GRID + 1, -0.5, "", [])
+_EDGES: tuple[Any, ...] = (0, -1, 1, GRID, GRID + 1, -0.5, "", [])
 
 
 @st.composite

@@ -1,4 +1,4 @@
-"""Fixtures for tests in headless Chromium. A test module takes them with `from tests.browser import browser, page`."""
+"""Fixtures for tests in headless Chromium. A test module imports `browser` and `page`."""
 
 import shutil
 from urllib.parse import urlsplit
@@ -33,7 +33,7 @@ def browser():
 
 @pytest.fixture
 def page(browser):
-    """A wide page. The test fails if a script throws, a dialog opens, or anything beyond loopback is asked for."""
+    """A wide page. A script error, a dialog or a request beyond loopback fails the test."""
     context = browser.new_context(viewport=WIDE)
     context.set_default_timeout(60_000)
     opened = context.new_page()

@@ -42,7 +42,7 @@ def noise(path, width, height, seed=0):
 
 
 class Script:
-    """Gives each spec's episode its own turns. With a chat, they come as ids, as if a model had sampled them."""
+    """Gives each spec's episode its own turns. With a chat, they come as if sampled."""
 
     def __init__(self, plays, chat=None):
         self.turns = {id(spec): turns for spec, turns in plays}
@@ -88,7 +88,7 @@ def relative_error(found, expected):
 
 
 def write_video(path, count):
-    """Write a clip at 25 frames a second, with B-frames, whose frames show their numbers as bar codes."""
+    """Write a clip at 25 frames a second, with B-frames. Each shows its number as a bar code."""
     with av.open(str(path), "w") as container:
         stream = container.add_stream(
             "libx264", rate=25, width=64, height=32, options={"g": "12", "bf": "2"}

@@ -50,7 +50,7 @@ class Run:
 
 
 def find_runs(folders: Sequence[Path]) -> list[Run]:
-    """Return the runs in or under `folders`, each named by as much of its path as tells it from the others."""
+    """Return the runs in or under `folders`, each named by enough of its path to be unique."""
     paths: list[Path] = []
     for folder in folders:
         if not folder.is_dir():
@@ -90,7 +90,7 @@ def read_results(run: Run) -> dict[str, Any]:
 
 
 def read_curves(run: Run, max_points: int) -> dict[str, list[tuple[float, float]]]:
-    """Return each metric's steps and values, as means of neighbours where there are over `max_points` in all."""
+    """Return each metric's steps and values. Past `max_points`, neighbours are averaged."""
     if not (path := run.path / "metrics.jsonl").is_file():
         return {}
     series: dict[str, tuple[array[float], array[float]]] = defaultdict(

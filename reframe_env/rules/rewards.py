@@ -9,7 +9,7 @@ from reframe_env.rules.actions import Move
 from reframe_env.rules.answers import extract_answer, format_faults
 from reframe_env.rules.attempt import Attempt
 from reframe_env.rules.state import Episode
-from reframe_env.rules.toolbox import PRESETS
+from reframe_env.rules.toolbox import own_tool
 from reframe_env.rules.tools import evidence_tool, expected_tools
 
 RIGHT_FROM = 0.5  # where a yes or a no is needed, this grade or more is right
@@ -66,7 +66,7 @@ def reward_of(episode: Episode, grade: float) -> Outcome:
     final = episode.final or Move("", finish="length")
     faults = format_faults(final.text, final.finish) if final.faults is None else final.faults
     # A row that names no tool has the constants of the images' tool.
-    priced = evidence_tool(evidence.tool) or evidence_tool(PRESETS["image"][0])
+    priced = evidence_tool(evidence.tool) or evidence_tool(own_tool("image"))
     assert priced is not None
 
     # Shaping does not see the other attempts, so turning a picture first costs nothing.

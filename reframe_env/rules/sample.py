@@ -8,6 +8,7 @@ from reframe_env.rules import geometry
 from reframe_env.rules.attempt import Call
 from reframe_env.rules.geometry import Box
 from reframe_env.rules.settings import Settings
+from reframe_env.rules.toolbox import own_tool
 from reframe_env.rules.view import Source
 from reframe_env.rules.windows import central_window
 
@@ -101,7 +102,7 @@ def box_evidence(
     boxes = tuple(window(box, image) for box, image in placed)
     on_one_image = len(set(images)) == 1
     return Evidence(
-        tool="crop",
+        tool=own_tool("image"),
         applicability=_by_coverage(sum(map(geometry.area, boxes)) / geometry.GRID**2, settings),
         boxes=boxes,
         original_boxes=tuple(
@@ -139,7 +140,7 @@ def frame_evidence(frames: Iterable[int], count: int, settings: Settings) -> Evi
     original = tuple(sorted(set(frames)))
     expanded = geometry.expand_frames(original, count, settings.frame_expansion)
     return Evidence(
-        "select",
+        own_tool("video"),
         _by_coverage(len(expanded) / count, settings),
         frames=expanded,
         original_frames=original,

@@ -40,6 +40,12 @@ PRESETS: dict[str, tuple[str, ...]] = {}
 _HELD: dict[str, Offer] = {}
 
 
+def own_tool(modality: str) -> str:
+    """Return the name of the tool that a row of this modality gets by default."""
+    [name] = PRESETS[modality]
+    return name
+
+
 def entry_of(tool: Offer) -> str:
     """Return the text under which `find` gives this very tool. Settings hold only text."""
     module, _, attribute = tool.entry.partition(":")

@@ -74,7 +74,8 @@ def test_gymnasiums_checker_has_nothing_to_say(options):
 
 
 def test_importing_and_playing_loads_no_torch():
-    code = f"import gymnasium, sys, reframe_agents; gymnasium.make({ID!r}).reset(); sys.exit('torch' in sys.modules)"
+    code = f"import gymnasium, sys, reframe_agents; gymnasium.make({ID!r}).reset()"
+    code += "; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 

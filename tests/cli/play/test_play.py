@@ -26,7 +26,7 @@ from tests.helpers import SMALL, crop, noise, select, write_video
 
 
 def fetch(url, path, body=None, **headers):
-    """Return a response's status and content. The headers are the page's own, unless given; None leaves one out."""
+    """Return a response's status and content. Headers override the page's; None removes one."""
     address = urlsplit(url)
     headers = {"Origin": f"http://{address.netloc}", "Content-Type": "application/json"} | headers
     connection = HTTPConnection(address.netloc)

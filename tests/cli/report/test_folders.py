@@ -33,14 +33,17 @@ from tests.env.benchmarks.downloads import write
 from tests.helpers import crop, select
 
 # As version 0.1.0 wrote it: no values and no pieces.
-RELEASED = r"""{"version": 1, "id": "tiny/image/train-0-1", "sample": {"id": "tiny/image/train-0-1", "question": "?",
-"answers": ["\\boxed{C}"], "evidence": {"tool": "crop", "applicability": "beneficial", "boxes": [[0, 0, 250, 250]]},
-"sources": [["drawn", "tiny/image/train-0-1", [128, 128], null, null, null]]}, "settings": {"pixels_per_token": 8,
-"image_tokens": 16, "cache_mb": 128.0}, "mode": "mix", "drop": false, "progress": 0.0, "turns": [{"text": "\\boxed{D}",
-"finish": "stop", "injected": {"name": "crop", "arguments": {"target_image": 1, "bbox_2d": [0, 0, 250, 250]}}, "ids":
-[322, 35, 92, 198, 263], "marks": "SSSGI", "logprobs": [-0.35, -1.3, 0.0, 0.0]}, {"text": "\\boxed{C}", "finish":
-"stop"}], "stop_reason": "final_turn", "prediction": "C", "reward": {"answer": 1.0, "call": 0.3, "observation": 0.4,
-"penalty": 0.0, "total": 1.7}}"""
+RELEASED = r"""
+{"version": 1, "id": "tiny/image/train-0-1", "sample": {"id": "tiny/image/train-0-1",
+"question": "?", "answers": ["\\boxed{C}"], "evidence": {"tool": "crop", "applicability":
+"beneficial", "boxes": [[0, 0, 250, 250]]}, "sources": [["drawn", "tiny/image/train-0-1",
+[128, 128], null, null, null]]}, "settings": {"pixels_per_token": 8, "image_tokens": 16,
+"cache_mb": 128.0}, "mode": "mix", "drop": false, "progress": 0.0, "turns": [{"text":
+"\\boxed{D}", "finish": "stop", "injected": {"name": "crop", "arguments": {"target_image":
+1, "bbox_2d": [0, 0, 250, 250]}}, "ids": [322, 35, 92, 198, 263], "marks": "SSSGI",
+"logprobs": [-0.35, -1.3, 0.0, 0.0]}, {"text": "\\boxed{C}", "finish": "stop"}],
+"stop_reason": "final_turn", "prediction": "C", "reward": {"answer": 1.0, "call": 0.3,
+"observation": 0.4, "penalty": 0.0, "total": 1.7}}"""
 
 
 @pytest.fixture
@@ -68,7 +71,8 @@ def photographs(folder, count, side=600):
 def test_the_command_writes_into_the_first_folder_or_where_it_is_told_and_loads_no_torch(
     folder, tmp_path, capsys
 ):
-    code = "import sys; from reframe_cli.main import main; main(sys.argv[1:]); sys.exit('torch' in sys.modules)"
+    code = "import sys; from reframe_cli.main import main; main(sys.argv[1:])"
+    code += "; sys.exit('torch' in sys.modules)"
     done = subprocess.run(
         [sys.executable, "-c", code, "report", folder, "--json"], capture_output=True, check=True
     )
