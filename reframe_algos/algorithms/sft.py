@@ -3,7 +3,7 @@
 import random
 import re
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from itertools import combinations, groupby
 from os.path import commonprefix
@@ -27,6 +27,20 @@ class Role(IntEnum):
     FORMAT = 0
     AIM = 1  # a number in a call
     ANSWER = 2
+
+
+@dataclass(frozen=True)
+class _Example:
+    """A turn, or a stretch of one, to imitate.
+
+    Attributes:
+        roles: [T] each token's `Role`.
+        shares: [T] 1 for each token, or less where several calls divide one call's weight.
+    """
+
+    turn: Turn
+    roles: Tensor
+    shares: Tensor
 
 
 class Sft(Algorithm, frozen=True):
@@ -67,17 +81,14 @@ class Sft(Algorithm, frozen=True):
         return specs
 
     def targets(self, trajectories: Sequence[Trajectory], score: Score) -> list[Target]:
-        parts = []
+        examples = []
         for variants in self._by_question(trajectories):
-            parts += self._parts(variants)
-        weights = [
-            shares * torch.where(roles == Role.AIM, self.aim_weight, 1.0)
-            for _, roles, shares in parts
-        ]
-        total = sum(weight.double().sum() for weight in weights)
+            examples += self._examples(variants)
+        weights = [self._weights(example) for example in examples]
+        total = sum(weight.sum() for weight in weights)
         return [
-            Target(turn, {"weight": weight.double() / total, "role": roles})
-            for (turn, roles, _), weight in zip(parts, weights, strict=True)
+            Target(example.turn, {"weight": weight / total, "role": example.roles})
+            for example, weight in zip(examples, weights, strict=True)
         ]
 
     def loss(self, tokens: Tokens) -> Loss:
@@ -92,29 +103,23 @@ class Sft(Algorithm, frozen=True):
         groups = groupby(trajectories, lambda one: (one.episode.sample.id, one.episode.mode))
         return [list(group) for _, group in groups]
 
-    def _parts(self, variants: Sequence[Trajectory]) -> list[tuple[Turn, Tensor, Tensor]]:
-        """Return one question's turns to train on, with each token's role and its share of 1."""
+    def _examples(self, variants: Sequence[Trajectory]) -> list[_Example]:
+        """Return what one question teaches: its first variant, and where the others' calls part."""
         first = variants[0]
         num_calls = len(first.episode.attempts)
-        parts = []
-        for place, turn in enumerate(first.turns):
-            if place < num_calls:
-                parts.append((turn, _call_roles(turn), torch.ones(len(turn.ids))))
-            elif self.answer_after_calls or not num_calls:
-                roles = torch.full((len(turn.ids),), Role.ANSWER)
-                parts.append((turn, roles, torch.ones(len(turn.ids))))
-        if len(variants) == 1 or not num_calls:
-            return parts
+        answers = [_whole(turn, _answer_roles(turn)) for turn in first.turns[num_calls:]]
+        if not num_calls:
+            return answers
+        opening, *alternatives = _forked([variant.turns[0] for variant in variants])
+        later_calls = [_whole(turn, _call_roles(turn)) for turn in first.turns[1:num_calls]]
+        if not self.answer_after_calls:
+            answers = []
+        return [opening, *later_calls, *answers, *alternatives]
 
-        calls = [variant.turns[0] for variant in variants]
-        fork = _fork(calls)
-        share = 1 / len(calls)
-        _, _, shares = parts[0]
-        shares[fork] = share
-        for call in calls[1:]:
-            cut = _cut(call, fork)
-            parts.append((cut, _call_roles(call)[fork], torch.full((len(cut.ids),), share)))
-        return parts
+    def _weights(self, example: _Example) -> Tensor:
+        """Return [T] each token's weight, before the batch's are scaled to add up to 1."""
+        emphasis = torch.where(example.roles == Role.AIM, self.aim_weight, 1.0)
+        return (example.shares * emphasis).double()
 
 
 def _jittered(sample: Sample, count: int, rng: random.Random) -> list[Sample]:
@@ -134,12 +139,37 @@ def _jittered(sample: Sample, count: int, rng: random.Random) -> list[Sample]:
     ]
 
 
+def _whole(turn: Turn, roles: Tensor) -> _Example:
+    return _Example(turn, roles, torch.ones(len(turn.ids)))
+
+
+def _answer_roles(turn: Turn) -> Tensor:
+    return torch.full((len(turn.ids),), Role.ANSWER)
+
+
 def _call_roles(turn: Turn) -> Tensor:
     roles = torch.full((len(turn.ids),), Role.FORMAT)
     owners = [place for place, piece in enumerate(turn.pieces) for _ in piece]  # of each character
     for number in _NUMBER.finditer("".join(turn.pieces)):
         roles[owners[number.start() : number.end()]] = Role.AIM
     return roles
+
+
+def _forked(calls: Sequence[Turn]) -> list[_Example]:
+    """Return the first of some equally good calls whole, and of each other one only the fork."""
+    first, *others = calls
+    examples = [_whole(first, _call_roles(first))]
+    # Moving a box leaves the opening call alone if a plan, a selection or a zoom makes that.
+    if all(call.ids == first.ids for call in others):
+        return examples
+    fork = _fork(calls)
+    share = 1 / len(calls)
+    examples[0].shares[fork] = share
+    for call in others:
+        stretch = _cut(call, fork)
+        shares = torch.full((len(stretch.ids),), share)
+        examples.append(_Example(stretch, _call_roles(call)[fork], shares))
+    return examples
 
 
 def _fork(calls: Sequence[Turn]) -> slice:

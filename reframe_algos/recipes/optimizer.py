@@ -7,6 +7,8 @@ from typing import Annotated, Literal
 import torch
 from pydantic import BaseModel, Field
 
+from reframe_env import InputError
+
 Beta = Annotated[float, Field(ge=0, lt=1)]
 
 
@@ -16,6 +18,7 @@ class Optimizer(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     Attributes:
         name: Muon moves an adapter as far in its faint directions as in its strong ones. It takes
             the first of `betas` as its momentum, and its steps are as large as AdamW's at one `lr`.
+        eps: AdamW's alone.
         warmup: The share of the steps over which the learning rate rises.
         schedule: How it then falls, towards zero.
     """
@@ -30,9 +33,14 @@ class Optimizer(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     schedule: Literal["cosine", "linear", "constant"] = "cosine"
 
     def build(self, parameters: Iterable[torch.nn.Parameter]) -> torch.optim.Optimizer:
-        """Norms and biases are not decayed."""
+        """Return the optimiser of these weights. Norms and biases are not decayed."""
         weights = list(parameters)
         if self.name == "muon":
+            if any(weight.ndim != 2 for weight in weights):
+                raise InputError(
+                    "optimizer.name is muon, which trains matrices alone, but this adapter has "
+                    "other weights too, as DoRA does. Set optimizer.name=adamw."
+                )
             return torch.optim.Muon(
                 weights,
                 self.lr,

@@ -1,4 +1,5 @@
 import random
+from dataclasses import replace
 
 import pytest
 import torch
@@ -7,7 +8,7 @@ from reframe_agents import Rollouts
 from reframe_agents.scoring.scorer import Scorer
 from reframe_algos import Sft
 from reframe_algos.algorithms.sft import Role
-from reframe_env import Sample, Source
+from reframe_env import CropImage, Sample, Source
 from reframe_env.rules.sample import box_evidence
 from tests.helpers import SMALL, VIDEOS
 
@@ -66,3 +67,14 @@ def test_tool_free_episodes_are_added_and_keep_their_answers_when_calls_stand_al
     assert ["boxed" in target.turn.text for target in targets] == [False, True, False, True]
     specs = Sft(direct_share=0.25).episodes([LINE] * 400, progress=0, rng=random.Random(0))
     assert 70 < sum(spec.mode == "direct" for spec in specs) < 130
+
+
+def test_jitter_changes_nothing_where_a_plan_decides_the_call(qwen35):
+    plan = (CropImage(1, (0, 0, 500, 500)).as_call(),)
+    planned = replace(LINE, evidence=replace(LINE.evidence, plan=plan))
+
+    def taught(jitter):
+        _, targets = demonstrate(Sft(jitter=jitter), qwen35, [planned])
+        return [(target.turn.ids, target.values["weight"].tolist()) for target in targets]
+
+    assert taught(8) == taught(0)
