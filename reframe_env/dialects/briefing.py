@@ -80,6 +80,17 @@ def system_parts(
     explanation = dialect.say("tool_guide", schemas=schemas)
     if tools and explanation:
         parts.append(guide(explanation + "\n\n"))
+    else:
+        # Prompts with no guide name crop and select in their rules, and know no other tool.
+        lines = [_mention(tool, dialect) for tool in tools if not tool.wording]
+        parts += [line + "\n" for line in lines if line]
     if instructions:
         parts.append(Markup(instructions))
     return tuple(parts)
+
+
+def _mention(tool: Tool, dialect: Dialect) -> str:
+    arguments = ", ".join(tool.parameters["properties"])
+    return dialect.say(
+        "unguided_tool", name=tool.name, arguments=arguments, description=tool.description
+    ).strip()

@@ -57,9 +57,15 @@ def find_call(
     # Without the tag, only a tool's name shows that the text was meant as a call.
     if not block.startswith(OPEN) and call.name not in parameters:
         return None
-    schemas = parameters.get(call.name, {})
+    return span, mend(call, parameters)
+
+
+def mend(call: Call, parameters: Parameters) -> Call:
+    """Return a call with its tool's name and its values spelled as the schema has them."""
+    name = _tool_name(call.name, parameters)
+    schemas = parameters.get(name, {})
     arguments = {key: _typed(value, schemas.get(key, {})) for key, value in call.arguments.items()}
-    return span, Call(call.name, arguments)
+    return Call(name, arguments)
 
 
 def _loose_start(text: str) -> int | None:

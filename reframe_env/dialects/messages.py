@@ -35,6 +35,13 @@ class JsonToolGuide(ToolGuide):
     mark = '<tool_call>\n{"name"'
 
 
+class CompactToolGuide(ToolGuide):
+    """Describes the tools, and how to call them with values alone."""
+
+    __slots__ = ()
+    mark = "TOOL(VALUE"
+
+
 @dataclass(frozen=True, slots=True)
 class Clip:
     """A video's candidate frames, with the time that the prompt gives each."""

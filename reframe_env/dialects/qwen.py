@@ -6,7 +6,7 @@ from dataclasses import replace
 from reframe_env.dialects import forgiving, pixel_boxes, qwen_calls
 from reframe_env.dialects.base import Dialect, Repair, as_reply
 from reframe_env.dialects.briefing import read_schema, schema_of, system_parts
-from reframe_env.dialects.messages import Clip, Markup, Message, Part
+from reframe_env.dialects.messages import Clip, CompactToolGuide, Markup, Message, Part
 from reframe_env.dialects.results import dropout_notice, result_parts
 from reframe_env.dialects.syntax import JSON, XML, CallSyntax
 from reframe_env.dialects.wording import load_prompts
@@ -165,9 +165,12 @@ class QwenDialect(Dialect):
         for key in self.prompts:
             if key.endswith("_schema"):
                 read_schema(key.removesuffix("_schema"), self)
-        guide = self.prompts["tool_guide"]
-        shown = [syntax for syntax in (XML, JSON) if syntax.guide.mark in guide]
-        if shown and self.syntax not in shown and not self.settings.forgiving_calls:
+        guides = (XML.guide, JSON.guide, CompactToolGuide)
+        shown = {guide for guide in guides if guide.mark in self.prompts["tool_guide"]}
+        readable = {self.syntax.guide}
+        if self.settings.forgiving_calls:
+            readable |= {XML.guide, JSON.guide}
+        if shown and not shown & readable:
             raise InputError(
                 f"{self.settings.prompts}: tool_guide shows calls in a layout that the "
                 f"{self.settings.dialect} dialect does not read. Change env.dialect, or set "

@@ -21,6 +21,7 @@ _OPTIONAL = {
     "benchmark_video_note": ["count"],
     "picture_result": ["id"],
     "empty_result": [],
+    "unguided_tool": ["name", "arguments", "description"],
 }
 
 

@@ -175,8 +175,13 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     def _tools_as_text(cls, tools: object) -> object:
         if isinstance(tools, str):
             return [entry.strip() for entry in tools.split(",")]
+        if callable(tools):
+            tools = [tools]
         if not isinstance(tools, list | tuple):
             return tools
+        for entry in tools:
+            if callable(entry) and not isinstance(entry, toolbox.Offer):
+                raise ValueError(f"{entry!r:.80} is not a tool. Put @reframe_env.tool above it")
         return [toolbox.entry_of(t) if isinstance(t, toolbox.Offer) else t for t in tools]
 
     @field_validator("tools")

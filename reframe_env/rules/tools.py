@@ -180,16 +180,17 @@ def preview(episode: Episode, call: Call) -> Attempt:
             reason = f"There is no tool called {call.name[:60]!r}. {advice}"
             return Attempt(call, error="unknown_tool", reason=reason)
         reason = f"The {call.name} tool is not offered here. {advice}"
-        return Attempt(call, error="tool_disabled", reason=reason)
+        # A record cannot load a user's tool to find this out again, so it stores the error.
+        return Attempt(call, error="tool_disabled", reason=reason, pure=tool.pure)
 
     shaped = _is_shaped(episode, tool)
     try:
         pictures = tool.check(episode, call.arguments)
+        overlap = tool.overlap(episode, call.arguments) if tool.has_evidence(episode) else None
     except Refusal as refusal:
         return Attempt(
             call, error=refusal.code, reason=refusal.reason, shaped=shaped, pure=tool.pure
         )
-    overlap = tool.overlap(episode, call.arguments) if tool.has_evidence(episode) else None
     return Attempt(call, pictures, shaped=shaped, overlap=overlap, pure=tool.pure)
 
 

@@ -6,7 +6,8 @@ import logging
 import random
 import re
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial, update_wrapper
 from numbers import Real
 from typing import Any, overload
@@ -101,33 +102,19 @@ class FunctionTool(Tool):
         return f"{self.function.__module__}:{self.function.__name__}"
 
     def check(self, episode: Episode, arguments: Arguments) -> tuple[Picture, ...]:
-        target = self._signature.read(arguments).get(_TARGET)
+        with self._faults_as_refusals(episode):  # a type may bring a validator of the user's
+            target = self._signature.read(arguments).get(_TARGET)
         if type(target) is int:
             find_target(episode, target)
         return ()
 
     def run(self, episode: Episode, arguments: Arguments, render: Render) -> Result:
-        values = self._signature.read(arguments)
-        seconds = episode.settings.tool_seconds
-
         def work() -> Result:
+            values = self._signature.read(arguments)
             return _as_result(self.function(ToolContext(episode, render), **values), episode)
 
-        try:
-            return _within(seconds, work)
-        except MediaError:  # the row's fault, and not the tool's
-            raise
-        except Refusal as refusal:
-            code = _plain(str(refusal.code), _REASON_CHARS) or "refused"
-            raise Refusal(code, _plain(str(refusal.reason), episode.settings.tool_chars)) from None
-        except _OutOfTime:
-            self._log_once("ran over tool_seconds", None)
-            raise Refusal(TIMED_OUT, f"{self.name} took over {seconds:g} seconds.") from None
-        except (Exception, SystemExit) as error:
-            kind = type(error).__name__
-            self._log_once(f"raised {kind}", error)
-            reason = _plain(f"{self.name} failed. {kind}: {error}", _REASON_CHARS)
-            raise Refusal(FAILED, reason) from None
+        with self._faults_as_refusals(episode):
+            return _within(episode.settings.tool_seconds, work)
 
     def example(self, rng: random.Random, episode: Episode | None = None) -> ToolAction:
         arguments = random_value(self.parameters, rng)
@@ -139,7 +126,13 @@ class FunctionTool(Tool):
         return bool(self.canonical(episode))
 
     def canonical(self, episode: Episode) -> tuple[Call, ...]:
-        arguments = self._canonical(episode.sample) if self._canonical else None
+        try:
+            arguments = self._canonical(episode.sample) if self._canonical else None
+        except Exception as error:
+            raise self._complaint(
+                f"has a canonical function that raised {error!r:.200} on row "
+                f"{episode.sample.id!r}. Return None for a row that has no evidence."
+            ) from error
         if arguments is None:
             return ()
         if not isinstance(arguments, Mapping):
@@ -152,13 +145,35 @@ class FunctionTool(Tool):
     def overlap(self, episode: Episode, arguments: Arguments) -> float | None:
         if self._overlap is None:
             return None
-        value = self._overlap(episode.sample, self._signature.read(arguments))
+        with self._faults_as_refusals(episode):  # as when it divides by an empty box's area
+            value = self._overlap(episode.sample, self._signature.read(arguments))
         if not isinstance(value, Real) or not 0 <= float(value) <= 1:
             raise self._complaint(
                 f"has an overlap of {value!r:.80} on row {episode.sample.id!r}. "
                 "Return a number from 0 to 1."
             )
         return float(value)
+
+    @contextmanager
+    def _faults_as_refusals(self, episode: Episode) -> Iterator[None]:
+        """Guard the user's code that a model's arguments reach, so that no call can end a run."""
+        settings = episode.settings
+        try:
+            yield
+        except MediaError:  # the row's fault, and not the tool's
+            raise
+        except Refusal as refusal:
+            code = _plain(str(refusal.code), _REASON_CHARS) or "refused"
+            raise Refusal(code, _plain(str(refusal.reason), settings.tool_chars)) from None
+        except _OutOfTime:
+            self._log_once("ran over tool_seconds", None)
+            reason = f"{self.name} took over {settings.tool_seconds:g} seconds."
+            raise Refusal(TIMED_OUT, reason) from None
+        except (Exception, SystemExit) as error:
+            kind = type(error).__name__
+            self._log_once(f"raised {kind}", error)
+            reason = _plain(f"{self.name} failed. {kind}: {error}", _REASON_CHARS)
+            raise Refusal(FAILED, reason) from None
 
     def _log_once(self, fault: str, error: BaseException | None) -> None:
         if fault not in self._logged:

@@ -13,7 +13,7 @@ from reframe_agents.models.loading import load_model
 from reframe_agents.models.segments import visuals_in
 from reframe_agents.records.replay import replay
 from reframe_agents.records.schema import to_record, write_records
-from reframe_env import EpisodeSpec, InputError
+from reframe_env import EpisodeSpec, InputError, tool
 from reframe_env.rules import gate
 from tests import own_tools
 from tests.agents.scoring.test_scoring import assert_tree_is_plain
@@ -83,6 +83,15 @@ def test_logged_turns_run_the_tools_that_the_user_names_and_no_others(tmp_path):
         list(replay(path, {}))
     [result] = replay(path, {"tools": DEEP.tools})
     assert result["reward"] == trajectory.outcome.terms()
+
+
+def test_a_users_tool_that_does_not_suit_the_row_replays_with_the_same_error(tmp_path):
+    for_videos = tool(modalities=["video"])(own_tools.size.function)
+    plays = [(EpisodeSpec(IMAGES[0]), [call("size", target_image=1), "\\boxed{A}"])]
+    path = tmp_path / "log.jsonl"
+    write_records(path, play(None, plays, settings=DEEP.replace(tools=["crop", for_videos])))
+    [result] = replay(path, {})
+    assert result["calls"][0]["error"] == "tool_disabled"
 
 
 def test_replay_says_when_the_turns_ran_out(tmp_path):

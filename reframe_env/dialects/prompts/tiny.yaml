@@ -13,6 +13,7 @@ frame_crop_note: ""
 frame_crop_result: ""
 select_result: ""
 picture_result: ""
+unguided_tool: ""
 frame_time: ""
 error_result: Tool error.
 images_dropped: ""

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from PIL import Image
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from reframe_env import (
     Answer,
@@ -242,3 +242,36 @@ def test_only_the_tools_that_suit_a_row_are_offered():
     assert errors == ["tool_disabled", "unknown_tool"]
     assert env.reset(options={"mode": "direct"})[0]["tools"] == ()
     assert env.step(Answer("A"))[2]
+
+
+def test_an_overlap_or_a_validator_that_raises_fails_the_call_and_not_the_run():
+    @tool(overlap=lambda sample, given: 1 / given["width"], canonical=lambda sample: {"width": 1})
+    def strip(context: ToolContext, width: Annotated[int, AfterValidator([0, 1].__getitem__)]):
+        return "A strip."
+
+    env = start(strip)
+    verdict = gate.review(env.episode, Move("", Call("strip", {"width": 0})))
+    assert verdict.replacement == Call("strip", {"width": 1})
+    errors = [env.step(Call("strip", {"width": width}))[4]["error"] for width in (0, 2, 1)]
+    assert errors == ["tool_failed", "tool_failed", None]
+
+
+def test_a_canonical_function_that_raises_is_named_with_its_row():
+    lookup = tool(overlap=lambda sample, given: 1, canonical=lambda sample: sample.extra["page"])
+    with pytest.raises(InputError, match=f"KeyError.*page.* on row '{SAMPLE.id}'"):
+        start(lookup(size.function)).step(Call("size", {"target_image": 1}))
+
+
+def test_a_lone_tool_needs_no_list_and_a_bare_function_is_told_what_it_lacks():
+    assert Settings().replace(tools=size).tools == ("tests.own_tools:size",)
+    with pytest.raises(InputError, match=r"Put @reframe_env\.tool above it"):
+        Settings().replace(tools=["crop", size.function])
+
+
+@pytest.mark.parametrize(("prompts", "named"), [("short", True), ("tiny", False)])
+def test_prompts_with_no_guide_still_name_a_tool_unless_they_say_nothing_at_all(prompts, named):
+    env = start("crop", size, prompts=prompts)
+    first = env.task.dialect.conversation(env.episode, ())[0]
+    line = "Tool: size(target_image). Return a picture's size.\n"
+    assert (line in first.parts) == named
+    assert not any("picture's size" in part for part in first.parts if isinstance(part, Markup))
