@@ -77,8 +77,10 @@ def measure(out: Path, seed: int) -> dict[str, Any]:
             pretrain(scratch, seed)
     models = {"base": start}
     for arm, tools in ARMS.items():
-        keys = {"model": start, "out": out / arm, "seed": seed, "env": {"tools": tools}}
-        models[arm] = train(load_recipe("demo/zoom-rl", **keys))
+        env = {"tools": tools}
+        models[arm] = train(
+            load_recipe("demo/zoom-rl", model=start, out=out / arm, seed=seed, env=env)
+        )
     results: dict[str, Any] = {"seed": seed}
     for name, model in models.items():
         held_out = f"drawn:brief,size=tiny,split=test,rows={HELD_OUT}"

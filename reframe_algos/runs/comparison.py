@@ -55,7 +55,7 @@ def _is_models_own(prompts: object) -> bool:
 
 
 def _flatten(keys: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in keys.items():
         if isinstance(value, dict):
             flat |= _flatten(value, f"{prefix}{key}.")
