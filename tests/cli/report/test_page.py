@@ -21,7 +21,9 @@ from tests.cli.report.runs import (
     read_lines,
     write_lines,
 )
+from tests.deep import BRIEF, DEEP
 from tests.helpers import crop, select
+from tests.own_tools import call
 
 HOSTILE = (
     "</script><script>alert(1)</script><img src=x onerror=alert(2)>"
@@ -345,3 +347,15 @@ def test_a_run_that_has_only_just_started_says_so(page, tmp_path):
     (tmp_path / "metrics.jsonl").touch()
     show(page, tmp_path)
     assert page.inner_text("main") == "Nothing has been logged yet."
+
+
+def test_a_tools_own_picture_and_zoomed_frames_are_shown(page, tmp_path):
+    turns = (call("invert"), call("zoom", start_s=0, end_s=6), WRONG)
+    own = play(IMAGES[0], *turns, settings=DEEP)
+    log(tmp_path / "own", 1, [own])
+    log(tmp_path / "zoomed", 1, [play(BRIEF, *turns[1:], settings=DEEP)])
+    for run, captions in {"own": ["Image 2"], "zoomed": ["1 s", "4 s"]}.items():
+        show(page, tmp_path / run)
+        page.wait_for_selector(".returned figcaption")
+        shown = texts(page, ".returned figcaption")
+        assert all(text.startswith(start) for text, start in zip(shown, captions, strict=True))
