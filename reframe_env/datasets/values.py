@@ -20,7 +20,7 @@ _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[“„][^“”]*[”“]|‘
 _QUOTED_ITEM = re.compile(rf"\s*({_QUOTED}|-?[\d.]+(?=\s*(?:[,;]|$)))\s*[,;]?", re.DOTALL)
 # What NumPy, torch and R print around numbers.
 _PRINTED_WORDS = re.compile(r"np\.\w+|array|tensor|,\s*dtype=[\w.]+|\b(?:c|list)(?=\()")
-_NUMBER = re.compile(r"(?:\d+:){0,2}(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?")
+_NUMBER = re.compile(r"(?:\d++:){0,2}(?:\d++\.?\d*+|\.\d++)(?:e[-+]?\d++)?")
 _BASE64_START = re.compile(r"\s*data:[\w/.+;=-]*,|(?:/9j/|iVBORw0K|R0lGOD|UklGR)[\w+/=\s-]{32,}$")
 
 
