@@ -71,7 +71,6 @@ GROUPS: dict[str, tuple[list[str], dict[str, Parser]]] = {
             "forgiving": _reader(forgiving_calls=True, thinking=True, box_units="pixels"),
             "forgiving json": _reader('{{"name": "crop", "bbox_2d": {}', forgiving_calls=True),
             "forgiving xml": _reader("<function=crop><parameter=bbox_2d>{}", forgiving_calls=True),
-            "compact": _reader("<tool_call>crop({})</tool_call>", dialect="compact"),
             "deepeyes": _reader(dialect="deepeyes"),
         },
     ),
