@@ -13,7 +13,8 @@ from typing import Any, NamedTuple, TextIO
 from reframe_env.datasets.lazy import Lazy
 from reframe_env.datasets.records import Record, changed_file
 from reframe_env.errors import InputError
-from reframe_env.files.text import find_encoding, undecodable
+from reframe_env.files.encodings import find_encoding
+from reframe_env.files.text import undecodable
 
 MAX_ROW_CHARS = 2**26
 _BLOCK_CHARS = 2**13
@@ -72,7 +73,7 @@ class TextTable(Lazy[Record]):
         self.max_row_chars = max_row_chars
         if encoding is None:
             with path.open("rb") as file:
-                encoding = find_encoding(file)
+                encoding = find_encoding(file, path)
         self.encoding = encoding
         self._blocks: list[_Block] = []
         self._starts = [0]

@@ -3,25 +3,13 @@
 import io
 import re
 from pathlib import Path
-from typing import BinaryIO, Self
-
-import chardet
+from typing import Self
 
 from reframe_env.errors import InputError
+from reframe_env.files.encodings import find_encoding
 
 MAX_YAML_BYTES = 2**20
 
-_SAMPLE_BYTES = 200_000
-_CHUNK_BYTES = 2**16
-_CONTEXT_BYTES = 32
-_LONG_ASCII = re.compile(rb"(?<=[\x01-\x7f]{%d})[\x01-\x7f]{2,}" % _CONTEXT_BYTES)
-# Unicode, and what Excel and Notepad write by default around the world.
-_ENCODINGS = (
-    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"),
-    *("utf-32", "utf-32-le", "utf-32-be"),
-    *(f"cp{page}" for page in (*range(1250, 1258), 874, 932, 949)),
-    *("gb18030", "big5hkscs", "mac_roman"),
-)
 # What is left of a TeX command once JSON or YAML has read its start as an escape. A tab or a line
 # break may well come before a short word, so those count only where they look like mathematics.
 _SHORT_COMMANDS = r"(?:\t(?:o|an|op)|\n(?:u|e|eg|i|ot))"
@@ -53,28 +41,6 @@ class TypedFloat(float):
         return str(self.text)
 
 
-def find_encoding(file: BinaryIO) -> str:
-    """Return the encoding that chardet finds in a file."""
-    # chardet reads only so much, and a table may start with gigabytes of plain ASCII. So long
-    # stretches of that are cut down to a few words.
-    sample = bytearray()
-    telling_bytes = 0
-    while telling_bytes < _SAMPLE_BYTES:
-        chunk = file.read(_CHUNK_BYTES)
-        if not chunk:
-            break
-        if chunk.isascii():
-            sample += chunk[:_CONTEXT_BYTES]
-        else:
-            shortened = _LONG_ASCII.sub(lambda run: run[0][-_CONTEXT_BYTES:], chunk)
-            sample += shortened
-            telling_bytes += len(shortened)
-    found = chardet.detect(
-        sample, max_bytes=len(sample) + 1, include_encodings=_ENCODINGS, compat_names=False
-    )
-    return found["encoding"] or "utf-8"  # it names none for binary data, which then fails to decode
-
-
 def read_text(path: Path, max_bytes: int, encoding: str | None = None) -> str:
     """Return a file's text, in the encoding that the user named or else in the one found."""
     try:
@@ -85,7 +51,7 @@ def read_text(path: Path, max_bytes: int, encoding: str | None = None) -> str:
         data = path.read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    encoding = encoding or find_encoding(io.BytesIO(data))
+    encoding = encoding or find_encoding(io.BytesIO(data), path)
     try:
         return data.decode(encoding).removeprefix("\ufeff")
     except UnicodeDecodeError as error:
