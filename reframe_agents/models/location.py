@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from cachetools.func import ttl_cache
+from huggingface_hub import constants, get_session, hf_hub_download, try_to_load_from_cache
 from huggingface_hub.errors import HfHubHTTPError
+from huggingface_hub.utils import httpx
 
 from reframe_agents.models.names import resolve_model
 from reframe_env import InputError
@@ -15,6 +17,7 @@ from reframe_env.files.text import read_text
 CONFIG = "config.json"
 ADAPTER_CONFIG = "adapter_config.json"
 MAX_JSON_BYTES = 2**26
+_CONNECT_S = 5
 
 
 class ModelNotFoundError(InputError):
@@ -42,6 +45,8 @@ class Location:
         known = try_to_load_from_cache(self.name, filename, revision=self.revision)
         if known is not None:
             return Path(known) if isinstance(known, str) else None
+        if hub_is_offline():
+            return None  # the cached files are then the whole model
         try:
             return Path(hf_hub_download(self.name, filename, revision=self.revision))
         except OSError as error:
@@ -75,10 +80,11 @@ def locate(name: str, revision: str | None = None) -> Location:
     name = resolve_model(name)
     if Path(name).is_absolute():
         return Location(name)
-    causes = []
+    offline = hub_is_offline()
+    causes = ["the hub is out of reach, and there is no copy here."] if offline else []
     for filename in (CONFIG, ADAPTER_CONFIG):
         try:
-            path = hf_hub_download(name, filename, revision=revision)
+            path = hf_hub_download(name, filename, revision=revision, local_files_only=offline)
         except (OSError, ValueError) as error:
             causes.append(first_line(error.__cause__ or error))
         else:
@@ -86,6 +92,24 @@ def locate(name: str, revision: str | None = None) -> Location:
     raise ModelNotFoundError(
         f"The model {name} cannot be loaded: {causes[0]} Check the name and the connection."
     )
+
+
+def hub_is_offline() -> bool:
+    """Return whether only the cache can be used.
+
+    Left to find that out, the hub's client retries for half a minute on each file that a model
+    does not have.
+    """
+    return constants.HF_HUB_OFFLINE or not _takes_connections(constants.ENDPOINT)
+
+
+@ttl_cache(ttl=60)
+def _takes_connections(address: str) -> bool:
+    try:
+        get_session().head(address, timeout=_CONNECT_S, follow_redirects=False)
+    except httpx.HTTPError as error:  # a slow or odd answer still shows that the hub is there
+        return not isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError)
+    return True
 
 
 def first_line(error: BaseException) -> str:
@@ -99,4 +123,4 @@ def _is_absent(error: OSError) -> bool:
     for cause in (error, error.__cause__):
         if isinstance(cause, HfHubHTTPError):
             return cause.response.status_code == 404
-    return isinstance(error, FileNotFoundError)  # offline, the cached files are the whole model
+    return False

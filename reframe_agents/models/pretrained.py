@@ -11,7 +11,13 @@ import torch
 import transformers
 from safetensors import SafetensorError
 
-from reframe_agents.models.location import Location, first_line
+from reframe_agents.models.location import (
+    ADAPTER_CONFIG,
+    CONFIG,
+    Location,
+    first_line,
+    hub_is_offline,
+)
 from reframe_env import InputError
 
 _PROCESSOR_FILES = ("processor_config.json", "preprocessor_config.json")
@@ -23,7 +29,7 @@ _OTHER_FILES = (
 
 
 def load_config(model: Location) -> Any:
-    config = transformers.AutoConfig.from_pretrained(model.name, **_options(model))
+    config = transformers.AutoConfig.from_pretrained(_source(model), **_options(model))
     is_vision_language = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
     if not is_vision_language or config.is_encoder_decoder:
         raise InputError(
@@ -37,7 +43,7 @@ def load_network(model: Location, dtype: torch.dtype) -> Any:
     """Return a whole model's network. transformers alone would fill a gap with random weights."""
     load_config(model)
     network, report = transformers.AutoModelForImageTextToText.from_pretrained(
-        model.name,
+        _source(model),
         dtype=dtype,
         use_safetensors=True,
         ignore_mismatched_sizes=True,  # so that they are reported, and refused below
@@ -71,7 +77,7 @@ def load_processor(model: Location, base: Location) -> Any:
     own = _tokenizer_folder(model) if model != base else None
     has_processor = own is not None and any(map(own.file, _PROCESSOR_FILES))
     source = own if own and has_processor else base
-    processor = transformers.AutoProcessor.from_pretrained(source.name, **_options(source))
+    processor = transformers.AutoProcessor.from_pretrained(_source(source), **_options(source))
     if own and not has_processor:
         tokenizer = transformers.AutoTokenizer.from_pretrained(own.name, **_options(own))
         processor.tokenizer = tokenizer
@@ -85,7 +91,7 @@ def adopt_generation_config(network: Any, adapter: Location) -> None:
     """Take an adapter's own EOS ids, if it came with any."""
     if adapter.file("generation_config.json") is not None:
         network.generation_config = transformers.GenerationConfig.from_pretrained(
-            adapter.name, revision=adapter.revision
+            _source(adapter), revision=adapter.revision
         )
 
 
@@ -135,6 +141,17 @@ def _tokenizer_folder(adapter: Location) -> Location | None:
 
 def _options(model: Location) -> dict[str, Any]:
     return {"revision": model.revision, "trust_remote_code": False}
+
+
+def _source(model: Location) -> str:
+    """Return what transformers is to read. Offline it gets the cached folder in place of an id.
+
+    With an id, it waits for the hub even if it is told `local_files_only`.
+    """
+    if model.revision is None or not hub_is_offline():
+        return model.name
+    config = model.file(CONFIG) or model.file(ADAPTER_CONFIG)
+    return str(config.parent) if config else model.name
 
 
 def _some(keys: Collection[str]) -> str:

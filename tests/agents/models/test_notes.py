@@ -1,9 +1,12 @@
 """A model's settings and prompts go wherever it goes, and an untrained one has its family's."""
 
 import json
+import socket
+import time
 
 import pytest
 import transformers as hf
+from huggingface_hub import constants
 
 from reframe_agents.engines.registry import evaluation_settings
 from reframe_agents.models.notes import read_notes
@@ -35,6 +38,24 @@ def test_settings_go_with_a_folder_and_through_the_hub(saved, hub):
     assert_as_trained(saved)
     hub("lab/student", saved, "a")
     assert_as_trained("lab/student")
+
+
+def test_a_cached_model_loads_without_a_retry_when_the_hub_is_out_of_reach(base, hub, monkeypatch):
+    our_adapter(base, base.parent / "adapter", TRAINED)
+    hub("lab/base", base, "a")
+    hub("lab/adapter", base.parent / "adapter", "b")
+    with socket.socket() as deaf:  # it never listens, so a connection is refused
+        deaf.bind(("127.0.0.1", 0))
+        address = f"http://127.0.0.1:{deaf.getsockname()[1]}"
+        files = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, address)
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", files)
+        monkeypatch.setattr(constants, "ENDPOINT", address)
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setattr(time, "sleep", lambda _: pytest.fail("It waited to try again."))
+        assert_as_trained("lab/adapter")
+        assert load("lab/base").base.revision == "a" * 40
+        with pytest.raises(InputError, match="out of reach"):
+            load("lab/other")
 
 
 @pytest.mark.parametrize("processor_of", ["saved", "base"])
