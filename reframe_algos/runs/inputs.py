@@ -11,7 +11,12 @@ from reframe_algos.recipes.schema import Recipe
 from reframe_env import InputError, Sample
 from reframe_env.dialects.registry import load_dialect
 from reframe_env.errors import error_context
-from reframe_env.files.fingerprint import dataset_fingerprint, fingerprint, sample_fingerprint
+from reframe_env.files.fingerprint import (
+    covers_all_media,
+    dataset_fingerprint,
+    fingerprint,
+    sample_fingerprint,
+)
 from reframe_env.files.journal import Journal
 from reframe_env.files.text import MAX_YAML_BYTES, read_text
 from reframe_env.files.versions import check_version
@@ -72,8 +77,12 @@ class InputRecord:
             return []
         before = self._read()
         changed = []
-        may_be_mended = not finished and before.order == now.order
-        if before.rows != now.rows and not (may_be_mended and self._was_only_mended(samples)):
+        if before.rows == now.rows:
+            has_same_rows = covers_all_media(samples) or self._used_rows_hold(samples)
+        else:
+            may_be_mended = not finished and before.order == now.order
+            has_same_rows = may_be_mended and self._was_only_mended(samples)
+        if not has_same_rows:
             changed.append(f"the rows of {self.recipe.data}, or their media")
         for role, name in self._model_names().items():
             if before.models.get(role) != now.models[role]:
@@ -98,8 +107,11 @@ class InputRecord:
 
         Such a run has asked for its data to be mended, and mending must not cost it its steps.
         """
-        if not any(batch.skipped for batch in self._seen.read(_Seen)):
-            return False
+        met_bad_rows = any(batch.skipped for batch in self._seen.read(_Seen))
+        return met_bad_rows and self._used_rows_hold(samples)
+
+    def _used_rows_hold(self, samples: Sequence[Sample]) -> bool:
+        """Return whether each row that was trained on is as it was, media and all."""
         try:
             return all(
                 sample_fingerprint(samples[index]) == before

@@ -100,16 +100,19 @@ def dataset_fingerprint(samples: Sequence[Sample]) -> str:
     if not isinstance(samples, Described):
         return fingerprint([sample_fingerprint(sample) for sample in samples])
     rows, files = samples.describe()
-    sizes = {file: _size(file) for file in dict.fromkeys(files)}
-    cost_bytes = sum(size + _OPENING_BYTES for size in sizes.values() if size is not None)
-    stride = max(1, math.ceil(cost_bytes / MAX_MEDIA_BYTES_READ))
+    sizes = _sizes(files)
     contents = []
-    for file in [file for file, size in sizes.items() if size is not None][::stride]:
+    for file in [file for file, size in sizes.items() if size is not None][:: _stride(sizes)]:
         try:
             contents.append(file_fingerprint(file))
         except InputError:
             contents.append("unreadable")
     return fingerprint(rows, json.dumps(list(sizes.values())), contents)
+
+
+def covers_all_media(samples: Sequence[Sample]) -> bool:
+    """Return whether `dataset_fingerprint` reads every media file. If not, check rows singly."""
+    return not isinstance(samples, Described) or _stride(_sizes(samples.describe()[1])) == 1
 
 
 def file_stamp(status: os.stat_result) -> Stamp:
@@ -188,6 +191,15 @@ def _read(path: str | os.PathLike[str]) -> str:
 
 def _hash(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:_DIGITS]
+
+
+def _sizes(files: Iterable[str]) -> dict[str, int | None]:
+    return {file: _size(file) for file in dict.fromkeys(files)}
+
+
+def _stride(sizes: Mapping[str, int | None]) -> int:
+    cost_bytes = sum(size + _OPENING_BYTES for size in sizes.values() if size is not None)
+    return max(1, math.ceil(cost_bytes / MAX_MEDIA_BYTES_READ))
 
 
 def _size(file: str) -> int | None:

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 from reframe_algos import train
 from reframe_cli.main import main
@@ -61,6 +62,18 @@ def test_a_changed_input_is_refused_whether_the_run_has_finished_or_not(project,
     with pytest.raises(InputError, match=change):
         train(project)
     assert metrics_of(model) == log
+
+
+def test_an_edited_picture_is_caught_in_a_dataset_too_large_to_read_whole(project, monkeypatch):
+    monkeypatch.setattr("reframe_env.files.fingerprint.MAX_MEDIA_BYTES_READ", 1)
+    write_rows([row | {"image": f"{n}.bmp"} for n, row in enumerate(ROWS)])
+    for number in range(4):
+        Image.new("RGB", (64, 64), "teal").save(f"{number}.bmp")
+    project |= {"questions": 4, "steps": 1}
+    assert train(project) == train(project)
+    Image.new("RGB", (64, 64), "red").save("2.bmp")  # with the same number of bytes
+    with pytest.raises(InputError, match="or their media"):
+        train(project)
 
 
 def test_a_project_that_has_moved_goes_on_under_its_new_paths(project, tmp_path, monkeypatch):
