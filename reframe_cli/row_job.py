@@ -13,6 +13,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
+from reframe_agents.engines.spec import PolicySpec
 from reframe_agents.runtime.failures import (
     ENGINE_ERRORS,
     FailureStreak,
@@ -25,6 +26,7 @@ from reframe_cli.output import INCOMPLETE
 from reframe_env import ContextTooLongError, InputError, MediaError, Sample, Settings, load_dataset
 from reframe_env.datasets import fields
 from reframe_env.datasets.files import FileDataset
+from reframe_env.dialects.registry import load_dialect
 from reframe_env.errors import StorageError
 from reframe_env.files.fingerprint import fingerprint, sample_fingerprint
 from reframe_env.files.journal import append_lines
@@ -158,10 +160,11 @@ def add_arguments(parser: argparse.ArgumentParser, batch_size: int) -> None:
     options.add_settings(parser)
 
 
-def settings_that_matter(settings: Settings, prompts: Mapping[str, str]) -> dict[str, Any]:
-    """Return the settings that can change a line. The prompts count by their wording."""
+def conditions_of(spec: PolicySpec, settings: Settings) -> dict[str, Any]:
+    """Return the model, settings and code that can change a line. Prompts count by wording."""
     chosen = settings.model_dump(mode="json", include=keys_of(Scope.MODEL, Scope.RUN))
-    return chosen | {"prompts": dict(prompts)}
+    prompts = dict(load_dialect(settings).prompts)
+    return spec.identity() | spec.code_identity(settings) | chosen | {"prompts": prompts}
 
 
 def output_path(given: str) -> Path:
@@ -268,10 +271,12 @@ class _Run:
             if key in done:
                 self.lines[index] = _as_text(done[key])
                 unmatched.discard(key)
-        # A line is replaced only if its row is still there, and was edited.
-        if not self.lines or any(str(done[key].get("id")) not in ids for key in unmatched):
+        # A line is replaced only if its row is still there, and was edited. Any file has the ids
+        # 1, 2 and 3 by default, so where most rows differ, it is another file.
+        is_other_file = len(unmatched) > len(self.lines)
+        if is_other_file or any(str(done[key].get("id")) not in ids for key in unmatched):
             raise InputError(
-                f"{self.out} holds results for rows that are not in --data. "
+                f"{self.out} holds results for rows that are not in --data, or have changed. "
                 "Give another --out, or remove it."
             )
 

@@ -21,7 +21,7 @@ from reframe_agents.engines.endpoint_errors import (
     status_within,
 )
 from reframe_agents.runtime.failures import RequestError
-from reframe_agents.runtime.secrets import hide_secrets, note_secret, without_secrets
+from reframe_agents.runtime.secrets import hide_sent_secrets, note_secret, without_secrets
 from reframe_env import InputError
 from reframe_env.errors import explain
 from reframe_env.plugins import require_extra
@@ -188,7 +188,7 @@ class Endpoint:
 
         # The client's errors may hold the key, so none is kept as a cause.
         try:
-            body = json.loads(hide_secrets(self._receive(send).decode(errors="replace")))
+            body = json.loads(hide_sent_secrets(self._receive(send).decode(errors="replace")))
             if body.get("error"):
                 raise self._status_error(status_within(body), body, {})
             return read(body)

@@ -1,5 +1,6 @@
 """A policy that has not been loaded yet, in a form that can be compared and sent to a worker."""
 
+import sys
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,6 +14,8 @@ from reframe_agents.policy import Policy
 from reframe_agents.runtime.released_hashes import digest, sampled_hash
 from reframe_agents.runtime.secrets import without_secrets
 from reframe_env import Settings
+from reframe_env.files.fingerprint import file_fingerprint
+from reframe_env.plugins import load_object
 
 # These decide how fast a reply comes, and never what it is.
 _FREE_OPTIONS = {
@@ -70,6 +73,12 @@ class PolicySpec(BaseModel, frozen=True):
             return {"the model": f"the files {model_fingerprint(self.model)}", **self._options()}
         return {"the model": self.model, **self._options()}
 
+    def code_identity(self, settings: Settings) -> dict[str, str | None]:
+        """Return the fingerprints of the user's own adapter, dialect, grader and tools."""
+        names = [self.adapter, settings.dialect, settings.grader, *(settings.tools or ())]
+        own = [name for name in names if name and ":" in name]
+        return {f"the code of {name}": _code_fingerprint(name) for name in own}
+
     def released_identity(self) -> dict[str, Any]:
         """Return the identity under which release 0.1.0 stored this policy's replies."""
         weights = sorted(self.folder.glob("*.safetensors")) if self.folder else []
@@ -86,3 +95,10 @@ class PolicySpec(BaseModel, frozen=True):
             },
             "--adapter": self.adapter,
         }
+
+
+def _code_fingerprint(name: str) -> str | None:
+    """Return the fingerprint of the file that holds a user's own `module:object`, if one does."""
+    load_object(name, "object")
+    file = getattr(sys.modules[name.partition(":")[0]], "__file__", None)
+    return file_fingerprint(file) if file else None

@@ -1,7 +1,6 @@
 """What a stored evaluation is of, and which later runs may add to it."""
 
 import json
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +14,7 @@ from reframe_agents.judge import judge_spec
 from reframe_agents.runtime.released_hashes import digest
 from reframe_env import InputError
 from reframe_env.dialects.registry import load_dialect
-from reframe_env.files.fingerprint import file_fingerprint, fingerprint
-from reframe_env.plugins import load_object
+from reframe_env.files.fingerprint import fingerprint
 from reframe_env.rules.settings import Scope, keys_of
 
 VERSION = 2  # `released.py` has the rules of 1
@@ -132,15 +130,5 @@ def _conditions(plan: Plan, policy: PolicySpec) -> dict[str, Any]:
     conditions["env.prompts"] = f"the wording {fingerprint(load_dialect(settings).prompts)}"
     if settings.grader == "judge":
         conditions["env.judge_model"] = judge_spec(settings).identity()["the model"]
-    plugins = [policy.adapter, settings.dialect, settings.grader, *(settings.tools or ())]
-    for name in plugins:
-        if name and ":" in name:
-            conditions[f"the code of {name}"] = _code_fingerprint(name)
+    conditions |= policy.code_identity(settings)
     return json.loads(json.dumps(conditions, default=str))  # as they will be when read back
-
-
-def _code_fingerprint(name: str) -> str | None:
-    """Return the fingerprint of the file that holds a user's own `module:object`, if one does."""
-    load_object(name, "object")
-    file = getattr(sys.modules[name.partition(":")[0]], "__file__", None)
-    return file_fingerprint(file) if file else None

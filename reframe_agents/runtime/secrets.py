@@ -26,7 +26,19 @@ def note_secret(value: str) -> None:
 def hide_secrets(text: str) -> str:
     """Return text without the noted secrets, or those in variables such as HF_TOKEN."""
     exported = {os.environ[name].strip() for name in os.environ if _SECRET_VARIABLE.fullmatch(name)}
-    for secret in sorted(_noted | exported, key=len, reverse=True):
+    return _hide(text, _noted | exported)
+
+
+def hide_sent_secrets(text: str) -> str:
+    """Return a server's response without the noted secrets, which are all that it can echo.
+
+    Another variable's value may be a plain word, and the model's answer.
+    """
+    return _hide(text, _noted)
+
+
+def _hide(text: str, secrets: set[str]) -> str:
+    for secret in sorted(secrets, key=len, reverse=True):
         if len(secret) >= _MIN_SECRET_CHARS:
             text = text.replace(secret, HIDDEN)
     return text

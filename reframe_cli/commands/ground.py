@@ -20,8 +20,10 @@ from reframe_cli.row_job import Line, Row
 from reframe_env import InputError, Sample, Settings, Source, View
 from reframe_env.datasets import fields, reframe_100k
 from reframe_env.datasets.files import is_reframe_100k
-from reframe_env.dialects.registry import load_dialect
+from reframe_env.datasets.questions import option_columns
+from reframe_env.datasets.values import Cell, quoted_list
 from reframe_env.files.fingerprint import fingerprint
+from reframe_env.files.text import TypedFloat
 from reframe_env.files.writing import replacing
 from reframe_env.media.disk import cache_root
 from reframe_env.media.renderer import PillowRenderer
@@ -30,6 +32,7 @@ if TYPE_CHECKING:
     from reframe_agents.grounding import Grounding
 
 _NOTES = "reframe_ground"  # the column that says what was found
+_READ_AS_TEXT = ("id", "qid", "question", "answer", "extra_answers", "options")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -87,8 +90,7 @@ class _Ground:
         self.spec = spec
         self.settings = settings
         self.writer = writer
-        chosen = row_job.settings_that_matter(settings, load_dialect(settings).prompts)
-        self.conditions: object = (spec.identity(), chosen)
+        self.conditions: object = row_job.conditions_of(spec, settings)
 
     def start(self) -> Callable[[Sequence[Row]], list[Line]]:
         # These import torch, which a mistake in the arguments should not have to wait for.
@@ -174,6 +176,11 @@ class _RowWriter:
         if not row.columns:
             return self._drawn(row.sample) if row.sample else {"id": row.id}
         line: Line = _as_json(row.columns)
+        if isinstance(line.get("answer"), Cell):  # only a cell is read as a list of answers
+            line["answer"] = quoted_list(line["answer"]) or line["answer"]
+        if row.sample:
+            for name in line.keys() & {*_READ_AS_TEXT, *option_columns(row.columns)}:
+                line[name] = _as_typed(line[name])
         if fields.is_blank(line.get("id")):
             line["id"] = row.id
         for name in row.columns.keys() & set(fields.MEDIA):
@@ -223,6 +230,15 @@ class _RowWriter:
         if real.drive != self.folder.drive:
             return real.as_posix()
         return Path(os.path.relpath(real, self.folder)).as_posix()
+
+
+def _as_typed(value: Any) -> Any:
+    """Return a value with its decimals as text, since JSON would write 9.00 as 9.0."""
+    if isinstance(value, dict):
+        return {key: _as_typed(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_as_typed(item) for item in value]
+    return str(value) if isinstance(value, TypedFloat) else value
 
 
 def _as_json(value: Any) -> Any:

@@ -14,7 +14,6 @@ from reframe_cli import options, row_job
 from reframe_cli.output import print_json, printable
 from reframe_cli.row_job import Line, Row
 from reframe_env import EpisodeSpec, Settings
-from reframe_env.dialects.registry import load_dialect
 from reframe_env.files.overrides import read_overrides
 
 _REPLIES_KEPT = 4096
@@ -64,8 +63,7 @@ class _Predict:
             adapter=arguments.adapter,
             device=arguments.device,
         ).named()
-        chosen = row_job.settings_that_matter(settings, load_dialect(settings).prompts)
-        self.conditions: object = (self.spec.identity(), chosen, self.seed)
+        self.conditions: object = (row_job.conditions_of(self.spec, settings), self.seed)
 
     def start(self) -> Callable[[Sequence[Row]], list[Line]]:
         replies = _RecentReplies()

@@ -145,6 +145,19 @@ def test_embedded_pictures_and_spreadsheet_cells_read_the_same_afterwards(ground
     assert load_dataset("out/deep/rows.jsonl")[0].answers == load_dataset("in/a.csv")[0].answers
 
 
+@pytest.mark.parametrize(
+    ("name", "text", "answers"),
+    [
+        ("a.jsonl", '{"image": "spot.png", "question": "Total?", "answer": 9.00}', ("9.00",)),
+        ("a.csv", "image,question,answer\nspot.png,Which?,\"['A', 'B']\"", ("A", "B")),
+    ],
+)
+def test_answers_read_the_same_afterwards(ground, name, text, answers):
+    Path("in", name).write_text(text)
+    ground(f"in/{name}")
+    assert load_dataset("out/deep/rows.jsonl")[0].answers == answers
+
+
 def test_the_data_is_never_replaced_and_an_endpoint_is_refused(ground):
     rows = [{"image": "spot.png"}]
     assert "did not write" in ground(rows, "--out", "in/rows.jsonl", code=2)

@@ -114,6 +114,32 @@ def test_another_jobs_answers_are_left_alone(predict):
     assert read() == before
 
 
+def test_another_file_that_shares_a_row_does_not_replace_the_answers(predict):
+    write(*(row(name, id=None) for name in "abc"))
+    predict()
+    write(*(row(name, id=None) for name in "axy"))
+    assert "not in --data" in predict(code=2)
+    assert [line["answer"] for line in read()] == ["a", "b", "c"]
+
+
+def test_answers_are_not_reused_once_the_users_code_has_changed(predict, monkeypatch):
+    monkeypatch.syspath_prepend(Path.cwd())
+    code = "from reframe_env import QwenDialect\nclass Mine(QwenDialect): ...\n"
+    Path("edited_dialect.py").write_text(code)
+    write(row("x"))
+    predict("env.dialect=edited_dialect:Mine")
+    assert predict("env.dialect=edited_dialect:Mine")["reused"] == 1
+    Path("edited_dialect.py").write_text(code + "Mine.rival = True\n")
+    assert "another" in predict("env.dialect=edited_dialect:Mine", code=2)
+
+
+def test_an_answer_is_kept_though_some_variable_has_it_as_a_password(predict, monkeypatch):
+    monkeypatch.setenv("DATABASE_PASSWORD", "postgres")
+    write(row("postgres"))
+    predict()
+    assert read()[0]["answer"] == "postgres"
+
+
 def test_it_stops_when_the_model_keeps_failing_and_keeps_what_was_done(predict, server):
     write(row("x"), *(row(f"r{number}", question="refuse") for number in range(60)))
     assert "rows in a row" in predict(code=2)
