@@ -13,9 +13,11 @@ from reframe_agents.rollout import Rollouts
 from reframe_agents.runtime.seeds import derive_seed
 from reframe_env import CropImage, Episode, EpisodeSpec, Message, Sample, SelectFrames, Source, View
 from reframe_env.graders.registry import with_grades
-from reframe_env.rules.attempt import Picture
+from reframe_env.rules import tools
+from reframe_env.rules.attempt import Call, Picture, ToolAction
 from reframe_env.rules.episode import begin, step
 from reframe_env.rules.geometry import Box, Size, box_iou
+from reframe_env.turns import play_turn
 
 CONDITIONS = ("gt", "random", "blank")
 _DRAWS = 100
@@ -108,14 +110,16 @@ def forced_contexts(rollouts: Rollouts, sample: Sample) -> dict[str, Context]:
     """
     dialect = rollouts.dialect
     episode = begin(EpisodeSpec(sample), rollouts.settings)
-    call = _evidence_call(sample, dialect.selects)
+    call: ToolAction | None = _evidence_call(sample, dialect.selects)
+    if not call or call.as_call().name not in episode.tools:
+        call = _span_call(episode) or call
     if not call:
         return {}
-    move = dialect.read(call, episode)
-    episode = step(episode, move)
+    played = play_turn(episode, call, dialect, rollouts.runner)
+    episode = played.after
     if not episode.returned:
         return {}
-    *earlier, result = dialect.last_chance(episode, Message("assistant", (move.text,)))
+    *earlier, result = dialect.last_chance(episode, Message("assistant", (played.move.text,)))
     swaps: dict[str, dict[View, View]] = {"gt": {}, **stand_ins(sample, episode.returned)}
     contexts = {
         condition: rollouts.context(episode, (*earlier, swap(result, views)), last=True)
@@ -146,6 +150,14 @@ def study(rollouts: Rollouts, samples: Sequence[Sample], seed: int) -> list[dict
         for place, condition, episode in zip(places, conditions, graded, strict=True):
             results[place][condition] = episode
     return results
+
+
+def _span_call(episode: Episode) -> Call | None:
+    """Return the canonical call of a tool that fetches frames by their times, if one is offered."""
+    for tool in tools.stand_ins(episode):
+        if tool.needs_times:
+            return tool.canonical(episode)[0]
+    return None
 
 
 def _evidence_call(sample: Sample, selects: bool) -> CropImage | SelectFrames | None:

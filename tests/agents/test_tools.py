@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from reframe_agents import Mark, RandomPolicy, Rollouts
+from reframe_agents import Mark, RandomPolicy, Rollouts, forced_contexts
 from reframe_agents.checks import check_model
 from reframe_agents.models.loading import load_model
 from reframe_agents.models.segments import visuals_in
@@ -16,7 +16,7 @@ from reframe_agents.records.schema import to_record, write_records
 from reframe_env import EpisodeSpec, InputError, tool
 from reframe_env.rules import gate
 from tests import own_tools
-from tests.agents.scoring.test_scoring import assert_tree_is_plain
+from tests.agents.scoring.parity import assert_tree_is_plain
 from tests.deep import BRIEF, DEEP, IMAGE_TURNS, PAGED, deep_plays
 from tests.helpers import IMAGES, crop, play, turns_of
 from tests.own_tools import call
@@ -111,6 +111,14 @@ def test_a_rollout_runs_a_tool_once_a_call():
         play(None, [(EpisodeSpec(PAGED), [call("page", number=3), "A"])], settings=DEEP)
     )
     assert (len(turns), own_tools.RUNS) == (2, ["page"])
+
+
+def test_the_dependence_study_zooms_where_no_selection_can_fetch_the_evidence():
+    rollouts = Rollouts(RandomPolicy(), DEEP.replace(tools=["zoom"]))
+    contexts = forced_contexts(rollouts, BRIEF)
+    assert [attempt.call.name for attempt in contexts["gt"].episode.attempts] == ["zoom"]
+    assert len({context.messages[-1].views for context in contexts.values()}) == 3
+    assert len({context.messages[-1].text for context in contexts.values()}) == 1
 
 
 def test_the_random_baseline_calls_every_tool():

@@ -15,6 +15,7 @@ from reframe_agents.scoring.delta_rule import delta_rule, delta_step
 from reframe_agents.scoring.scorer import Scorer
 from reframe_agents.scoring.tree import Tree
 from reframe_env import EpisodeSpec, View
+from tests.agents.scoring.parity import PLAIN, TREE, assert_tree_is_plain, scores_and_gradient
 from tests.helpers import (
     IMAGES,
     SMALL,
@@ -23,12 +24,8 @@ from tests.helpers import (
     play,
     relative_error,
     select,
-    take_gradient,
     turns_of,
 )
-
-PLAIN = Scorer(tree=False)
-TREE = Scorer()
 
 
 def mixed_batch(model):
@@ -53,19 +50,6 @@ def mixed_batch(model):
         (EpisodeSpec(IMAGES[1]), ["Hm. " + crop(0, 500, 500, 1000), "\\boxed{A}"]),
     ]
     return turns_of(play(model, plays))
-
-
-def scores_and_gradient(score, model, turns):
-    logprobs = score(model, turns)
-    (logprobs @ torch.randn(len(logprobs), generator=torch.Generator().manual_seed(0))).backward()
-    return logprobs.detach(), take_gradient(model)
-
-
-def assert_tree_is_plain(model, turns, tree=TREE):
-    expected = scores_and_gradient(PLAIN, model, turns)
-    found = scores_and_gradient(tree, model, turns)
-    assert (found[0] - expected[0]).abs().max() < 1e-4
-    assert relative_error(found[1], expected[1]) < 1e-4
 
 
 @pytest.mark.parametrize("checkpointing", [False, True])
