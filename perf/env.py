@@ -1,4 +1,7 @@
-"""Eight rollouts with a crop each on a 4K photograph: the vector environment against Pillow, rollout by rollout."""
+"""The vector environment against Pillow, rollout by rollout.
+
+Both make eight rollouts with a crop each on a 4K photograph.
+"""
 
 import random
 import tempfile

@@ -1,4 +1,4 @@
-"""Ten times the questions, the steps or the rows: what that does to the time for an episode, and to peak memory."""
+"""Ten times the questions, steps or rows: what that does to an episode's time and peak memory."""
 
 import json
 import multiprocessing
@@ -21,7 +21,10 @@ from reframe_env import Call, CropImage, Episode, Move
 
 
 class AlwaysCrops(GdGrpo, frozen=True):
-    """Random weights never call, so each first turn is given a crop of its own, which keeps the caches turning over."""
+    """Give each first turn a crop of its own, since random weights never call.
+
+    That keeps the caches turning over.
+    """
 
     def intervene(self, episode: Episode, move: Move) -> Call | None:
         x, y = torch.randint(400, (2,)).tolist()
@@ -29,7 +32,10 @@ class AlwaysCrops(GdGrpo, frozen=True):
 
 
 def measure(keys: dict[str, Any], threads: int) -> dict[str, float]:
-    """Train in this new process. The time is the whole loop's, logs included, and the memory is the process's peak."""
+    """Train in this new process.
+
+    The time is the whole loop's, logs included, and the memory is the process's peak.
+    """
     torch.set_num_threads(threads)
     began = time.perf_counter()
     recipe = load_recipe(keys, algorithm=AlwaysCrops())

@@ -48,7 +48,10 @@ def release_memory() -> None:
 
 
 def interleave(contenders: Mapping[str, Callable[[int], object]], repeats: int) -> dict[str, float]:
-    """Return each contender's median seconds. They take turns, and are given the round's number; round 0 warms up."""
+    """Return each contender's median seconds.
+
+    They take turns, and are given the round's number; round 0 warms up.
+    """
     seconds: dict[str, list[float]] = {name: [] for name in contenders}
     for number in range(repeats + 1):
         for name, contender in contenders.items():

@@ -1,7 +1,7 @@
-"""The memory that `reframe train --dry-run` estimates, over the peak that the second step of a real run takes.
+"""The memory that `reframe train --dry-run` estimates, over the peak of a real run's second step.
 
-On a GPU the peak is torch's own count. On a CPU it is the tensors held before the step, and the most that glibc's
-allocator has handed out on top of them, looked at every millisecond.
+On a GPU the peak is torch's own count. On a CPU it is the tensors held before the step, and the
+most that glibc's allocator has handed out on top of them, looked at every millisecond.
 """
 
 import ctypes
@@ -88,7 +88,10 @@ def meter() -> Meter:
 
 
 class Measured(GdGrpo, frozen=True):
-    """Step 1 is small, and only fills the optimiser's state. Step 3 is empty, and reads the meter in each worker."""
+    """Step 1 is small, and only fills the optimiser's state.
+
+    Step 3 is empty, and reads the meter in each worker.
+    """
 
     folder: str
 
@@ -104,7 +107,10 @@ class Measured(GdGrpo, frozen=True):
         return specs if progress or len(samples) == 1 else specs[:1]
 
     def intervene(self, episode: Episode, move: Move) -> Call | None:
-        """Random weights never call, and seldom stop: this makes the longest episode that the estimate allows for."""
+        """Make the longest episode that the estimate allows for.
+
+        Random weights never call, and seldom stop.
+        """
         return None if episode.attempts else review(episode, Move("")).replacement
 
 

@@ -1,4 +1,7 @@
-"""One GD-GRPO and one OG-MOPD step at the paper's token budgets: Qwen3.5-9B's shape, random weights, LoRA."""
+"""One GD-GRPO and one OG-MOPD step at the paper's token budgets.
+
+The model has Qwen3.5-9B's shape, random weights and LoRA.
+"""
 
 import json
 import random
@@ -19,7 +22,10 @@ FRAMES = 64
 
 
 def take_step(recipe: str, keys: dict[str, Any], save_to: Path | None = None) -> dict[str, float]:
-    """Random weights never call, so the turns are scripted. All that follows them is the trainer's own."""
+    """Random weights never call, so the turns are scripted.
+
+    All that follows them is the trainer's own.
+    """
     trainer = Trainer(load_recipe(recipe, **keys))
     trainer.rollouts.policy = ScriptedTurns(
         trainer.model.chat, min(TURN_TOKENS, trainer.recipe.env.turn_tokens)
@@ -29,7 +35,8 @@ def take_step(recipe: str, keys: dict[str, Any], save_to: Path | None = None) ->
         torch.cuda.reset_peak_memory_stats()
     began = harness.clock()
     batch = trainer.batches.load(0)
-    # The engine's own memory counts too: a full rollout batch, prefilled and decoded for a few tokens.
+    # The engine's own memory counts too: a full rollout batch, prefilled and decoded for a few
+    # tokens.
     sampler = Rollouts(trainer.engine, trainer.recipe.env.replace(turn_tokens=4))
     list(sampler.play(trainer.algorithm.episodes(batch.samples, progress=0, rng=random.Random(0))))
     graded = trainer.grade(trainer.roll_out(batch))

@@ -1,4 +1,7 @@
-"""Reference scoring, forward and backward on a GD-GRPO batch: the prefix tree against one row for each turn."""
+"""The prefix tree against one row for each turn.
+
+Each does the reference scoring, forward and backward on a GD-GRPO batch.
+"""
 
 import tempfile
 from dataclasses import replace
@@ -40,7 +43,11 @@ def main() -> None:
         gradients = {}
 
         def step(tree: bool, features: str) -> None:
-            """`features` are "cached" from earlier rounds, encoded "once" in this one, or encoded for "each row"."""
+            """Run one round.
+
+            `features` are "cached" from earlier rounds, encoded "once" in this one, or encoded for
+            "each row".
+            """
             vision = (
                 model.vision
                 if features == "cached"

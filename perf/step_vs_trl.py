@@ -1,4 +1,7 @@
-"""A whole GRPO step, of rollouts with one crop, scoring and an update: TRL's GRPOTrainer against ours."""
+"""A whole GRPO step: TRL's GRPOTrainer against ours.
+
+It has rollouts with one crop, scoring and an update.
+"""
 
 import argparse
 import contextlib
@@ -36,7 +39,10 @@ CROP_TOKENS = 256
 
 
 class CropTool:
-    """Our crop, as a TRL environment. TRL makes the tool's schema from its signature and docstring."""
+    """Our crop, as a TRL environment.
+
+    TRL makes the tool's schema from its signature and docstring.
+    """
 
     def reset(self, image: Image.Image, **row: Any) -> None:
         self.image = image
@@ -87,7 +93,10 @@ class Turnabout(transformers.TrainerCallback):
 
 
 def trl_trainer(ours: Trainer, arguments: argparse.Namespace, scratch: str) -> Any:
-    """Return TRL's trainer on our model, questions and sampling, with its fastest settings on the device."""
+    """Return TRL's trainer on our model, questions and sampling.
+
+    It has its fastest settings on the device.
+    """
     rows = []
     for sample in ours.batches.rows.samples:
         system = ours.rollouts.dialect.conversation(

@@ -1,4 +1,7 @@
-"""A small tokenizer of Qwen's real class, with Qwen's real chat templates, which TRL ships. The tests use it too."""
+"""A small tokenizer of Qwen's real class, with Qwen's real chat templates, which TRL ships.
+
+The tests use it too.
+"""
 
 import importlib.resources
 from typing import Any
@@ -36,7 +39,10 @@ def real_template(family: str) -> str:
 
 
 def qwen_tokenizer(template: str, size: int = 1000) -> Any:
-    """Learn merges from our own prompts, so that they take about as many tokens as in a full vocabulary."""
+    """Learn merges from our own prompts.
+
+    They then take about as many tokens as in a full vocabulary.
+    """
     alphabet = {
         letter: index for index, letter in enumerate(sorted(pre_tokenizers.ByteLevel.alphabet()))
     }

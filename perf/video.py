@@ -1,6 +1,7 @@
 """Sampling 64 frames of a video that has not been read before: the environment against decord.
 
-Both sides give the same pictures: frames at full size, resized by the same renderer. Ours also fills the disk cache.
+Both sides give the same pictures: frames at full size, resized by the same renderer. Ours also
+fills the disk cache.
 """
 
 import itertools
@@ -25,7 +26,8 @@ from reframe_env.media.torch_renderer import resize_by_kernel
 from reframe_env.rules.view import view_of
 
 X264 = {"preset": "veryfast", "crf": "26", "sc_threshold": "0"}
-# The codec and its options, the size, the frames from one keyframe to the next, and how many such groups there are.
+# The codec and its options, the size, the frames from one keyframe to the next, and how many such
+# groups there are.
 CLIPS = {
     "h264_720p_10s": ("libx264", X264 | {"bf": "3"}, (1280, 720), 150, 2),
     "h264_720p_10s_no_b_frames": ("libx264", X264 | {"bf": "0"}, (1280, 720), 30, 10),

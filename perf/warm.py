@@ -21,7 +21,7 @@ _FULL_SIZE_STEPS = 20
 
 
 def write_warm_model(folder: Path, scratch: Path, shape: str, side: int, device: str) -> None:
-    """Teach the format on small pictures, which is quick, and then for a few steps at the full size."""
+    """Teach the format on small pictures, which is quick, then briefly at the full size."""
     model = load_model(
         write_model(scratch / "random", shape), Settings(), device=device, train=True
     )

@@ -75,7 +75,10 @@ def write_model(folder: Path, shape: str, device: str = "cpu") -> str:
 def write_rows(
     folder: Path, count: int, size: tuple[int, int], *, photos: int | None = None
 ) -> Path:
-    """Write questions about new pictures, or about a few `photos` in turn, with evidence near the top left corner."""
+    """Write questions about new pictures, or about a few `photos` in turn.
+
+    The evidence is near the top left corner.
+    """
     names = [
         write_photo(folder / f"{size[0]}-{seed}.jpg", size, seed).name
         for seed in range(photos or count)
@@ -90,14 +93,20 @@ def write_rows(
 
 
 def quarter_crop(rng: random.Random) -> str:
-    """Return one of 10,000 calls that each cut 256 tokens out of 1,024, so that a group's rollouts share no crop."""
+    """Return one of 10,000 calls, so that a group's rollouts share no crop.
+
+    Each cuts 256 tokens out of 1,024.
+    """
     return write_block(
         CropImage(1, [corner + rng.randrange(10) for corner in (100, 100, 600, 600)]).as_call()
     )
 
 
 class ScriptedTurns:
-    """Crops, then answers, in turns of `length` random ids. No two turns share a token, the worst case for a tree."""
+    """Crops, then answers, in turns of `length` random ids.
+
+    No two turns share a token, the worst case for a tree.
+    """
 
     def __init__(self, chat: Chat, length: int) -> None:
         self.chat = chat

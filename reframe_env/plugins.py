@@ -13,7 +13,8 @@ def how_to_install(extra: str) -> str:
 
 def require_extra(extra: str, needed_by: str, *modules: str) -> None:
     """Refuse to go on without these top-level modules. None of them is imported."""
-    if missing := [module for module in modules if find_spec(module) is None]:
+    missing = [module for module in modules if find_spec(module) is None]
+    if missing:
         raise InputError(f"{needed_by} needs {' and '.join(missing)}. {how_to_install(extra)}")
 
 

@@ -1,4 +1,4 @@
-"""A pytest plugin that keeps the tests, and the processes that they start, out of the user's own media cache."""
+"""A pytest plugin that keeps the tests and their processes out of the user's own media cache."""
 
 import os
 import shutil

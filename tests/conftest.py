@@ -20,7 +20,7 @@ os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
 @pytest.fixture(scope="session")
 def real():
-    """A folder of real photographs and videos with questions about them, which the project does not ship."""
+    """A folder of real photographs and videos with questions. The project does not ship it."""
     folder = Path(__file__).parents[2] / "shared" / "real"
     if not folder.is_dir():
         pytest.skip("the real photographs and videos are not on this machine")

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from reframe_algos.recipes.schema import Recipe, storable
+from reframe_env.files.overrides import flatten
 from reframe_env.rules.settings import RELEASED_DEFAULTS, Scope, keys_of
 
 # These change how a run is carried out and recorded, not what it learns.
@@ -23,10 +24,10 @@ def first_difference(stored: Mapping[str, Any], recipe: Recipe, *, by_content: b
     Args:
         by_content: The run's inputs have fingerprints, so the paths that name them may change.
     """
-    before = _flatten(stored)
+    before = dict(flatten(stored))
     if stored.get("version") == 1:
-        before = _flatten({"env": dict(RELEASED_DEFAULTS)}) | before
-    now = _flatten(storable(recipe))
+        before = dict(flatten(RELEASED_DEFAULTS, "env.")) | before
+    now = dict(flatten(storable(recipe)))
 
     free = set(_FREE_TO_CHANGE)
     if by_content:
@@ -42,7 +43,7 @@ def first_difference(stored: Mapping[str, Any], recipe: Recipe, *, by_content: b
     # A key that a later release added has no stored value, and must keep its default.
     chosen = recipe.model_dump(mode="json", exclude_defaults=True)
     chosen["algorithm"] = recipe.algorithm.model_dump(mode="json", exclude_defaults=True)
-    added = {key: "its default" for key in _flatten(chosen) if key in now and key not in before}
+    added = {key: "its default" for key, _ in flatten(chosen) if key in now and key not in before}
     for key, value in (before | added).items():
         is_free = key in free or key.partition(".")[0] in free
         if not is_free and now.get(key, "unset") != value:
@@ -52,13 +53,3 @@ def first_difference(stored: Mapping[str, Any], recipe: Recipe, *, by_content: b
 
 def _is_models_own(prompts: object) -> bool:
     return str(prompts).endswith("prompts.yaml")
-
-
-def _flatten(keys: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in keys.items():
-        if isinstance(value, dict):
-            flat |= _flatten(value, f"{prefix}{key}.")
-        else:
-            flat[prefix + key] = value
-    return flat

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from reframe_algos.study.protocol import CONDITIONS, TEACHERS
-from reframe_algos.study.results import Run
+from reframe_algos.study.results import RunScores
 from reframe_algos.study.summary import Column
 
 # Okabe and Ito's colours, with a marker each, so that the lines can be told apart without them too.
@@ -55,7 +55,7 @@ def draw_curves(found: dict[str, Column], path: Path) -> None:
     figure.savefig(path, dpi=110)
 
 
-def _draw_curve(panel: Axes, runs: list[Run], label: str, colour: str, marker: str) -> None:
+def _draw_curve(panel: Axes, runs: list[RunScores], label: str, colour: str, marker: str) -> None:
     steps = sorted(set.intersection(*(set(run.curve) for run in runs)))
     means = [fmean(run.curve[step] for run in runs) for step in steps]
     panel.plot(steps, means, color=colour, marker=marker, markersize=4, linewidth=1.4, label=label)

@@ -16,7 +16,7 @@ VERSION = 1
 _MAX_BYTES = 2**26
 
 
-class Run(BaseModel, frozen=True, allow_inf_nan=False):
+class RunScores(BaseModel, frozen=True, allow_inf_nan=False):
     """One model. Its `condition` is "base" if it was not trained.
 
     Attributes:
@@ -35,7 +35,7 @@ class Run(BaseModel, frozen=True, allow_inf_nan=False):
 class Results(BaseModel):
     version: int = VERSION
     protocol: Protocol
-    runs: list[Run] = []
+    runs: list[RunScores] = []
 
     @classmethod
     def read(cls, path: Path) -> "Results":

@@ -16,7 +16,7 @@ from reframe_algos.recipes.reading import load_recipe
 from reframe_algos.recipes.schema import Recipe
 from reframe_algos.runs.durable import whole_or_absent
 from reframe_algos.study.protocol import BASES, CONDITIONS, Protocol, Task
-from reframe_algos.study.results import Results, Run
+from reframe_algos.study.results import Results, RunScores
 from reframe_env import InputError
 from reframe_env.files.overrides import merge
 from reframe_env.files.writing import hold_lock
@@ -25,7 +25,7 @@ _BATCH = 200
 _SCORES = ("accuracy", "tool_gain", "dependence", "call_rate", "iou")
 
 
-def run_study(protocol: Protocol, out: Path, report: Callable[[Run, int, int], None]) -> None:
+def run_study(protocol: Protocol, out: Path, report: Callable[[RunScores, int, int], None]) -> None:
     """Run what `out` lacks, one task and one seed at a time, so that a stop leaves whole seeds.
 
     Args:
@@ -50,12 +50,12 @@ def run_study(protocol: Protocol, out: Path, report: Callable[[Run, int, int], N
         wanted = list(product(protocol.tasks, protocol.seeds, BASES, ("base", *CONDITIONS)))
         missing = [key for key in wanted if key not in done]
         for count, (task, seed, base, name) in enumerate(missing, len(wanted) - len(missing) + 1):
-            results.runs.append(Cell(protocol, out.absolute(), task, seed, base).run(name))
+            results.runs.append(SeedRunner(protocol, out.absolute(), task, seed, base).run(name))
             results.write(path)
             report(results.runs[-1], count, len(wanted))
 
 
-def _earlier_runs(protocol: Protocol, path: Path) -> list[Run]:
+def _earlier_runs(protocol: Protocol, path: Path) -> list[RunScores]:
     """Seeds and tasks can be added to a study, and none is lost. Nothing else may change."""
     if not path.exists():
         return []
@@ -70,7 +70,7 @@ def _earlier_runs(protocol: Protocol, path: Path) -> list[Run]:
     return earlier.runs
 
 
-class Cell:
+class SeedRunner:
     """The runs that share a task, a seed and a base, and so their questions too."""
 
     def __init__(self, protocol: Protocol, out: Path, task: Task, seed: int, base: str) -> None:
@@ -82,7 +82,7 @@ class Cell:
         self.data = f"drawn:{task},size=tiny,seed={seed}"
         self.held_out = f"{self.data},split=test,rows={protocol.held_out}"
 
-    def run(self, name: str) -> Run:
+    def run(self, name: str) -> RunScores:
         model = self._model(name)
         policy = load_policy(str(model), device="cpu")
         found = evaluate(policy, self.held_out, tool_gain=True, dependence=True, batch_size=_BATCH)
@@ -104,7 +104,7 @@ class Cell:
             repair_rates = [row["repair_rate"] for row in rows if "repair_rate" in row]
             scores["repair_rate"] = 100 * fmean(repair_rates or [0])
         scores = {key: value and round(value, 2) for key, value in scores.items()}
-        return Run(
+        return RunScores(
             task=self.task,
             seed=self.seed,
             base=self.base,

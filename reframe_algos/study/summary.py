@@ -9,7 +9,7 @@ from statistics import fmean, stdev
 from scipy import stats
 
 from reframe_algos.study.protocol import BASES, CONDITIONS, CONTRASTS, TEACHERS
-from reframe_algos.study.results import Results, Run
+from reframe_algos.study.results import Results, RunScores
 
 MEASURES = {
     "accuracy": "Accuracy",
@@ -25,7 +25,7 @@ _LABELS = {"base": "Base"} | {
     + (f" ({TEACHERS[condition.teacher]} teacher)" if condition.teacher else "")
     for name, condition in CONDITIONS.items()
 }
-Column = dict[str, list[Run]]
+Column = dict[str, list[RunScores]]
 """The runs on one task and base, by condition. Every list has the same seeds in the same order."""
 
 
@@ -130,7 +130,7 @@ def markdown(found: dict[str, Column]) -> str:
     )
 
 
-def _measure(run: Run, measure: str) -> float | None:
+def _measure(run: RunScores, measure: str) -> float | None:
     if measure != "curve":
         return run.scores.get(measure)
     learning = [accuracy for step, accuracy in run.curve.items() if step]

@@ -41,10 +41,10 @@ def run(arguments: argparse.Namespace) -> None:
         )
     from reframe_algos.study import summary
     from reframe_algos.study.protocol import read_protocol
-    from reframe_algos.study.results import Results, Run
+    from reframe_algos.study.results import Results, RunScores
     from reframe_algos.study.runner import run_study
 
-    def report(run: Run, done: int, total: int) -> None:
+    def report(run: RunScores, done: int, total: int) -> None:
         name = f"{run.task}, seed {run.seed}, {run.base}, {run.condition}"
         stderr.print(
             f"Run {done} of {total} ({name}): accuracy {run.scores['accuracy']:.1f}", style="bold"

@@ -44,12 +44,13 @@ class Album:
             )
         return self._numbers.setdefault((view, side_px, reader), len(self._numbers))
 
-    def develop(self) -> list[dict[str, Any]]:
+    def encode_new(self) -> list[dict[str, Any]]:
         """Draw the pictures that were added since the last call, and return them."""
         start = len(self.pictures)
         by_file = defaultdict(list)
         for view, side_px, reader in list(self._numbers)[start:]:
-            self.pictures.append(picture := {"size": view.size})
+            picture = {"size": view.size}
+            self.pictures.append(picture)
             scale = min(1.0, side_px / max(1, *view.size))
             size = (max(1, round(view.size[0] * scale)), max(1, round(view.size[1] * scale)))
             by_file[view.source.location, reader].append((picture, replace(view, size=size)))

@@ -9,7 +9,7 @@ from reframe_agents.records.replay import play_log
 from reframe_agents.records.schema import Record, StoredTurn, read_record
 from reframe_cli.report.album import Album
 from reframe_cli.report.runs import is_number
-from reframe_env import Dialect, Episode, InputError, Settings
+from reframe_env import Dialect, Episode, InputError, Sample, Settings
 from reframe_env.dialects.registry import load_dialect
 from reframe_env.rules import gate
 from reframe_env.rules.attempt import Attempt
@@ -33,11 +33,8 @@ def describe_group(rows: Sequence[Mapping[str, Any]], album: Album) -> dict[str,
     settings, dialect = _rules(records[0])
     evidence = sample.evidence
     is_video = sample.modality == "video"
-    side_px = _STRIP_PX if is_video else _LARGE_PX if len(sample.sources) <= 4 else _MEDIUM_PX
-    anywhere = (evidence.frames if is_video else ()) or (1,)
-    roots: list[tuple[int, ...]] = [(image,) for image in evidence.box_images] or [anywhere] * len(
-        evidence.boxes
-    )
+    side_px = _side_px(sample)
+    roots = _box_roots(sample)
     telling = roots[0] if evidence.boxes else evidence.original_frames or evidence.frames or (1,)
     episodes = []
     for record in records:
@@ -63,6 +60,23 @@ def describe_group(rows: Sequence[Mapping[str, Any]], album: Album) -> dict[str,
         "unread": dialect is None and _clip(records[0].settings["dialect"], 200),
         "episodes": episodes,
     }
+
+
+def _side_px(sample: Sample) -> int:
+    """Return how large the originals are drawn: the more there are, the smaller."""
+    if sample.modality == "video":
+        return _STRIP_PX
+    return _LARGE_PX if len(sample.sources) <= 4 else _MEDIUM_PX
+
+
+def _box_roots(sample: Sample) -> list[tuple[int, ...]]:
+    """Return, for each evidence box, the originals on which to draw it."""
+    evidence = sample.evidence
+    if evidence.box_images:
+        return [(image,) for image in evidence.box_images]
+    if sample.modality == "video" and evidence.frames:
+        return [evidence.frames] * len(evidence.boxes)
+    return [(1,)] * len(evidence.boxes)
 
 
 def _rules(record: Record) -> tuple[Settings, Dialect | None]:

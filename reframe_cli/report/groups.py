@@ -31,7 +31,8 @@ class Group:
 
     @property
     def step(self) -> int | None:
-        return int(found[1]) if (found := _STEP.fullmatch(self.path.stem)) else None
+        found = _STEP.fullmatch(self.path.stem)
+        return int(found[1]) if found else None
 
 
 def _list_logs(run: Run) -> list[Path]:
@@ -64,7 +65,8 @@ def _coarse_to_fine(count: int) -> Sequence[int]:
     gaps = [(0, count - 1)]
     for low, high in gaps:
         if high - low > 1:
-            order.append(middle := (low + high) // 2)
+            middle = (low + high) // 2
+            order.append(middle)
             gaps += [(low, middle), (middle, high)]
     return order
 
@@ -76,7 +78,8 @@ def _by_kind(run: Run, path: Path, max_bytes: int) -> Iterator[Group]:
         _, numbers, lines, traits = zip(*members, strict=True)
         kind = tuple(map(any, zip(*traits, strict=True)))
         kinds[kind].append(Group(path, numbers[0], lines[:MAX_ROLLOUTS]))
-        if (read := read + sum(map(len, lines))) > max_bytes:
+        read += sum(map(len, lines))
+        if read > max_bytes:
             break
     yield from take_turns(kinds.values())
 

@@ -68,12 +68,17 @@ def write_page(folders: Sequence[Path], path: Path) -> None:
 def _require_free(path: Path) -> None:
     if path.is_dir():
         raise InputError(f"{path} is a folder. Give a file's name, such as {path / 'report.html'}.")
-    if path.exists():
-        with path.open("rb") as file:
-            if not path.is_file() or ((start := file.read(1024)) and _SIGNATURE not in start):
-                raise InputError(
-                    f"{path} exists and is not a report. Give another --out, or remove it."
-                )
+    if path.exists() and not _is_replaceable(path):
+        raise InputError(f"{path} exists and is not a report. Give another --out, or remove it.")
+
+
+def _is_replaceable(path: Path) -> bool:
+    """Return whether a path is an earlier report, or an empty file."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        start = file.read(1024)
+    return not start or _SIGNATURE in start
 
 
 def _in_order_of_training(runs: list[Run], results: dict[Path, dict[str, Any]]) -> list[Run]:
@@ -116,7 +121,7 @@ def _episodes(runs: Sequence[Run], room: int) -> dict[str, Any]:
                     "log": group.path.stem,
                     "line": group.number,
                 }
-                size = len(_embed([shown, album.develop()]))
+                size = len(_embed([shown, album.encode_new()]))
             except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError) as error:
                 cause = str(error) if isinstance(error, InputError) else "It is damaged."
                 runs[place].note(f"Line {group.number} of {group.path.name} is left out. {cause}")

@@ -6,8 +6,9 @@ import os
 import re
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -15,6 +16,7 @@ from typing import Any
 from reframe_agents.evaluation.scores import VERSION as RESULTS_VERSION
 from reframe_env import InputError
 from reframe_env.errors import error_context
+from reframe_env.files.overrides import flatten
 from reframe_env.files.text import read_text
 from reframe_env.files.versions import check_version
 from reframe_env.files.yaml_files import read_yaml
@@ -45,7 +47,8 @@ class Run:
     records_read: int = 0
 
     def note(self, text: str) -> None:
-        if (text := text[:500]) not in self.notes and len(self.notes) < 5:
+        text = text[:500]
+        if text not in self.notes and len(self.notes) < 5:
             self.notes.append(text)
 
 
@@ -58,7 +61,8 @@ def find_runs(folders: Sequence[Path]) -> list[Run]:
             raise InputError(
                 f"{folder} {cause}. Give the folder that train, eval, demo or ask wrote."
             )
-        if not (found := list(_runs_under(folder.resolve(), _MAX_DEPTH))):
+        found = list(_runs_under(folder.resolve(), _MAX_DEPTH))
+        if not found:
             raise InputError(
                 f"{folder} holds no run: it has none of {', '.join(_MARKS)}. Give a run's folder."
             )
@@ -76,7 +80,8 @@ def find_runs(folders: Sequence[Path]) -> list[Run]:
 
 def read_results(run: Run) -> dict[str, Any]:
     """Return what results.json holds, or nothing if there is none or it is damaged."""
-    if not (path := run.path / "results.json").is_file():
+    path = run.path / "results.json"
+    if not path.is_file():
         return {}
     try:
         results = json.loads(read_text(path, _MAX_RESULTS_BYTES))
@@ -91,7 +96,8 @@ def read_results(run: Run) -> dict[str, Any]:
 
 def read_curves(run: Run, max_points: int) -> dict[str, list[tuple[float, float]]]:
     """Return each metric's steps and values. Past `max_points`, neighbours are averaged."""
-    if not (path := run.path / "metrics.jsonl").is_file():
+    path = run.path / "metrics.jsonl"
+    if not path.is_file():
         return {}
     series: dict[str, tuple[array[float], array[float]]] = defaultdict(
         lambda: (array("d"), array("d"))
@@ -121,7 +127,8 @@ def read_curves(run: Run, max_points: int) -> dict[str, list[tuple[float, float]
 
 def read_recipe(run: Run) -> dict[str, str]:
     """Return the recipe by dotted key, without the engine's options, which can hold a secret."""
-    if not (path := run.path / "recipe.yaml").is_file():
+    path = run.path / "recipe.yaml"
+    if not path.is_file():
         return {}
     try:
         recipe = read_yaml(path)
@@ -133,10 +140,7 @@ def read_recipe(run: Run) -> dict[str, str]:
         for key, value in recipe.items()
         if key not in ("version", "out", "engine_options")
     }
-    return {
-        label(key): label(value)
-        for (key, value), _ in zip(_leaves(shown), range(_MAX_SETTINGS), strict=False)
-    }
+    return {label(key): label(value) for key, value in islice(flatten(shown), _MAX_SETTINGS)}
 
 
 def is_number(value: object) -> bool:
@@ -150,12 +154,11 @@ def label(value: object) -> str:
 
 
 def _runs_under(folder: Path, depth: int) -> Iterator[Path]:
-    if marks := [mark for mark in _MARKS if (folder / mark).exists()]:
+    marks = [mark for mark in _MARKS if (folder / mark).exists()]
+    if marks:
         yield folder
-    if depth and marks in (
-        [],
-        ["results.json"],
-    ):  # a demo has results of its own, and a run for each stage
+    # A demo has results of its own, and a run for each stage.
+    if depth and marks in ([], ["results.json"]):
         for path in sorted(folder.glob("[!.]*")):
             if path.is_dir() and os.access(path, os.R_OK | os.X_OK):
                 yield from _runs_under(path, depth - 1)
@@ -170,11 +173,3 @@ def _thin(steps: Sequence[float], values: Sequence[float], most: int) -> list[tu
         )
         for start in range(0, len(steps), width)
     ]
-
-
-def _leaves(keys: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in keys.items():
-        if isinstance(value, dict) and prefix.count(".") < 4:
-            yield from _leaves(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value

@@ -25,7 +25,7 @@ _LONGEST_REFERENCE = 64
 
 
 @dataclass(frozen=True, slots=True)
-class Cell:
+class CellAddress:
     """Where a row's embedded pictures are. `position` is the row's number, from 0."""
 
     path: Path
@@ -45,7 +45,7 @@ class Record:
     place: str
     position: int
     fields: Mapping[str, Any]
-    cell: Cell | None
+    cell: CellAddress | None
 
     def optional(self, name: str) -> str:
         return fields.text(self.fields, name)
@@ -96,7 +96,7 @@ def read_records(folder: Path, path: Path) -> Iterator[Record]:
             yield Record(folder, path, f"{path}, row {position + 1}", position, row, cell)
     else:
         for position, (place, row) in enumerate(open_table(path)):
-            cell = Cell(path, position, "image") if row.get("image") else None
+            cell = CellAddress(path, position, "image") if row.get("image") else None
             yield Record(folder, path, place, position, row, cell)
 
 
@@ -110,7 +110,7 @@ class CellReader:
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return CellReader, ()
 
-    def read(self, cell: Cell) -> list[bytes | str]:
+    def read(self, cell: CellAddress) -> list[bytes | str]:
         """Return each picture's bytes or base64 text."""
         with self._lock:
             if cell.path not in self._tables:
@@ -138,13 +138,13 @@ def _pictures(value: Any) -> list[Any]:
     return pictures if is_whole else []
 
 
-def _parquet_rows(path: Path) -> Iterator[tuple[dict[str, Any], Cell | None]]:
+def _parquet_rows(path: Path) -> Iterator[tuple[dict[str, Any], CellAddress | None]]:
     names = ParquetTable(path).names
     column = next((name for name in _PICTURE_COLUMNS if name in names), None)
     empty = set(_empty_cells(ParquetTable(path, [column]), column)) if column else set()
     table = ParquetTable(path, [name for name in names if name not in _UNREAD_COLUMNS])
     for position, (_, row) in enumerate(table):
-        yield row, Cell(path, position, column) if column and position not in empty else None
+        yield row, CellAddress(path, position, column) if column and position not in empty else None
 
 
 def _empty_cells(table: ParquetTable, column: str) -> Iterator[int]:
@@ -163,7 +163,7 @@ def _tsv_table(path: Path) -> CsvTable:
         raise InputError(f"Cannot read {path} ({error.strerror}). Download it again.") from None
 
 
-def _tsv_rows(path: Path) -> list[tuple[dict[str, Any], Cell | None]]:
+def _tsv_rows(path: Path) -> list[tuple[dict[str, Any], CellAddress | None]]:
     rows = []
     cells = {}
     for position, (_, row) in enumerate(_tsv_table(path)):
@@ -172,6 +172,6 @@ def _tsv_rows(path: Path) -> list[tuple[dict[str, Any], Cell | None]]:
         holder = row.pop("image", "")
         if len(holder) > _LONGEST_REFERENCE:
             holder = row.get("index", "")
-            cells[holder] = Cell(path, position, "image")
+            cells[holder] = CellAddress(path, position, "image")
         rows.append((row, holder))
     return [(row, cells.get(holder)) for row, holder in rows]

@@ -13,7 +13,7 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from zipfile import BadZipFile, ZipFile, ZipInfo
 
-from reframe_env.benchmarks.annotations import Cell, CellReader
+from reframe_env.benchmarks.annotations import CellAddress, CellReader
 from reframe_env.errors import InputError, MediaError
 from reframe_env.media.disk import DiskCache
 from reframe_env.media.embedded import store_embedded
@@ -45,7 +45,7 @@ class Download:
         self.settings = settings
         self.broken_archives: list[Path] = []
         self._cells = CellReader()
-        self._embedded: dict[Cell, list[Path]] = {}
+        self._embedded: dict[CellAddress, list[Path]] = {}
 
     def find(self, *names: str) -> Stored | None:
         """Return a file whose path ends with one of `names`: unpacked first, then the shallowest.
@@ -110,7 +110,7 @@ class Download:
                 ) from None
         return [cache.folder / name for name in names]
 
-    def embedded(self, cell: Cell) -> list[Path]:
+    def embedded(self, cell: CellAddress) -> list[Path]:
         """Return the pictures in a table's cell, as files in the cache."""
         paths = self._embedded.get(cell)
         if not paths or not all(map(Path.exists, paths)):

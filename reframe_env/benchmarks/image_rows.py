@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 
 from reframe_env.benchmarks.annotations import Record, read_records
 from reframe_env.benchmarks.question import Question, as_gold, split_label, with_options
-from reframe_env.benchmarks.visuals import Pictures
+from reframe_env.benchmarks.visuals import Images
 from reframe_env.datasets import fields
 from reframe_env.errors import InputError
 
@@ -25,7 +25,7 @@ def vstar(row: Record) -> Iterator[Question]:
         boxes = fields.number_lists(sidecar.fields, "bbox", "[x, y, width, height]") if same else []
     except (InputError, StopIteration):
         boxes = []
-    pictures = Pictures(image, [(x, y, x + width, y + height) for x, y, width, height in boxes])
+    pictures = Images(image, [(x, y, x + width, y + height) for x, y, width, height in boxes])
     flaw = (
         "" if boxes else "no boxes were found beside the picture, so there is no evidence to study"
     )
@@ -47,7 +47,7 @@ def hr_bench(row: Record) -> Iterator[Question]:
     gold = as_gold(row.text("answer"))
     arrangement = row.optional("cycle_category") or options
     unit = f"{(question, sorted(options))!r}\n{arrangement!r}"
-    yield Question(row.text("index"), text, gold, Pictures(row.cell), row.text("category"), unit)
+    yield Question(row.text("index"), text, gold, Images(row.cell), row.text("category"), unit)
 
 
 def in_units_of_four(questions: Sequence[Question]) -> list[Question]:
@@ -73,7 +73,7 @@ def visualprobe(row: Record) -> Iterator[Question]:
     split = splits[-1].lower() if splits else row.text("data_source").rpartition("_")[2]
     text = row.text("problem").replace("<image>", "").strip()
     gold = as_gold(row.text("solution"))
-    yield Question(f"{split}/{row.text('doc_id')}", text, gold, Pictures(image), split, unit=image)
+    yield Question(f"{split}/{row.text('doc_id')}", text, gold, Images(image), split, unit=image)
 
 
 def zoombench(row: Record) -> Iterator[Question]:
@@ -87,7 +87,7 @@ def zoombench(row: Record) -> Iterator[Question]:
     name = row.optional("id") or str(row.position)
     text = row.text("query", "prompt")
     gold = as_gold(row.text("response", "answer"))
-    pictures = Pictures(row.cell, boxes)
+    pictures = Images(row.cell, boxes)
     yield Question(
         name, text, gold, pictures, row.optional("question_type") or "all", unit=name, flaw=flaw
     )
@@ -105,7 +105,7 @@ def mme_realworld(row: Record) -> Iterator[Question]:
         text = with_options(row.text("question"), [option for _, option in options])
     name = row.text("index")
     gold = as_gold(row.text("answer"))
-    yield Question(name, text, gold, Pictures(row.cell), row.text("category").lower(), unit=name)
+    yield Question(name, text, gold, Images(row.cell), row.text("category").lower(), unit=name)
 
 
 def perceptionbench(row: Record) -> Iterator[Question]:
@@ -121,4 +121,4 @@ def perceptionbench(row: Record) -> Iterator[Question]:
         (replace(row, fields=nested) if isinstance(nested, dict) else row).text("answer")
     )
     name = row.text("index")
-    yield Question(name, text, gold, Pictures(row.cell), row.text("error_category"), unit=name)
+    yield Question(name, text, gold, Images(row.cell), row.text("error_category"), unit=name)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from reframe_env.benchmarks.annotations import Cell
+from reframe_env.benchmarks.annotations import CellAddress
 from reframe_env.benchmarks.download import Download
 from reframe_env.media.images import probe_image
 from reframe_env.media.videos import index_video
@@ -34,10 +34,10 @@ def end_to_end(first: int, last: int, count: int) -> list[int]:
 
 
 @dataclass(frozen=True, slots=True)
-class Pictures:
+class Images:
     """An image file or a table's cell (None if empty), with any evidence as [x1, y1, x2, y2]."""
 
-    where: str | Cell | None
+    where: str | CellAddress | None
     boxes_px: Sequence[Sequence[float]] = ()
 
     def missing(self, download: Download) -> str | None:
@@ -49,7 +49,7 @@ class Pictures:
         assert self.where is not None, "see `missing`"
         paths = (
             download.embedded(self.where)
-            if isinstance(self.where, Cell)
+            if isinstance(self.where, CellAddress)
             else [download.path(self.where)]
         )
         sources = tuple(probe_image(path, download.settings) for path in paths)
@@ -119,7 +119,7 @@ class FrameFolder:
         return tuple(probe_image(path, settings) for path in paths), Evidence("select")
 
 
-Visuals = Pictures | Video | FrameFolder
+Visuals = Images | Video | FrameFolder
 
 
 def video_names(stem: str) -> tuple[str, ...]:

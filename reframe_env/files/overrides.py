@@ -1,10 +1,12 @@
 """Settings given as `a.b=value` arguments, and laying one set of settings over another."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from reframe_env.errors import InputError
 from reframe_env.files.yaml_files import parse_yaml
+
+_MAX_DOTS = 4  # a file may nest without end, and no key of ours goes this deep
 
 
 def read_overrides(pairs: Iterable[str]) -> dict[str, Any]:
@@ -38,3 +40,12 @@ def merge(keys: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]
         is_nested = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
         merged[key] = merge(merged[key], value) if is_nested else value
     return merged
+
+
+def flatten(keys: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield each value of nested mappings with its dotted key, such as `optimizer.lr`."""
+    for key, value in keys.items():
+        if isinstance(value, dict) and prefix.count(".") < _MAX_DOTS:
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value

@@ -65,6 +65,8 @@ def _boxes(text: str) -> list[tuple[int, int | None]]:
     for token in _BRACE_OR_ESCAPE.finditer(text):
         if token[0] == "{":
             open_braces.append(token.end())
-        elif token[0] == "}" and open_braces and (start := open_braces.pop()) in ends:
-            ends[start] = token.start()
+        elif token[0] == "}" and open_braces:
+            start = open_braces.pop()
+            if start in ends:
+                ends[start] = token.start()
     return list(ends.items())

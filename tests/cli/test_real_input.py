@@ -1,4 +1,7 @@
-"""SmolVLM-256M on real photographs and videos, through the shipped recipes. This takes most of an hour on a CPU."""
+"""SmolVLM-256M on real photographs and videos, through the shipped recipes.
+
+This takes most of an hour on a CPU.
+"""
 
 import json
 import random

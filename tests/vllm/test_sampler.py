@@ -17,7 +17,7 @@ from reframe_agents.models.loading import Lora, load_model
 from reframe_agents.models.segments import visuals_in
 from reframe_agents.scoring.scorer import Scorer
 from reframe_env import ContextTooLongError, Episode, EpisodeSpec, InputError
-from tests.agents.engines.test_engine import call_twice, specs
+from tests.agents.engines.forced_calls import call_twice, specs
 from tests.checkpoints import edit_weights
 from tests.deep import DEEP, deep_plays
 from tests.helpers import IMAGES, SMALL, turns_of

@@ -40,11 +40,14 @@ class Terse(Dialect):
             action = self.write(action.as_call(), episode)
         text = as_reply(action, self.settings).text
         if text.startswith("LOOK "):
-            return Move(text, Call("crop", {"target_image": 1, "bbox_2d": [int(v) for v in text.split()[1:]]}))
+            box = [int(value) for value in text.split()[1:]]
+            return Move(text, Call("crop", {"target_image": 1, "bbox_2d": box}))
         return Move(text, answer=text, faults=())
 
     def write(self, action, episode):
-        return action.text if isinstance(action, Answer) else "LOOK {} {} {} {}".format(*action.arguments["bbox_2d"])
+        if isinstance(action, Answer):
+            return action.text
+        return "LOOK {} {} {} {}".format(*action.arguments["bbox_2d"])
 
     def conversation(self, episode, turns):
         messages = [Message("user", (*episode.originals, episode.sample.question))]
@@ -167,7 +170,8 @@ def test_the_studys_natural_condition_takes_pixels_as_the_originals():
     def say(context):
         if not context.episode.attempts:
             return zoom([574, 427, 1148, 854])
-        return f"<answer>{'AB'[context.messages[-1].views[0].pixel_box == (574, 427, 1148, 854)]}</answer>"
+        is_as_asked = context.messages[-1].views[0].pixel_box == (574, 427, 1148, 854)
+        return f"<answer>{'AB'[is_as_asked]}</answer>"
 
     scores = evaluate(Saying(say), [MARKED], settings=paper_settings("deepeyes"), dependence=True)
     assert (scores["accuracy"], scores["conditions"]["natural"]) == (0, 100)

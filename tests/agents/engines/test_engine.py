@@ -11,28 +11,9 @@ from reframe_agents.engines.transformers_engine import TransformersPolicy
 from reframe_agents.models.loading import load_model
 from reframe_agents.models.segments import num_tokens
 from reframe_agents.scoring.scorer import Scorer
-from reframe_env import CropImage, EpisodeSpec, SelectFrames
-from tests.helpers import IMAGES, SMALL, VIDEOS, turns_of
-
-
-def call_twice(episode, move):
-    """A random model never calls, so make up to two of its turns calls, by the sample's number."""
-    wanted = int(episode.sample.id.rpartition("-")[2]) % 3
-    made = len(episode.attempts)
-    if made >= wanted:
-        return None
-    if episode.sample.modality == "video":
-        return SelectFrames([2, 3, 5][: 3 - 2 * made]).as_call()
-    return CropImage(1 + made, (0, 0, 300 + 200 * wanted, 600)).as_call()
-
-
-def specs():
-    samples = [*IMAGES[:3], *VIDEOS[1:3]]
-    return [
-        EpisodeSpec(sample, drop_original=drop)
-        for sample in samples
-        for drop in (False, False, True)
-    ]
+from reframe_env import EpisodeSpec
+from tests.agents.engines.forced_calls import call_twice, specs
+from tests.helpers import IMAGES, SMALL, turns_of
 
 
 def sample(model, sampling=None, *, batch_size=64, seed=0):

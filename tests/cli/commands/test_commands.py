@@ -203,7 +203,10 @@ def test_a_model_with_pickled_weights_or_other_token_sizes_is_refused(run, check
 
 def test_commands_that_need_no_model_load_no_torch():
     words = ["eval", "--model", "oracle", "--data", "drawn:mix,rows=2"]
-    code = f"import sys; from reframe_cli.main import main; sys.exit(main({words}) or 'torch' in sys.modules)"
+    code = (
+        "import sys; from reframe_cli.main import main; "
+        f"sys.exit(main({words}) or 'torch' in sys.modules)"
+    )
     assert (
         subprocess.run([sys.executable, "-c", code], check=False, capture_output=True).returncode
         == 0

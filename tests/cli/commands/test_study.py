@@ -13,7 +13,7 @@ from PIL import Image
 from reframe_algos.demo import base, neglect, tower
 from reframe_algos.study import runner, summary
 from reframe_algos.study.protocol import BASES, CONDITIONS, Protocol
-from reframe_algos.study.results import Results, Run
+from reframe_algos.study.results import Results, RunScores
 from reframe_cli.commands import study
 from reframe_cli.main import main
 
@@ -31,7 +31,7 @@ TOY = [
 def made_up(accuracy, seeds=(1, 2, 3)):
     """Results in which a run's accuracy is a function of its seed and condition."""
     runs = [
-        Run(
+        RunScores(
             task="image",
             seed=seed,
             base=base,
@@ -152,7 +152,7 @@ def test_the_stored_protocol_names_the_earlier_seeds_and_tasks_too(tmp_path, mon
         raise KeyboardInterrupt
 
     made_up(lambda seed, name: 50, seeds=[1]).write(tmp_path / "results.json")
-    monkeypatch.setattr(runner.Cell, "run", stop)
+    monkeypatch.setattr(runner.SeedRunner, "run", stop)
     assert main(["study", "seeds=2", "tasks=crowded", "--out", str(tmp_path)]) == 130
     assert Results.read(tmp_path / "results.json").protocol == Protocol(
         seeds=(1, 2), tasks=("image", "crowded")

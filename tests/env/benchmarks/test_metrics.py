@@ -18,7 +18,7 @@ from reframe_env.benchmarks import (
     suite_means,
 )
 from reframe_env.benchmarks.metrics import group_score
-from reframe_env.benchmarks.visuals import Pictures, end_to_end, interior
+from reframe_env.benchmarks.visuals import Images, end_to_end, interior
 from reframe_env.rules.answers import extract_answer
 from tests.env.benchmarks.downloads import put
 
@@ -30,7 +30,7 @@ def tally(name, scores_by_category):
         (category, score) for category, scores in scores_by_category.items() for score in scores
     ]
     questions = [
-        Question(str(n), "", "", Pictures(""), category, str(n))
+        Question(str(n), "", "", Images(""), category, str(n))
         for n, (category, _) in enumerate(pairs)
     ]
     return BENCHMARKS[name].metric.tally(questions, [score for _, score in pairs])
