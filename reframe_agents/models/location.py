@@ -8,7 +8,7 @@ from typing import Any
 from cachetools.func import ttl_cache
 from huggingface_hub import constants, get_session, hf_hub_download, try_to_load_from_cache
 from huggingface_hub.errors import HfHubHTTPError
-from huggingface_hub.utils import httpx
+from huggingface_hub.utils import httpx  # type: ignore[attr-defined]  # it is exported lazily
 
 from reframe_agents.models.names import resolve_model
 from reframe_env import InputError

@@ -184,12 +184,6 @@ class _Reader:
 def _unread_fields(row: dict[str, Any]) -> Iterator[str]:
     """Other fields are welcome. Note one that looks like a slip for a field that the row lacks."""
     unread = row.keys() - READ - set(option_columns(row))
-    has_options = not fields.is_absent(row.get("options"))
-    if unread >= {"a", "b"} and not has_options and not fields.is_absent(row["b"]):
-        yield (
-            "The fields A and B are not read, as the answer is no letter. "
-            "Did you mean option_a and so on?"
-        )
     for name in sorted(unread):
         nearest = _nearest_field(name)
         if nearest and fields.is_absent(row.get(nearest)) and not fields.is_absent(row[name]):

@@ -2,9 +2,10 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
+from itertools import takewhile
 from string import ascii_uppercase
 from typing import Any, Literal
 
@@ -19,6 +20,8 @@ AnswerStyle = Literal["letter", "text"]
 
 _MIN_ROWS_TO_SHOW_A_STYLE = 5
 _OPTION_COLUMN = re.compile(r"(option|choice|)_?([a-z]|\d\d?)")
+# What other datasets call a list of options, and slips of the hand.
+_OTHER_NAME = re.compile(r"(?:answer_|mc_)?(?:choices?|candidates|alternatives|opt[inos]{0,5})")
 _LETTER_ANSWER = re.compile(r"(?:\\boxed\{|\()?([A-Za-z])(?:\}|[.)](?:\s.*)?)?", re.DOTALL)
 _STRAIGHT = str.maketrans("‘’“”–—\xa0", "''\"\"-- ")  # noqa: RUF001
 
@@ -107,11 +110,44 @@ def read_options(row: Mapping[str, Any]) -> list[str]:
     if "" in options:
         letter = ascii_uppercase[options.index("")]
         raise InputError(f"option {letter} is empty, but a later one is not. Fill it in.")
-    is_asked = all(
+    return [] if _spells_out(question, options) else options
+
+
+def _spells_out(question: str, options: Sequence[str]) -> bool:
+    return all(
         re.search(rf"(?i)\b{letter}\W+{re.escape(text)}", question)
         for letter, text in zip(ascii_uppercase, options, strict=False)
     )
-    return [] if is_asked else options
+
+
+def _refuse_unread_options(row: Mapping[str, Any]) -> None:
+    """Raise if a row seems to have options, and its question would be asked without them."""
+    question = fields.text(row, "question")
+    if fields.items(row, "choices"):
+        raise InputError("it has choices, which is not read. Call that field options.")
+    for name in filter(_OTHER_NAME.fullmatch, row):
+        listed = _listed_texts(row, name) if name != "options" else []
+        if len(listed) > 1 and not _spells_out(question, listed):
+            raise InputError(
+                f"it has {name}, which is not read. Call that field options, or else _{name}."
+            )
+    names = takewhile(lambda name: not fields.is_absent(row.get(name)), ascii_uppercase.lower())
+    texts = [str(row[name]).strip() for name in names]
+    if len(texts) > 1 and not _spells_out(question, texts):
+        answers = _answers(row)
+        words = [text for text in texts if isinstance(_as_number(text), str)]  # not a=3, b=4
+        if not answers or answers[0] in words:
+            raise InputError(
+                "its fields A and B may or may not be options, as the answer is no letter. "
+                "Rename them option_a and so on, or else _a and so on."
+            )
+
+
+def _listed_texts(row: Mapping[str, Any], name: str) -> list[str]:
+    try:
+        return fields.texts(row, name)
+    except InputError:
+        return []
 
 
 def _in_order(columns: Mapping[str, str]) -> list[str]:
@@ -155,9 +191,9 @@ def _answers(row: Mapping[str, Any]) -> list[str]:
 
 def _lettered(row: Mapping[str, Any]) -> dict[str, str]:
     options = read_options(row)
-    if not options and fields.items(row, "choices"):
-        raise InputError("it has choices, which is not read. Call that field options.")
-    if options and not 2 <= len(options) <= len(ascii_uppercase):
+    if not options:
+        _refuse_unread_options(row)
+    elif not 2 <= len(options) <= len(ascii_uppercase):
         raise InputError(
             f'options has {len(options)} item(s). Give 2 to 26, as a list like ["cat", "dog"].'
         )

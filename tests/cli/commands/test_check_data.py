@@ -178,14 +178,6 @@ def test_a_sheet_replaces_only_a_sheet(check, name):
     assert "is no contact sheet" in check("data", "sound.csv", "--sheet", "spot.png", status=2)
 
 
-def test_lettered_columns_that_are_not_taken_as_options_are_noted(check, tmp_path):
-    (tmp_path / "a.csv").write_text(
-        "image,question,A,B,answer\nspot.png,?,cat,dog,B\nspot.png,?,cat,dog,dog\n"
-    )
-    (notice,) = check("data", "a.csv")["notices"]
-    assert notice.startswith("Row 2: The fields A and B are not read")
-
-
 def test_a_benchmark_is_counted_without_a_model(check, tmp_path):
     for name in ("vstar", "mlvu"):
         downloads.write(name, tmp_path / "all")

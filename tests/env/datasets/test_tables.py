@@ -134,6 +134,22 @@ def test_a_few_words_are_read_rightly_or_refused_and_a_named_encoding_settles_it
         load_dataset(f"{name},encoding=base64")
 
 
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"A": "cat", "B": "dog", "answer": None},
+        {"A": "cat", "B": "dog", "answer": "dog"},
+        {"optoins": ["cat", "dog"]},
+        {"candidates": ["cat", "dog"]},
+    ],
+)
+def test_a_question_is_never_asked_without_what_seem_to_be_its_options(columns):
+    with pytest.raises(InputError, match=r"option.*or else _"):
+        load_dataset([ROW | columns])[0]
+    spelled_out = "Which? A. cat B. dog"
+    assert load_dataset([ROW | columns | {"question": spelled_out}])[0].question == spelled_out
+
+
 def test_an_encoding_in_doubt_is_refused_with_its_readings():
     name = save(asking("Ağaç kaç tane?"), "rows.jsonl", "cp1254")
     with pytest.raises(InputError, match=r"tane\?' in cp1254.*like rows.jsonl,encoding=cp1254$"):
