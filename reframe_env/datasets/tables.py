@@ -7,7 +7,6 @@ from reframe_env.datasets.json_table import read_json
 from reframe_env.datasets.parquet_table import ParquetTable
 from reframe_env.datasets.records import Rows
 from reframe_env.errors import InputError
-from reframe_env.files.encodings import EncodingInDoubtError
 
 _JSON = (".jsonl", ".ndjson", ".json")
 _CSV = (".csv", ".tsv", ".txt")
@@ -31,10 +30,6 @@ def open_table(path: Path, *, keep_bad_rows: bool = False) -> Rows:
             return Rows(read_json(path, encoding))
         if suffix in _CSV:
             return Rows(CsvTable(path, encoding, keep_bad_rows=keep_bad_rows))
-    except EncodingInDoubtError as error:
-        raise InputError(
-            f"{error} Or name the right one, like {path.name}{_NAMED_ENCODING}{error.likeliest}"
-        ) from None
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from None
     if suffix == ".parquet":

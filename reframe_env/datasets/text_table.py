@@ -13,8 +13,7 @@ from typing import Any, NamedTuple, TextIO
 from reframe_env.datasets.lazy import Lazy
 from reframe_env.datasets.records import Record, changed_file
 from reframe_env.errors import InputError
-from reframe_env.files.encodings import find_encoding
-from reframe_env.files.text import undecodable
+from reframe_env.files.text import find_encoding, undecodable
 
 MAX_ROW_CHARS = 2**26
 _BLOCK_CHARS = 2**13

@@ -3,13 +3,25 @@
 import io
 import re
 from pathlib import Path
-from typing import Self
+from typing import BinaryIO, Self
+
+import chardet
 
 from reframe_env.errors import InputError
-from reframe_env.files.encodings import find_encoding
 
 MAX_YAML_BYTES = 2**20
 
+_SAMPLE_BYTES = 200_000
+_CHUNK_BYTES = 2**16
+_CONTEXT_BYTES = 32
+_LONG_ASCII = re.compile(rb"(?<=[\x01-\x7f]{%d})[\x01-\x7f]{2,}" % _CONTEXT_BYTES)
+# Unicode, and what Excel and Notepad write by default around the world.
+_ENCODINGS = (
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"),
+    *("utf-32", "utf-32-le", "utf-32-be"),
+    *(f"cp{page}" for page in (*range(1250, 1258), 874, 932, 949)),
+    *("gb18030", "big5hkscs", "mac_roman"),
+)
 # What is left of a TeX command once JSON or YAML has read its start as an escape. A tab or a line
 # break may well come before a short word, so those count only where they look like mathematics.
 _SHORT_COMMANDS = r"(?:\t(?:o|an|op)|\n(?:u|e|eg|i|ot))"
@@ -39,6 +51,41 @@ class TypedFloat(float):
 
     def __str__(self) -> str:
         return str(self.text)
+
+
+def find_encoding(file: BinaryIO, place: object) -> str:
+    """Return the encoding that chardet finds in a file, which `place` names in an error."""
+    # chardet reads only so much, and a table may start with gigabytes of plain ASCII. So long
+    # stretches of that are cut down to a few words.
+    sample = bytearray()
+    telling_bytes = 0
+    while telling_bytes < _SAMPLE_BYTES:
+        chunk = file.read(_CHUNK_BYTES)
+        if not chunk:
+            break
+        if chunk.isascii():
+            sample += chunk[:_CONTEXT_BYTES]
+        else:
+            shortened = _LONG_ASCII.sub(lambda run: run[0][-_CONTEXT_BYTES:], chunk)
+            sample += shortened
+            telling_bytes += len(shortened)
+    found = chardet.detect(
+        sample, max_bytes=len(sample) + 1, include_encodings=_ENCODINGS, compat_names=False
+    )
+    encoding = found["encoding"] or "utf-8"  # it names none for binary data, which fails to decode
+    if not encoding.startswith("utf") and _is_mostly_utf8(sample):
+        raise InputError(
+            f"{place} mixes UTF-8 with another encoding. Save it again as UTF-8, and mend the "
+            "characters that then look wrong."
+        )
+    return encoding
+
+
+def _is_mostly_utf8(sample: bytearray) -> bool:
+    """Return whether most bytes beyond ASCII are UTF-8, which a code page would garble."""
+    plain = len(sample.decode("ascii", "ignore"))
+    sound = len(sample.decode("utf-8", "ignore").encode())
+    return sound - plain >= 2 * (len(sample) - sound) > 0
 
 
 def read_text(path: Path, max_bytes: int, encoding: str | None = None) -> str:
