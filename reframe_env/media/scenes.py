@@ -6,7 +6,7 @@ file. Stored trajectories refer to scenes by name: a change to what a name draws
 
 import math
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, lru_cache
 
 import numpy as np
@@ -74,7 +74,7 @@ class Scene:
     side_px: int
     num_frames: int
     tiles: tuple[Tile, ...]
-    candidate_step: int = 1
+    candidate_step: int = field(default=1, repr=False)  # it follows from the name's task
 
 
 @lru_cache(maxsize=1024)

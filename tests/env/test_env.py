@@ -205,7 +205,7 @@ def test_the_rendered_episode_shows_the_call_the_evidence_and_the_crop(questions
         ({"crop_tokens": 0}, "crop_tokens is 0"),
         ({"drop_probability": 2}, "from 0 to 1"),
         ({"data": "missing.jsonl"}, "missing.jsonl is not a file"),
-        ({"data": "drawn:imge"}, "'image', 'video', 'mix' or 'crowded'"),
+        ({"data": "drawn:imge"}, "'image', 'video', 'mix', 'crowded' or 'brief'"),
         ({"prompts": "shrot"}, "Did you mean 'short'"),
     ],
 )

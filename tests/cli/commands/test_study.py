@@ -96,6 +96,7 @@ def test_a_toy_study_is_stopped_and_resumed(tmp_path, monkeypatch, capsys):
     assert (student["seed"], student["data"]) == (3, "drawn:crowded,size=tiny,seed=3")
     assert student["eval"] == {
         "data": "drawn:crowded,size=tiny,seed=3,split=test,rows=4",
+        "holdout": 0,
         "every": 1,
         "limit": 2,
     }

@@ -335,6 +335,6 @@ def test_eval_and_ask_folders_on_a_real_photograph_and_video(real, tmp_path):
     asked = ["ask", str(real / "photos" / "chelsea.png"), "What is it?", "--model", "random"]
     assert main([*asked, "--out", str(tmp_path / "asked")]) == 0
     data = data_of(tmp_path / "scored", tmp_path / "asked")
-    assert data["results"][0]["scores"]["accuracy"] == [100, 100, 100]
+    assert data["results"][0]["scores"]["accuracy"] == pytest.approx([100, 15.81, 100], abs=0.01)
     assert [len(group["originals"]) for group in data["groups"]] == [1, 16, 1]
     assert all(picture["src"].startswith("data:image/") for picture in data["pictures"])

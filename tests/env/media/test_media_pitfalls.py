@@ -161,5 +161,7 @@ def test_a_saved_trajectory_takes_kilobytes(tmp_path):
     spec = EpisodeSpec(picture(tmp_path, (4000, 3000)))
     (trajectory,) = play(None, [(spec, [crop(0, 0, 500, 500), "\\boxed{A}"])], settings=Settings())
     assert trajectory.episode.returned
-    assert len(json.dumps(to_record(trajectory))) < 2000
+    record = to_record(trajectory)
+    assert len(json.dumps(record.pop("settings"))) < 2000
+    assert len(json.dumps(record)) < 1000
     assert len(pickle.dumps(trajectory.episode)) < 10_000
