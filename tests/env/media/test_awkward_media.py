@@ -200,9 +200,6 @@ def test_a_recording_that_joins_a_stream_starts_at_its_first_whole_frame(
 def test_real_videos_give_the_frames_of_a_plain_decode(real, start, caplog):
     found = listed(real / "formats", "video")
     assert len(found) == 11
-    del found["multipage.tiff"]
-    with pytest.raises(MediaError, match="has several pages"):
-        start(real / "formats" / "multipage.tiff", "image")
     for name, facts in found.items():
         env, seen, sources = start(path := real / "formats" / name, "video", video_frames=4)
         assert (sources[-1].frame + 1, sources[0].size) == (
@@ -229,6 +226,9 @@ def test_real_videos_give_the_frames_of_a_plain_decode(real, start, caplog):
 def test_real_images_are_upright_and_not_blank(real, start):
     found = listed(real / "formats", "image")
     assert len(found) == 11
+    del found["multipage.tiff"]
+    with pytest.raises(MediaError, match="has several pages"):
+        start(real / "formats" / "multipage.tiff", "image")
     pictures = {}
     for name, facts in found.items():
         _, seen, (source,) = start(real / "formats" / name, "image", image_tokens=64)
