@@ -109,6 +109,7 @@ def scores(name: str, arguments: argparse.Namespace) -> dict[str, Any]:
     found = evaluate(policy, arguments.data, limit=arguments.limit, batch_size=16, intervals=True)
     if isinstance(policy, Stock):
         found["visual_tokens"] = sum(policy.visual_tokens) / len(policy.visual_tokens)
+        del found["intervals"]["visual_tokens"]  # of the environment's views, which it does not use
     return found
 
 
