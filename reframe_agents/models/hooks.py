@@ -5,15 +5,19 @@ stays a pure function of its input, which is what keeps activation checkpointing
 mixer the decoder behaves as it always did.
 """
 
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
 from typing import Any, Protocol
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 from transformers.models.qwen3_5.modeling_qwen3_5 import Qwen3_5GatedDeltaNet
+from transformers.models.qwen3_5_moe.modeling_qwen3_5_moe import Qwen3_5MoeGatedDeltaNet
 
 from reframe_agents.models.plain_attention import plain_attention, suits
 
@@ -35,14 +39,46 @@ class Mixer(Protocol):
         """The gated delta rule over [tokens, heads, size], with gates of [tokens, heads]."""
 
 
-def install_hooks(network: Any) -> None:
+@dataclass(frozen=True)
+class Narrowing:
+    """The tokens whose outputs are wanted from the last layer. The others give only their keys.
+
+    Attributes:
+        places: [wanted] among the packed tokens.
+        attention: Takes the wanted tokens' queries, every key and value, and the scale.
+        keys_of: Takes a layer's number and its own keys and values, and returns all that it sees.
+    """
+
+    places: Tensor
+    attention: Callable[[Tensor, Tensor, Tensor, float], Tensor]
+    keys_of: Callable[[int, Tensor, Tensor], tuple[Tensor, Tensor]]
+
+
+def install_hooks(decoder: Any) -> None:
+    """Let a decoder's layers take a `mixer`, and its last layer a `narrowing`."""
+    route_attention(decoder)
+    for module in decoder.modules():
+        if isinstance(module, (Qwen3_5GatedDeltaNet, Qwen3_5MoeGatedDeltaNet)):
+            _extend(module, _MixedDeltaNet)
+    if hasattr(decoder, "layers"):  # or a user's adapter does not suit it, as `check_model` says
+        _extend(decoder.layers[-1], _LastLayer)
+
+
+def route_attention(network: Any) -> None:
     """Route the attention of a decoder, or of a tower, through this module."""
     AttentionInterface.register(_NAME, _attention)
     AttentionMaskInterface.register(_NAME, sdpa_mask)
     network.config._attn_implementation = _NAME
-    for module in network.modules():
-        if type(module) is Qwen3_5GatedDeltaNet:
-            module.__class__ = _MixedDeltaNet
+
+
+def _extend(module: nn.Module, mixin: type) -> None:
+    if not isinstance(module, mixin):
+        module.__class__ = _subclass(mixin, type(module))
+
+
+@cache
+def _subclass(mixin: type, stock: type) -> type[nn.Module]:
+    return type(stock.__name__, (mixin, stock), {})  # transformers finds layers by this name
 
 
 def _attention(
@@ -63,9 +99,52 @@ def _attention(
     return mixer.attend(module.layer_idx, query, key, value, kwargs["scaling"])[None], None
 
 
-class _MixedDeltaNet(Qwen3_5GatedDeltaNet):  # type: ignore[misc]
+class _KeysFound(Exception):
+    """Ends a layer's forward pass at its attention, and holds its number, keys and values."""
+
+
+class _FindKeys:
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+        raise _KeysFound(layer, key, value)
+
+
+@dataclass(frozen=True)
+class _AttendTo:
+    narrowing: Narrowing
+    keys: Tensor
+    values: Tensor
+
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+        return self.narrowing.attention(query, self.keys, self.values, scale)
+
+
+class _LastLayer(nn.Module):
+    """Runs the stock layer on every token as far as its keys, and then whole on the wanted ones.
+
+    That needs no knowledge of a family's norms, gates or experts. Both runs lie in one call of
+    the module, so FSDP gathers its weights once.
+    """
+
+    def forward(self, hidden: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        stock = super().forward
+        narrowing: Narrowing | None = kwargs.pop("narrowing", None)
+        if narrowing is None:
+            return stock(hidden, *args, **kwargs)
+        places = narrowing.places
+        if hasattr(self, "linear_attn"):  # a recurrence must run through every token
+            return stock(hidden, **kwargs).index_select(1, places)
+        try:
+            stock(hidden, **kwargs | {"mixer": _FindKeys()})
+        except _KeysFound as found:
+            mixer = _AttendTo(narrowing, *narrowing.keys_of(*found.args))
+        rotation = tuple(part.index_select(-2, places) for part in kwargs["position_embeddings"])
+        narrowed = kwargs | {"mixer": mixer, "position_embeddings": rotation}
+        return stock(hidden.index_select(1, places), **narrowed)
+
+
+class _MixedDeltaNet(nn.Module):
     def forward(
-        self, hidden_states: Tensor, *args: Any, mixer: Mixer | None = None, **kwargs: Any
+        self: Any, hidden_states: Tensor, *args: Any, mixer: Mixer | None = None, **kwargs: Any
     ) -> Tensor:
         if mixer is None:
             return super().forward(hidden_states, *args, **kwargs)

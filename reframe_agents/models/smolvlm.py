@@ -13,7 +13,7 @@ from transformers.models.smolvlm.processing_smolvlm import (
 )
 
 from reframe_agents.models.adapter import Adapter
-from reframe_agents.models.hooks import install_hooks
+from reframe_agents.models.hooks import route_attention
 from reframe_agents.models.segments import Visual
 from reframe_env import Clip, Settings, View
 
@@ -25,7 +25,7 @@ class SmolVLMAdapter(Adapter):
         super().__init__(network, processor, settings)
         # Looking closer is the crop tool's job. A saved model's processor keeps this.
         processor.image_processor.do_image_splitting = False
-        install_hooks(network.model.vision_model)
+        route_attention(network.model.vision_model)
 
     def layout(self, picture: View | Clip) -> list[str | Visual]:
         pieces: list[str | Visual] = []

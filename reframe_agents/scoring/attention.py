@@ -1,6 +1,6 @@
 """Softmax attention over a prefix tree: each branch's queries see the keys along its own path."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -10,7 +10,8 @@ from torch.nn.attention.bias import causal_lower_right
 
 from reframe_agents.models.plain_attention import plain_attention, suits
 from reframe_agents.scoring.batching import group_by_size, pad_paths, pad_runs, unpadding
-from reframe_agents.scoring.tree import Tree
+from reframe_agents.scoring.rows import Ints
+from reframe_agents.scoring.tree import Branch, Tree
 
 _CALL_COST = 16384  # query-key pairs that take as long as one more kernel call
 _GATHER_COST = 8  # queries that take as long as gathering the keys that they look at
@@ -28,23 +29,28 @@ class TreeAttention:
 
     With `padded`, branches of like size share a call and a mask. Without, each has its own fused
     call, with no mask.
+
+    Args:
+        wanted: The numbers of the tokens that have queries, ascending. By default, all the tree's.
     """
 
-    def __init__(self, tree: Tree, device: torch.device, *, padded: bool) -> None:
-        sizes = [
-            (len(branch.path) - branch.fork + _GATHER_COST, len(branch.path))
-            for branch in tree.branches
-        ]
+    def __init__(
+        self, tree: Tree, device: torch.device, *, padded: bool, wanted: Ints | None = None
+    ) -> None:
+        if wanted is None:
+            wanted = np.arange(tree.start, tree.end)
+        spans = _spans(tree, wanted)
+        sizes = [(len(span.path) - span.fork + _GATHER_COST, len(span.path)) for span in spans]
         self.batches = []
         runs = []
         alone = [[index] for index in range(len(sizes))]
         groups = group_by_size(sizes, _CALL_COST) if padded else alone
         for group in groups:
-            branches = [tree.branches[index] for index in group]
+            branches = [spans[index] for index in group]
             forks = np.array([branch.fork for branch in branches])
             lengths = np.array([len(branch.path) - branch.fork for branch in branches])
             firsts = np.array([branch.path[branch.fork] for branch in branches])
-            runs.append(pad_runs(firsts - tree.start, lengths))
+            runs.append(pad_runs(np.searchsorted(wanted, firsts), lengths))
             queries = torch.from_numpy(runs[-1][0]).to(device)
             keys = torch.from_numpy(pad_paths([branch.path for branch in branches])).to(device)
             mask: Tensor | None = None
@@ -59,7 +65,7 @@ class TreeAttention:
         self._queries = torch.cat([batch.queries.flatten() for batch in self.batches])
 
     def __call__(self, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-        """Attend with `query` [the tree's tokens, heads, size].
+        """Attend with `query` [the wanted tokens, heads, size].
 
         `key` and `value` also hold an earlier tree's tokens.
         """
@@ -76,6 +82,20 @@ class TreeAttention:
             )
             outputs.append(output.transpose(1, 2).flatten(0, 1))
         return torch.cat(outputs).index_select(0, self.order)
+
+
+def _spans(tree: Tree, wanted: Ints) -> list[Branch]:
+    """Return each unbroken run of wanted tokens as a branch whose path ends where the run does."""
+    spans = []
+    for branch in tree.branches:
+        first = branch.path[branch.fork]
+        low, high = np.searchsorted(wanted, [first, branch.path[-1] + 1])
+        if low == high:
+            continue
+        depths = wanted[low:high] - first + branch.fork
+        for run in np.split(depths, np.flatnonzero(np.diff(depths) > 1) + 1):
+            spans.append(replace(branch, path=branch.path[: run[-1] + 1], fork=int(run[0])))
+    return spans
 
 
 def _attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float) -> Tensor:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from reframe_agents.models.hooks import Mixer
+from reframe_agents.models.hooks import Mixer, Narrowing
 from reframe_agents.models.model import Model
 from reframe_agents.models.segments import Segment
 from reframe_agents.scoring.attention import TreeAttention
@@ -72,29 +72,49 @@ class TreePass:
         """Return the final hidden states of the tokens with these numbers."""
         embeds, places, extras = embed(model, self.memory.slots, self.tree.tokens)
         positions = torch.from_numpy(self.positions).to(self.device)
+        wanted, order = np.unique(outputs, return_inverse=True)
+        narrowing = Narrowing(
+            torch.from_numpy(wanted - self.tree.start).to(self.device),
+            self._attention_at(wanted),
+            self._keys_of,
+        )
         hidden = run_layers(
-            model, embeds, positions, self, places, extras, checkpointing=checkpointing
+            model,
+            embeds,
+            positions,
+            self,
+            places,
+            extras,
+            narrowing=narrowing,
+            checkpointing=checkpointing,
         )
-        return model.adapter.decoder.norm(
-            hidden.index_select(0, torch.from_numpy(outputs - self.tree.start).to(self.device))
-        )
+        hidden = model.adapter.decoder.norm(hidden)
+        return hidden.index_select(0, torch.from_numpy(order).to(self.device))
+
+    def _attention_at(self, wanted: Ints | None) -> TreeAttention:
+        padded = self.device.type != "cuda"
+        return TreeAttention(self.tree, self.device, padded=padded, wanted=wanted)
 
     @cached_property
     def _attention(self) -> TreeAttention:
-        return TreeAttention(self.tree, self.device, padded=self.device.type != "cuda")
+        return self._attention_at(None)
 
     @cached_property
     def _recurrence(self) -> TreeRecurrence:
         return TreeRecurrence(self.tree, self.device, stop_at_row_ends=self.remember)
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+        return self._attention(query, *self._keys_of(layer, key, value), scale)
+
+    def _keys_of(self, layer: int, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the earlier pass's keys and values, followed by this one's."""
         if self.earlier:
             key = torch.cat([self.earlier.keys[layer], key])
             value = torch.cat([self.earlier.values[layer], value])
         if self.remember:
             self.memory.keys[layer] = key
             self.memory.values[layer] = value
-        return self._attention(query, key, value, scale)
+        return key, value
 
     def convolve(self, layer: int, inputs: Tensor, weight: Tensor) -> Tensor:
         if self._convolution is None:
@@ -143,9 +163,13 @@ def run_layers(
     places: Tensor | None = None,
     extras: Sequence[Tensor] = (),
     *,
+    narrowing: Narrowing | None = None,
     checkpointing: bool = False,
 ) -> Tensor:
-    """Return [tokens, hidden] before the last norm. `positions` is [3, tokens]."""
+    """Return [tokens, hidden] before the last norm, or only the tokens that `narrowing` wants.
+
+    `positions` is [3, tokens].
+    """
     decoder = model.adapter.decoder
     hidden = embeds[None]
     rotation = decoder.rotary_emb(
@@ -157,10 +181,17 @@ def run_layers(
         "mixer": mixer,
     }
     for depth, layer in enumerate(decoder.layers):
+        if narrowing and depth == len(decoder.layers) - 1:
+            arguments = arguments | {"narrowing": narrowing}
         if checkpointing and torch.is_grad_enabled():
             hidden = checkpoint(layer, hidden, use_reentrant=False, **arguments)
         else:
             hidden = layer(hidden, **arguments)
         if places is not None and depth < len(extras):
-            hidden = hidden.index_add(1, places, extras[depth][None].to(hidden.dtype))
+            added = extras[depth].to(hidden.dtype)
+            if narrowing and "narrowing" in arguments:
+                added = torch.zeros_like(embeds, dtype=added.dtype).index_copy(0, places, added)
+                hidden = hidden + added.index_select(0, narrowing.places)
+            else:
+                hidden = hidden.index_add(1, places, added[None])
     return hidden[0]

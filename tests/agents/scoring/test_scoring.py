@@ -16,6 +16,7 @@ from reframe_agents.scoring.scorer import Scorer
 from reframe_agents.scoring.tree import Tree
 from reframe_env import EpisodeSpec, View
 from tests.agents.scoring.parity import PLAIN, TREE, assert_tree_is_plain, scores_and_gradient
+from tests.checkpoints import write_qwen
 from tests.helpers import (
     IMAGES,
     SMALL,
@@ -87,7 +88,7 @@ def test_the_maskless_attention_of_gpus_gives_the_same(model, monkeypatch):
     monkeypatch.setattr(
         forward,
         "TreeAttention",
-        lambda tree, device, padded: TreeAttention(tree, device, padded=False),
+        lambda *args, **options: TreeAttention(*args, **options | {"padded": False}),
     )
     assert_tree_is_plain(model, mixed_batch(model))
 
@@ -121,6 +122,29 @@ def test_each_view_is_encoded_once_and_logits_come_only_at_scored_positions(mode
     visuals = {segment for turn in turns for segment in turn.context if isinstance(segment, Visual)}
     assert sum(patches) == 4 * sum(map(len, visuals))
     assert logits == [sum(len(turn.ids) for turn in turns)] * 2
+
+
+@pytest.mark.parametrize("checkpointing", [False, True])
+@pytest.mark.parametrize(
+    ("kind", "changes"),
+    [
+        ("qwen3_5", {"layer_types": ["linear_attention"] * 2 + ["full_attention"]}),
+        ("qwen3_vl", {"num_hidden_layers": 2}),  # whose tower adds features after the last layer
+    ],
+)
+def test_the_last_layer_runs_at_scored_positions_alone(tmp_path, kind, changes, checkpointing):
+    model = load_model(write_qwen(tmp_path, kind, **changes), SMALL, device="cpu", train=True)
+    turns = mixed_batch(model)
+    picture = next(segment for segment in turns[0].context if isinstance(segment, Visual))
+    turns.append(raw_turn(((30,), picture), (40, 41)))  # scored at a visual token
+    assert_tree_is_plain(model, turns, Scorer(checkpointing=checkpointing))
+    seen = []
+    model.adapter.decoder.layers[-1].mlp.register_forward_pre_hook(
+        lambda module, inputs: seen.append(inputs[0].shape[1])
+    )
+    TREE(model, turns)
+    prefixes = {(turn.context, turn.ids[:n]) for turn in turns for n in range(len(turn.ids))}
+    assert seen == [len(prefixes)]
 
 
 def raw_turn(context, ids):
