@@ -14,9 +14,9 @@ from typing import Literal
 
 from reframe_agents.engines.registry import BASELINES, evaluation_settings
 from reframe_agents.engines.spec import PolicySpec
+from reframe_agents.jobs import each_result
 from reframe_agents.models.names import is_hub_id
 from reframe_agents.policy import Context, Policy, settings_of
-from reframe_agents.replies import as_completed
 from reframe_agents.rollout import Rollouts
 from reframe_agents.runtime.failures import FailureStreak, RequestError, describe
 from reframe_env import (
@@ -148,7 +148,7 @@ class Judge:
             contexts = self._contexts(batch)
             asked = list(contexts)
             seeds = [0] * len(asked)
-            for place, reply in as_completed(self._rollouts.policy, [*contexts.values()], seeds):
+            for place, reply in each_result(self._rollouts.policy, [*contexts.values()], seeds):
                 if isinstance(reply, Exception):
                     streak.fail()
                     self.last_failure = describe(reply)

@@ -1,51 +1,21 @@
-"""Asking a policy so that one failure costs the other replies nothing, and none is paid twice."""
+"""Storing a policy's replies, so that none is paid for twice."""
 
-from collections.abc import Iterator, Sequence
-from typing import Protocol, runtime_checkable
+from collections import deque
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
+from typing import Protocol
 
-from reframe_agents.policy import Context, Policy, chat_of
-from reframe_agents.runtime.failures import split_on_failure
-from reframe_env import InputError, Reply
+from reframe_agents.policy import (
+    Context,
+    Policy,
+    Request,
+    Result,
+    as_completed,
+    chat_of,
+    replies_in_order,
+)
+from reframe_env import Reply
 from reframe_env.files.fingerprint import fingerprint
-
-Result = Reply | Exception
-
-
-@runtime_checkable
-class _Concurrent(Protocol):
-    def as_completed(
-        self, contexts: Sequence[Context], seeds: Sequence[int]
-    ) -> Iterator[tuple[int, Result]]: ...
-
-
-def as_completed(
-    policy: Policy, contexts: Sequence[Context], seeds: Sequence[int]
-) -> Iterator[tuple[int, Result]]:
-    """Yield each context's place with its reply, or with the engine's error, as that comes.
-
-    A policy that has an `as_completed` of its own is asked through it. Any other is given the whole
-    batch, and then each half of one that fails, down to the contexts that are at fault.
-    """
-    if not contexts:
-        return
-    if isinstance(policy, _Concurrent):
-        yield from policy.as_completed(contexts, seeds)
-        return
-
-    def act(places: Sequence[int]) -> list[Reply]:
-        asked = [contexts[place] for place in places]
-        replies = policy.act(asked, seeds=[seeds[place] for place in places])
-        if len(replies) != len(asked) or not all(isinstance(reply, Reply) for reply in replies):
-            raise InputError(
-                f"{type(policy).__name__}.act must return one Reply for each of its contexts."
-            )
-        return replies
-
-    for places, replies in split_on_failure(act, range(len(contexts))):
-        if isinstance(replies, Exception):
-            yield places[0], replies
-        else:
-            yield from zip(places, replies, strict=True)
 
 
 class ReplyStore(Protocol):
@@ -65,31 +35,33 @@ class CachedPolicy:
         self.chat = chat_of(policy)
 
     def act(self, contexts: Sequence[Context], *, seeds: Sequence[int]) -> list[Reply]:
-        """Return the replies. The first failure is raised once all the others are stored."""
-        results = dict(self.as_completed(contexts, seeds))
-        replies = []
-        for place in range(len(contexts)):
-            result = results[place]
-            if isinstance(result, Exception):
-                raise result
-            replies.append(result)
-        return replies
+        return replies_in_order(self, contexts, seeds)
 
     def as_completed(
-        self, contexts: Sequence[Context], seeds: Sequence[int]
-    ) -> Iterator[tuple[int, Result]]:
-        missing = []
-        for place, context in enumerate(contexts):
-            stored = self.store.get(context, seeds[place])
+        self, waiting: deque[Request], *, slots: int
+    ) -> Generator[tuple[Request, Result]]:
+        missing: deque[Request] = deque()
+        try:
+            yield from self._stored(waiting, missing)
+            with closing(as_completed(self.policy, missing, slots=slots)) as results:
+                for request, result in results:
+                    self.store.put(request.context, request.seed, result)
+                    yield request, result
+                    yield from self._stored(waiting, missing)
+        finally:
+            waiting.extendleft(reversed(missing))  # these never started
+
+    def _stored(
+        self, waiting: deque[Request], missing: deque[Request]
+    ) -> Iterator[tuple[Request, Result]]:
+        """Yield the results that are stored, and move the other requests to `missing`."""
+        while waiting:
+            request = waiting.popleft()
+            stored = self.store.get(request.context, request.seed)
             if stored is None:
-                missing.append(place)
+                missing.append(request)
             else:
-                yield place, stored
-        asked = [contexts[place] for place in missing]
-        for number, result in as_completed(self.policy, asked, [seeds[n] for n in missing]):
-            place = missing[number]
-            self.store.put(contexts[place], seeds[place], result)
-            yield place, result
+                yield request, stored
 
 
 def reply_key(context: Context, seed: int) -> str:

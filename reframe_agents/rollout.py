@@ -1,18 +1,20 @@
-"""Playing batches of episodes with a policy, turn by turn."""
+"""Playing episodes with a policy. Each advances as soon as its own reply is there."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from reframe_agents.jobs import Job, batched, run_jobs
 from reframe_agents.models.segments import num_tokens, visuals_in
-from reframe_agents.policy import Context, Policy, chat_of
+from reframe_agents.policy import Context, Policy, Request, chat_of, replies_in_order
 from reframe_agents.runtime.seeds import derive_seed
 from reframe_agents.trajectory import Mark, StopReason, Trajectory, Turn
 from reframe_env import (
     ContextTooLongError,
     Episode,
     EpisodeSpec,
-    InputError,
     Message,
     Move,
     Reply,
@@ -35,7 +37,7 @@ _OUT_OF_TOKENS = Move("", finish="length")
 
 
 class Rollouts:
-    """Plays episodes in lockstep, `batch_size` at a time.
+    """Plays episodes, `batch_size` at a time. The next starts as soon as one has finished.
 
     Args:
         chat: The tokenizer's side of a model; by default the policy's own `chat`, if it has one.
@@ -69,14 +71,33 @@ class Rollouts:
         """Yield a trajectory for each spec, in order. `intervene` may replace a turn's call."""
         if intervene and not self.dialect.repairs:
             self._refuse_repairs(specs, intervene)
-        played: Counter[str] = Counter()
-        seeds = []
-        for spec in specs:
-            seeds.append(derive_seed(seed, spec.sample.id, played[spec.sample.id]))
-            played[spec.sample.id] += 1
-        for start in range(0, len(specs), self.batch_size):
-            batch = slice(start, start + self.batch_size)
-            yield from self._play_batch(specs[batch], seeds[batch], intervene)
+        jobs = (episode.job() for episode in self._start_all(specs, seed, intervene))
+        with closing(run_jobs(self.policy, jobs, slots=self.batch_size)) as finished:
+            for batch in batched(finished, self.batch_size):
+                yield from self.trajectories(batch)
+
+    def start(
+        self,
+        spec: EpisodeSpec,
+        *,
+        seed: int = 0,
+        repeat: int = 0,
+        intervene: Intervention | None = None,
+    ) -> "Playing":
+        """Begin an episode, the very one that `play` would.
+
+        Args:
+            repeat: How many episodes on the same question come before this one.
+        """
+        return Playing(self, spec, derive_seed(seed, spec.sample.id, repeat), intervene)
+
+    def trajectories(self, finished: Sequence["Playing"]) -> list[Trajectory]:
+        """Return the trajectories of finished episodes, from one call of the grader."""
+        graded = with_grades([playing.episode for playing in finished], self.grader)
+        return [
+            playing.trajectory(episode.grade)
+            for playing, episode in zip(finished, graded, strict=True)
+        ]
 
     def context(
         self, episode: Episode, messages: tuple[Message, ...], *, spent: int = 0, last: bool = False
@@ -125,12 +146,15 @@ class Rollouts:
         return self.settings.turn_tokens
 
     def act(self, contexts: Sequence[Context], seeds: Sequence[int]) -> list[Reply]:
-        replies = self.policy.act(contexts, seeds=seeds) if contexts else []
-        if len(replies) != len(contexts) or not all(isinstance(reply, Reply) for reply in replies):
-            raise InputError(
-                f"{type(self.policy).__name__}.act must return one Reply for each of its contexts."
-            )
-        return replies
+        return replies_in_order(self.policy, contexts, seeds)
+
+    def _start_all(
+        self, specs: Sequence[EpisodeSpec], seed: int, intervene: Intervention | None
+    ) -> Iterator["Playing"]:
+        repeats: Counter[str] = Counter()
+        for spec in specs:
+            yield self.start(spec, seed=seed, repeat=repeats[spec.sample.id], intervene=intervene)
+            repeats[spec.sample.id] += 1
 
     def _refuse_repairs(self, specs: Sequence[EpisodeSpec], intervene: Intervention) -> None:
         """Let the dialect object before anything is sampled, if a turn would be given a call."""
@@ -140,50 +164,77 @@ class Rollouts:
             if call:
                 self.dialect.repair("", call, episode)
 
-    def _play_batch(
-        self, specs: Sequence[EpisodeSpec], seeds: Sequence[int], intervene: Intervention | None
-    ) -> Iterator[Trajectory]:
-        episodes = [begin(spec, self.settings) for spec in specs]
-        histories: list[list[Turn]] = [[] for _ in specs]
-        reasons: list[StopReason] = ["final_turn"] * len(specs)
-        while not all(episode.done for episode in episodes):
-            contexts = {
-                slot: self._next_context(episode, histories[slot])
-                for slot, episode in enumerate(episodes)
-                if not episode.done
-            }
-            asked = [slot for slot, context in contexts.items() if context.max_tokens > 0]
-            turn_seeds = [derive_seed(seeds[slot], len(histories[slot])) for slot in asked]
-            answers = self.act([contexts[slot] for slot in asked], turn_seeds)
-            replies = dict(zip(asked, answers, strict=True))
-            for slot, context in contexts.items():
-                if slot in replies:
-                    reply = replies[slot]
-                    played = play_turn(episodes[slot], reply, self.dialect, self.runner, intervene)
-                    episodes[slot] = played.after
-                    histories[slot].append(self._as_turn(context, reply, played))
-                else:
-                    episodes[slot] = step(episodes[slot], _OUT_OF_TOKENS)
-                    histories[slot].append(Turn(Reply("", "length"), ""))
-                final = episodes[slot].final
-                if final and final.finish == "length":
-                    reasons[slot] = self._limit_hit(context, histories[slot])
-        graded = with_grades(episodes, self.grader)
-        for episode, turns, reason in zip(graded, histories, reasons, strict=True):
-            yield Trajectory(episode, tuple(turns), reward_of(episode, episode.grade), reason)
 
-    def _next_context(self, episode: Episode, turns: Sequence[Turn]) -> Context:
+class Playing:
+    """An episode under way.
+
+    Attributes:
+        request: The turn that it waits for, or None once it is over.
+    """
+
+    def __init__(
+        self, rollouts: Rollouts, spec: EpisodeSpec, seed: int, intervene: Intervention | None
+    ) -> None:
+        self.rollouts = rollouts
+        self.episode = begin(spec, rollouts.settings)
+        self.turns: list[Turn] = []
+        self.request: Request | None = None
+        self._seed = seed
+        self._intervene = intervene
+        self._stop_reason: StopReason = "final_turn"
+        self._ask()
+
+    def advance(self, reply: Reply) -> None:
+        """Play the reply to `request`, and make the next request."""
+        assert self.request
+        context = self.request.context
+        rollouts = self.rollouts
+        played = play_turn(self.episode, reply, rollouts.dialect, rollouts.runner, self._intervene)
+        self._take(context, self._as_turn(context, reply, played), played.after)
+
+    def job(self) -> Job["Playing"]:
+        """Play to the end."""
+        while self.request:
+            reply = yield self.request
+            self.advance(reply)
+        return self
+
+    def trajectory(self, grade: float = 0.0) -> Trajectory:
+        """Return the finished episode. `Rollouts.trajectories` finds its grade."""
+        episode = replace(self.episode, grade=grade)
+        return Trajectory(episode, tuple(self.turns), reward_of(episode, grade), self._stop_reason)
+
+    def _ask(self) -> None:
+        context = self._next_context()
+        if context.max_tokens > 0:
+            self.request = Request(context, derive_seed(self._seed, len(self.turns)), self.request)
+        else:
+            self._take(context, Turn(Reply("", "length"), ""), step(self.episode, _OUT_OF_TOKENS))
+
+    def _take(self, context: Context, turn: Turn, after: Episode) -> None:
+        self.turns.append(turn)
+        self.episode = after
+        if not after.done:
+            self._ask()
+            return
+        self.request = None
+        if after.final and after.final.finish == "length":
+            self._stop_reason = self._limit_hit(context)
+
+    def _next_context(self) -> Context:
+        rollouts = self.rollouts
+        episode = self.episode
         said = []
-        for turn in turns:
-            ids = turn.ids if self.chat else None
+        for turn in self.turns:
+            ids = turn.ids if rollouts.chat else None
             server_message = None if turn.injected else turn.reply.server_message
             said.append(Message("assistant", (turn.text,), ids, server_message))
-        messages = self.dialect.conversation(episode, said)
-        return self.context(episode, messages, spent=_spent(turns), last=not episode.tools)
+        messages = rollouts.dialect.conversation(episode, said)
+        return rollouts.context(episode, messages, spent=self._spent(), last=not episode.tools)
 
     def _as_turn(self, context: Context, reply: Reply, played: Played) -> Turn:
         """Return a turn with its tokens, each marked with where it came from."""
-        chat = self.chat
+        chat = self.rollouts.chat
         move = played.move
         repair = played.repair
         call = repair.call if repair else None
@@ -209,12 +260,11 @@ class Rollouts:
         pieces = tuple(chat.text.decode([token]) for token in ids) if reply.ids is None else ()
         return Turn(reply, move.text, call, context.segments, ids, marks, pieces)
 
-    def _limit_hit(self, context: Context, turns: Sequence[Turn]) -> StopReason:
-        if num_tokens(context.segments) + context.max_tokens >= self.context_limit:
+    def _limit_hit(self, context: Context) -> StopReason:
+        if num_tokens(context.segments) + context.max_tokens >= self.rollouts.context_limit:
             return "context_limit"
-        budget = self.settings.episode_tokens
-        return "episode_limit" if budget and _spent(turns) >= budget else "turn_limit"
+        budget = self.rollouts.settings.episode_tokens
+        return "episode_limit" if budget and self._spent() >= budget else "turn_limit"
 
-
-def _spent(turns: Sequence[Turn]) -> int:
-    return sum(len(turn.reply.ids or ()) for turn in turns)
+    def _spent(self) -> int:
+        return sum(len(turn.reply.ids or ()) for turn in self.turns)

@@ -1,14 +1,12 @@
-"""A client for an OpenAI-compatible server: many requests at a time, each with its retries."""
+"""A client for an OpenAI-compatible server. Any thread may send a request, which is retried."""
 
 import json
 import os
 import random
-import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from multiprocessing.pool import ThreadPool
 from typing import Any, Literal, TypeVar
 from urllib.parse import urlsplit
 
@@ -124,38 +122,6 @@ class Endpoint:
             extra_body={name: value for name, value in fields.items() if value is not None},
         )
         return self._request(send, self._read_completion)
-
-    def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-        """Return `function` of each item, running `concurrency` at a time."""
-        results = dict(self.as_completed(function, items))
-        return [results[place] for place in range(len(items))]
-
-    def as_completed(
-        self, function: Callable[[Item], Result], items: Sequence[Item]
-    ) -> Iterator[tuple[int, Result]]:
-        """Yield the results of `map` as they come, each with its item's place.
-
-        After an error nothing more is started. It is raised once the calls that were under way,
-        which have been paid for, have given their results.
-        """
-        errors: list[Exception] = []
-        stopped = threading.Event()
-
-        def run(place: int) -> tuple[int, Result] | None:
-            if stopped.is_set():
-                return None
-            try:
-                return place, function(items[place])
-            except Exception as error:
-                errors.append(error)
-                stopped.set()
-                return None
-
-        # The threads of concurrent.futures would keep an interrupted program alive.
-        with ThreadPool(max(1, min(self.options.concurrency, len(items)))) as pool:
-            yield from filter(None, pool.imap_unordered(run, range(len(items))))
-        if errors:
-            raise errors[0]
 
     def _only_model(self) -> str:
         names = self._request(

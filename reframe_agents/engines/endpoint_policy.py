@@ -4,13 +4,17 @@ import base64
 import io
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from queue import Empty, SimpleQueue
 from typing import Any
 
+from cachetools import LRUCache, cached
 from PIL import Image
 
 from reframe_agents.engines.endpoint_client import Completion, Endpoint
-from reframe_agents.policy import Context
+from reframe_agents.policy import Context, Request, Result, replies_in_order
 from reframe_agents.runtime.failures import RequestError
 from reframe_env import Call, Clip, InputError, Message, Reply, Settings, View
 from reframe_env.dialects.messages import Markup, Part, ToolGuide, join_turns
@@ -23,7 +27,11 @@ _TAG = re.compile(r"<(?=[^\s<>]{1,40}>)")
 _CONTROL_TAG = re.compile(r"<(?=\|[^\s<>]{1,40}>|image>)")  # a reply's other tags are its calls
 _BROKEN = "<\u200b"
 
+_POLL_S = 0.02  # how soon a request that another thread has added is noticed
+_ENCODED_BYTES = 2**28
+
 Json = dict[str, Any]
+_Encoder = Callable[[View, Any], str]
 
 
 class EndpointPolicy:
@@ -42,31 +50,56 @@ class EndpointPolicy:
             )
 
     def act(self, contexts: Sequence[Context], *, seeds: Sequence[int]) -> list[Reply]:
-        urls = self._encode(contexts)
-        return self.endpoint.map(
-            lambda job: self._ask(*job, urls), list(zip(contexts, seeds, strict=True))
-        )
+        return replies_in_order(self, contexts, seeds)
 
     def as_completed(
-        self, contexts: Sequence[Context], seeds: Sequence[int]
-    ) -> Iterator[tuple[int, Reply | RequestError]]:
-        """Yield each context's place with its reply, or its request's failure, as that comes."""
-        urls = self._encode(contexts)
+        self, waiting: deque[Request], *, slots: int
+    ) -> Iterator[tuple[Request, Result]]:
+        """Keep `concurrency` requests under way.
 
-        def ask(job: tuple[Context, int]) -> Reply | RequestError:
+        After an error that concerns them all, such as a bad key, nothing more is started. It is
+        raised once those under way, which have been paid for, have given their results.
+        """
+        slots = min(slots, self.endpoint.options.concurrency)
+        finished: SimpleQueue[tuple[Request, Result]] = SimpleQueue()
+        encode = _picture_encoder()
+        running = 0
+        fatal: Exception | None = None
+        while running or (waiting and not fatal):
+            if waiting and not fatal and running < slots:
+                request = waiting.popleft()
+                if not request.cancelled:
+                    self._start(request, encode, finished)
+                    running += 1
+                continue
             try:
-                return self._ask(*job, urls)
-            except RequestError as error:
-                return error
+                request, result = finished.get(timeout=_POLL_S)
+            except Empty:
+                continue
+            running -= 1
+            if not isinstance(result, Reply | RequestError):
+                fatal = fatal or result
+            elif not request.cancelled:
+                yield request, result
+        if fatal:
+            raise fatal
 
-        return self.endpoint.as_completed(ask, list(zip(contexts, seeds, strict=True)))
+    def _start(
+        self, request: Request, encode: _Encoder, finished: SimpleQueue[tuple[Request, Result]]
+    ) -> None:
+        context = request.context
+        views = [view for message in context.messages for view in message.views]
+        pictures = context.render(views)  # here, because a renderer is not for threads
 
-    def _encode(self, contexts: Sequence[Context]) -> dict[View, str]:
-        pixels: dict[View, Any] = {}
-        for context in contexts:  # here, because a renderer is not for threads
-            views = [view for message in context.messages for view in message.views]
-            pixels.update(zip(views, context.render(views), strict=True))
-        return dict(zip(pixels, self.endpoint.map(_data_url, list(pixels.values())), strict=True))
+        def send() -> None:
+            try:
+                urls = dict(zip(views, map(encode, views, pictures), strict=True))
+                finished.put((request, self._ask(context, request.seed, urls)))
+            except Exception as error:
+                finished.put((request, error))
+
+        # The threads of concurrent.futures would keep an interrupted program alive.
+        threading.Thread(target=send, daemon=True).start()
 
     def _ask(self, context: Context, seed: int, urls: Mapping[View, str]) -> Reply:
         fields: Json = {"max_completion_tokens": context.max_tokens, "seed": seed % 2**31}
@@ -190,7 +223,14 @@ def _content_part(item: str | View, urls: Mapping[View, str]) -> Json:
     return {"type": "image_url", "image_url": {"url": urls[item]}}
 
 
-def _data_url(pixels: Any) -> str:
-    file = io.BytesIO()
-    Image.fromarray(pixels).save(file, "PNG", compress_level=1)
-    return "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()
+def _picture_encoder() -> _Encoder:
+    """Return a function from pixels to a data URL, which remembers those of recent views."""
+    recent: LRUCache[View, str] = LRUCache(_ENCODED_BYTES, getsizeof=len)
+
+    @cached(recent, key=lambda view, pixels: view, condition=threading.Condition())
+    def encode(view: View, pixels: Any) -> str:
+        file = io.BytesIO()
+        Image.fromarray(pixels).save(file, "PNG", compress_level=1)
+        return "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()
+
+    return encode

@@ -8,9 +8,9 @@ from dataclasses import asdict, dataclass, field, replace
 from reframe_agents.engines.spec import PolicySpec
 from reframe_agents.evaluation.plan import Batch, Plan
 from reframe_agents.evaluation.predictions import Case, Prediction, Predictor
-from reframe_agents.policy import Context, Policy, close_policy
+from reframe_agents.policy import Context, Policy, Result, close_policy
 from reframe_agents.records.schema import to_record
-from reframe_agents.replies import CachedPolicy, Result, reply_key
+from reframe_agents.replies import CachedPolicy, reply_key
 from reframe_agents.rollout import Rollouts
 from reframe_agents.runtime.failures import ENGINE_ERRORS, describe, split_on_failure
 from reframe_agents.runtime.workers import map_on_ray

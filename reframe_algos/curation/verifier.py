@@ -1,6 +1,7 @@
 """The model that judges rows, and the store of its replies. It loads only if one is missing."""
 
 import json
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,8 +11,9 @@ from typing import Any
 from reframe_agents import Context, Policy, Reply, Rollouts, load_policy
 from reframe_agents.engines.registry import evaluation_settings
 from reframe_agents.engines.spec import PolicySpec
-from reframe_agents.policy import close_policy, settings_of
-from reframe_agents.replies import Result, as_completed, reply_key
+from reframe_agents.jobs import each_result
+from reframe_agents.policy import Request, Result, close_policy, replies_in_order, settings_of
+from reframe_agents.replies import reply_key
 from reframe_agents.runtime.failures import RequestError, describe
 from reframe_algos.curation.cache import Cache, digest
 from reframe_env import ContextTooLongError, InputError, Settings
@@ -99,27 +101,31 @@ class LazyPolicy:
             close_policy(self._model.policy)
 
     def act(self, contexts: Sequence[Context], *, seeds: Sequence[int]) -> list[Reply]:
-        model = self.load()
-        return model.act([self._encoded(context) for context in contexts], seeds)
+        return replies_in_order(self, contexts, seeds)
 
     def as_completed(
-        self, contexts: Sequence[Context], seeds: Sequence[int]
-    ) -> Iterator[tuple[int, Result]]:
+        self, waiting: deque[Request], *, slots: int
+    ) -> Iterator[tuple[Request, Result]]:
         """Yield replies, and failures that concern one row. Any other failure stops the run."""
-        asked: dict[int, Context] = {}
-        for place, context in enumerate(contexts):
+        while waiting:
+            yield from self._ask([waiting.popleft() for _ in range(min(slots, len(waiting)))])
+
+    def _ask(self, requests: Sequence[Request]) -> Iterator[tuple[Request, Result]]:
+        asked = []
+        contexts = []
+        for request in requests:
             try:
-                encoded = self._encoded(context)
+                encoded = self._encoded(request.context)
             except ContextTooLongError as error:
-                yield place, error
+                yield request, error
                 continue
             if encoded.max_tokens > 0:
-                asked[place] = encoded
+                asked.append(request)
+                contexts.append(encoded)
             else:
-                yield place, Reply("", "length")
-        places = list(asked)
-        results = as_completed(self.load().policy, list(asked.values()), [seeds[n] for n in places])
-        for number, result in results:
+                yield request, Reply("", "length")
+        seeds = [request.seed for request in asked]
+        for place, result in each_result(self.load().policy, contexts, seeds):
             if isinstance(result, Reply):
                 self.calls += 1
             elif not isinstance(result, RequestError):
@@ -130,7 +136,7 @@ class LazyPolicy:
                 )
             elif result.outage:
                 raise result
-            yield places[number], result
+            yield asked[place], result
 
     def _encoded(self, context: Context) -> Context:
         episode = context.episode

@@ -5,7 +5,8 @@ import pytest
 from PIL import Image
 
 from reframe_agents import Reply, Rollouts
-from reframe_agents.replies import CachedPolicy, as_completed, reply_key
+from reframe_agents.jobs import each_result
+from reframe_agents.replies import CachedPolicy, reply_key
 from reframe_env import Episode, EpisodeSpec, InputError, load_dataset
 from tests.helpers import IMAGES, SMALL
 
@@ -39,7 +40,7 @@ def context_of(sample):
 
 
 def test_a_batch_that_fails_is_halved_down_to_the_context_at_fault():
-    results = dict(as_completed(Echo(), [context_of(IMAGES[0])] * 7, range(7)))
+    results = dict(each_result(Echo(), [context_of(IMAGES[0])] * 7, range(7)))
     assert isinstance(results.pop(3), MemoryError)
     assert results == {n: Reply(str(n)) for n in (0, 1, 2, 4, 5, 6)}
 
@@ -48,15 +49,14 @@ def test_a_policy_that_gives_too_few_replies_is_named():
     policy = Echo()
     policy.act = lambda contexts, seeds: []
     with pytest.raises(InputError, match=r"Echo\.act must return one Reply"):
-        list(as_completed(policy, [context_of(IMAGES[0])], [0]))
+        list(each_result(policy, [context_of(IMAGES[0])], [0]))
 
 
-def test_a_failure_is_raised_once_the_other_replies_are_stored_and_none_is_asked_twice():
+def test_a_failure_costs_no_other_reply_and_none_is_asked_twice():
     policy = Echo()
     cached = CachedPolicy(policy, BySeed())
     contexts = [context_of(IMAGES[0])] * 4
-    with pytest.raises(MemoryError):
-        cached.act(contexts, seeds=[3, 4, 5, 6])
+    assert isinstance(dict(each_result(cached, contexts, [3, 4, 5, 6]))[0], MemoryError)
     replies = cached.act(contexts, seeds=[6, 7, 5, 4])
     assert [reply.text for reply in replies] == list("6754")
     assert policy.answered == [4, 5, 6, 7]

@@ -1,0 +1,145 @@
+"""Running many jobs on one policy, so that none waits for another's reply.
+
+A job is a generator. It yields a request, is sent the reply, and in the end returns its value. A
+request's failure is raised inside it. An episode is a job, and so is a question that an
+evaluation plays under several conditions.
+"""
+
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import closing
+from itertools import islice
+from typing import Generic, TypeVar
+
+from reframe_agents.policy import Context, Policy, Request, Result, as_completed
+from reframe_agents.runtime.failures import ENGINE_ERRORS
+from reframe_env import Reply
+
+Value = TypeVar("Value")
+Job = Generator[Request, Reply, Value]
+
+# Values wait in memory for an earlier, slower job. This many for each slot may do so.
+_AHEAD_PER_SLOT = 64
+
+
+def run_jobs(
+    policy: Policy, jobs: Iterable[Job[Value]], *, slots: int, isolate: bool = False
+) -> Generator[Value]:
+    """Yield each job's value, in order. `slots` jobs run at once, and the next replaces each.
+
+    Args:
+        isolate: If the engine fails, find the requests at fault, and fail those alone.
+    """
+    schedule = _Schedule(jobs, slots)
+    yield from schedule.refill()
+    ask = as_completed_apart if isolate else as_completed
+    with closing(ask(policy, schedule.waiting, slots=slots)) as results:
+        for request, result in results:
+            try:
+                schedule.resume(request, result)
+            except Exception as error:
+                if error is result:  # what runs is paid for, and the policy may be storing it
+                    schedule.waiting.clear()
+                    deque(results, maxlen=0)
+                raise
+            yield from schedule.refill()
+
+
+def as_completed_apart(
+    policy: Policy, waiting: deque[Request], *, slots: int
+) -> Generator[tuple[Request, Result]]:
+    """Like `as_completed`, but an engine's failure becomes the result of the requests at fault.
+
+    Those that were running are asked again in halves, since the cause may be their number.
+    """
+    while waiting:
+        offered: deque[Request] = deque()
+        unanswered: dict[Request, None] = {}  # a set that keeps its order
+        try:
+            _move(waiting, offered, unanswered)
+            with closing(as_completed(policy, offered, slots=slots)) as results:
+                for request, result in results:
+                    del unanswered[request]
+                    yield request, result
+                    _move(waiting, offered, unanswered)
+            continue
+        except ENGINE_ERRORS as error:
+            # The traceback would hold on to the failed batch's GPU memory.
+            failure = error.with_traceback(None)
+        waiting.extendleft(reversed(offered))
+        running = [request for request in unanswered if request not in offered]
+        if not running:
+            raise failure
+        if len(running) == 1:
+            yield running[0], failure
+            continue
+        middle = len(running) // 2
+        for half in (running[:middle], running[middle:]):
+            yield from as_completed_apart(policy, deque(half), slots=slots)
+
+
+def each_result(
+    policy: Policy, contexts: Sequence[Context], seeds: Sequence[int]
+) -> Iterator[tuple[int, Result]]:
+    """Yield each context's place with its reply, or with its own failure, as that comes."""
+    places = {Request(context, seeds[place]): place for place, context in enumerate(contexts)}
+    for request, result in as_completed_apart(policy, deque(places), slots=len(places)):
+        yield places[request], result
+
+
+def batched(values: Iterable[Value], size: int) -> Iterator[list[Value]]:
+    """As `itertools.batched`, which Python 3.11 lacks."""
+    rest = iter(values)
+    return iter(lambda: list(islice(rest, size)), [])
+
+
+def _move(
+    waiting: deque[Request], offered: deque[Request], unanswered: dict[Request, None]
+) -> None:
+    while waiting:
+        request = waiting.popleft()
+        unanswered[request] = None
+        offered.append(request)
+
+
+class _Schedule(Generic[Value]):
+    """Which jobs run, and the values that wait for their turn to be given."""
+
+    def __init__(self, jobs: Iterable[Job[Value]], slots: int) -> None:
+        self.waiting: deque[Request] = deque()
+        self._jobs = enumerate(jobs)
+        self._slots = slots
+        self._running: dict[Request, tuple[int, Job[Value]]] = {}
+        self._values: dict[int, Value] = {}
+        self._given = 0
+
+    def refill(self) -> Iterator[Value]:
+        """Yield the values that are due, and start a job in each free slot."""
+        while True:
+            while self._given in self._values:
+                yield self._values.pop(self._given)
+                self._given += 1
+            is_far_ahead = len(self._values) >= _AHEAD_PER_SLOT * self._slots
+            if is_far_ahead or len(self._running) >= self._slots:
+                return
+            started = next(self._jobs, None)
+            if started is None:
+                return
+            self._step(*started, None)
+
+    def resume(self, request: Request, result: Result) -> None:
+        self._step(*self._running.pop(request), result)
+
+    def _step(self, place: int, job: Job[Value], result: Result | None) -> None:
+        try:
+            if result is None:
+                request = next(job)
+            elif isinstance(result, Exception):
+                request = job.throw(result)
+            else:
+                request = job.send(result)
+        except StopIteration as end:
+            self._values[place] = end.value
+        else:
+            self._running[request] = place, job
+            self.waiting.append(request)
