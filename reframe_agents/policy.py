@@ -15,6 +15,7 @@ from reframe_env.dialects.base import Dialect
 
 if TYPE_CHECKING:
     from reframe_agents.models.chat import Chat
+    from reframe_agents.models.vision import Vision
 
 
 @dataclass(frozen=True, slots=True)
@@ -147,6 +148,11 @@ def chat_of(policy: Policy) -> "Chat | None":
 def settings_of(policy: Policy) -> Settings | None:
     """Return the settings that a policy was loaded with, if it has any."""
     return getattr(policy, "settings", None)
+
+
+def vision_of(policy: Policy) -> "Vision | None":
+    """Return what renders and encodes a policy's pictures, unless it takes them from contexts."""
+    return getattr(policy, "vision", None)
 
 
 def close_policy(policy: Policy) -> None:

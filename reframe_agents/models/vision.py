@@ -1,6 +1,6 @@
 """Vision features, computed once for each visual."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -41,6 +41,11 @@ class Vision:
                 self.cache.put(visual, found[visual].to("cpu", copy=True), found[visual].nbytes)
         device = self.adapter.network.device
         return [found[visual].to(device) for visual in visuals]
+
+    def forget(self, locations: Collection[str]) -> None:
+        """Free the features and pixels of the sources at these locations."""
+        self.cache.discard(lambda visual: visual.views[0].source.location in locations)
+        self.renderer.forget(locations)
 
     def _encode(self, pictures: Sequence[Tensor]) -> list[Tensor]:
         """Return the tower's features, from the disk where they are stored there."""

@@ -1,7 +1,7 @@
 """A least-recently-used cache bounded in bytes."""
 
 import threading
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from operator import itemgetter
 from typing import Generic, TypeVar
 
@@ -34,6 +34,12 @@ class ByteCache(Generic[K, V]):
         if num_bytes + _ENTRY_BYTES <= self.max_bytes:
             with self._lock:
                 self._entries[key] = value, num_bytes + _ENTRY_BYTES
+
+    def discard(self, unwanted: Callable[[K], bool]) -> None:
+        """Drop the entries whose keys are `unwanted`."""
+        with self._lock:
+            for key in list(filter(unwanted, self._entries)):
+                del self._entries[key]
 
     def __reduce__(self) -> tuple[type, tuple[float]]:
         return ByteCache, (self.max_bytes,)  # a copy of an environment starts with an empty cache

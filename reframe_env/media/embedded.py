@@ -42,7 +42,7 @@ def store_embedded(media: bytes | str | Image.Image, settings: Settings) -> Path
         )
     data = _from_base64(media) if isinstance(media, str) else bytes(media)
     suffix = images.image_suffix(data, "the embedded image", settings)
-    if suffix is None and not pyav_reader.is_video(data):
+    if suffix is None and not pyav_reader.is_video(io.BytesIO(data)):
         raise MediaError(
             f"the embedded file ({len(data)} bytes, starting {data[:12]!r}) is not an image or "
             "a video that can be read. Embed the whole contents of a file, such as a JPEG, a PNG "

@@ -5,13 +5,12 @@ index of its frames' timestamps, and a decoded frame is accepted only if its tim
 the index.
 """
 
-import io
 import os
 from bisect import bisect_right
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import IO, Any, NamedTuple, TypeAlias
 
 import av
 import numpy as np
@@ -38,10 +37,11 @@ _GRACE_S = 0.5  # by which a whole file may fall short of its declared length
 _NO_PROBE = {"skip_frame": "all"}  # opening a file decodes some of it, unless told not to
 
 
-def is_video(data: bytes) -> bool:
+def is_video(file: IO[bytes]) -> bool:
+    """Return whether a file holds a video by itself."""
     options = {"protocol_whitelist": "none", **_NO_PROBE}  # a playlist must not lead to other files
     try:
-        with av.open(io.BytesIO(data), "r", options=options, metadata_errors="ignore") as container:
+        with av.open(file, "r", options=options, metadata_errors="ignore") as container:
             return bool(container.streams.video)
     except (av.FFmpegError, ValueError):
         return False

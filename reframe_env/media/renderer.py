@@ -43,6 +43,11 @@ class Renderer(ABC, Generic[Pixels]):
             for pixels, view in zip(upright, views, strict=True)
         ]
 
+    def forget(self, locations: Collection[str]) -> None:
+        """Free what is kept of the sources at these locations, which will not be wanted again."""
+        self.views.discard(lambda view: view.source.location in locations)
+        self.sources.discard(lambda source: source.location in locations)
+
     def _render_upright(self, views: Sequence[View]) -> list[Pixels]:
         found: dict[View, Any] = {view: self.views.get(view) for view in views}
         wanted: dict[Source, list[View]] = defaultdict(list)
