@@ -46,9 +46,14 @@ class Turn:
 
 @dataclass(frozen=True, slots=True)
 class Trajectory:
-    """A finished episode. One that had no tokens left for a turn ends with an empty one."""
+    """A finished episode. One that had no tokens left for a turn ends with an empty one.
+
+    Attributes:
+        reward: What an algorithm trains on, once it has worked that out.
+    """
 
     episode: Episode
     turns: tuple[Turn, ...]
     outcome: Outcome
     stop_reason: StopReason
+    reward: float | None = None

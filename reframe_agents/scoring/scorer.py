@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import accumulate
 
 import numpy as np
 import torch
@@ -18,6 +19,12 @@ from reframe_agents.scoring.rows import Slots
 from reframe_agents.trajectory import Turn
 
 LOGITS_PER_CHUNK = 2**26  # 256 MB in float32: 270 tokens of Qwen3.5's vocabulary
+
+Reader = Callable[[Tensor, Tensor, slice], Tensor]
+"""From [n, vocabulary] logits, their [n] ids and their places among a pass's ids, to [n, ...].
+
+It is given a chunk at a time, and may be called again in the backward pass.
+"""
 
 
 @dataclass(frozen=True)
@@ -38,25 +45,53 @@ class Scorer:
 
     def __call__(self, model: Model, turns: Sequence[Turn]) -> Tensor:
         """Return the log-probability of every id of every turn, in order, as one flat tensor."""
+        return self.read(model, turns, _logprobs)
+
+    def read(self, model: Model, turns: Sequence[Turn], reader: Reader) -> Tensor:
+        """Return [ids, ...] what `reader` makes of the logits from which each id is predicted."""
         turns = [turn for turn in turns if turn.ids]
+        return self.one_pass(model, turns, partial(self._read, model, turns, reader))
+
+    def one_pass(self, model: Model, turns: Sequence[Turn], work: Callable[[], Tensor]) -> Tensor:
+        """Run a model on some turns. A scorer of sharded models keeps the ranks in step here."""
         if not turns:
             return torch.zeros(0, device=model.device)
-        ids = torch.tensor([token for turn in turns for token in turn.ids], device=model.device)
         with model.running():
-            if self.tree and model.adapter.fast:
-                return self._logprobs(model, self._tree_states(model, turns), ids)
-            if model.adapter.fast:
-                return self._logprobs(model, self._row_by_row(_plain_states, model, turns), ids)
-            return self._row_by_row(
-                partial(stock_logprobs, temperature=self.temperature), model, turns
-            )
+            return work()
 
-    def _row_by_row(
-        self, compute: Callable[[Model, Turn], Tensor], model: Model, turns: Sequence[Turn]
-    ) -> Tensor:
-        if not self.checkpointing or not torch.is_grad_enabled():
-            return torch.cat([compute(model, turn) for turn in turns])
-        return torch.cat([checkpoint(compute, model, turn, use_reentrant=False) for turn in turns])
+    def _read(self, model: Model, turns: Sequence[Turn], reader: Reader) -> Tensor:
+        ids = torch.tensor([token for turn in turns for token in turn.ids], device=model.device)
+
+        def read_chunk(states: Tensor, start: int) -> Tensor:
+            places = slice(start, start + len(states))
+            return reader(model.logits(states, self.temperature), ids[places], places)
+
+        def read_row(turn: Turn, start: int) -> Tensor:
+            places = slice(start, start + len(turn.ids))
+            logits = model.restrict(_stock_logits(model, turn), self.temperature)
+            return reader(logits, ids[places], places)
+
+        if not model.adapter.fast:
+            starts = accumulate((len(turn.ids) for turn in turns), initial=0)
+            rows = zip(turns, starts, strict=False)
+            return torch.cat([self._one_row(read_row, *row) for row in rows])
+
+        states = self._states(model, turns)
+        size = max(1, LOGITS_PER_CHUNK // model.network.get_output_embeddings().out_features)
+        if len(ids) <= size:
+            return read_chunk(states, 0)
+        chunks = zip(states.split(size), range(0, len(ids), size), strict=True)
+        return torch.cat([checkpoint(read_chunk, *chunk, use_reentrant=False) for chunk in chunks])
+
+    def _states(self, model: Model, turns: Sequence[Turn]) -> Tensor:
+        if self.tree:
+            return self._tree_states(model, turns)
+        return torch.cat([self._one_row(_plain_states, model, turn) for turn in turns])
+
+    def _one_row(self, compute: Callable[..., Tensor], *arguments: object) -> Tensor:
+        if self.checkpointing and torch.is_grad_enabled():
+            return checkpoint(compute, *arguments, use_reentrant=False)
+        return compute(*arguments)
 
     def _tree_states(self, model: Model, turns: Sequence[Turn]) -> Tensor:
         """Return the state from which each id is predicted. The head sees no other position."""
@@ -98,19 +133,9 @@ class Scorer:
             added += len(segment) if node == count or not self.tree else 0
         return added
 
-    def _logprobs(self, model: Model, hidden: Tensor, ids: Tensor) -> Tensor:
-        def chunk_logprobs(states: Tensor, targets: Tensor) -> Tensor:
-            return -functional.cross_entropy(
-                model.logits(states, self.temperature), targets, reduction="none"
-            )
 
-        size = max(1, LOGITS_PER_CHUNK // model.network.get_output_embeddings().out_features)
-        if len(ids) <= size:
-            return chunk_logprobs(hidden, ids)
-        chunks = zip(hidden.split(size), ids.split(size), strict=True)
-        return torch.cat(
-            [checkpoint(chunk_logprobs, *chunk, use_reentrant=False) for chunk in chunks]
-        )
+def _logprobs(logits: Tensor, ids: Tensor, places: slice) -> Tensor:
+    return -functional.cross_entropy(logits, ids, reduction="none")
 
 
 def _row(turn: Turn) -> tuple[Segment, ...]:
@@ -119,14 +144,16 @@ def _row(turn: Turn) -> tuple[Segment, ...]:
 
 def stock_logprobs(model: Model, turn: Turn, temperature: float = 1.0) -> Tensor:
     """Score a turn by the model's own processor and forward pass, with no cached features."""
+    logits = model.restrict(_stock_logits(model, turn), temperature)
+    return _logprobs(logits, torch.tensor(turn.ids, device=logits.device), slice(None))
+
+
+def _stock_logits(model: Model, turn: Turn) -> Tensor:
     options = {}
     if "logits_to_keep" in inspect.signature(model.network.forward).parameters:
         options["logits_to_keep"] = len(turn.ids)
     output = model.network(**model.inputs(_row(turn)), use_cache=False, **options)
-    logits = model.restrict(output.logits[0, -len(turn.ids) :], temperature)
-    return -functional.cross_entropy(
-        logits, torch.tensor(turn.ids, device=logits.device), reduction="none"
-    )
+    return output.logits[0, -len(turn.ids) :]
 
 
 def _plain_states(model: Model, turn: Turn) -> Tensor:

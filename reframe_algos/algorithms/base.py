@@ -21,10 +21,15 @@ class Target:
     """A turn to train on, and what its loss needs: by name, a number for each id or one for all.
 
     Weights must already be divided by the batch's totals, so that micro-batches' losses add up.
+
+    Attributes:
+        sequence: Targets of one question that have the same number here make up one sequence, for
+            `Tokens.sequence_log_ratios`.
     """
 
     turn: Turn
     values: Mapping[str, Tensor | float]
+    sequence: int | None = None
 
 
 @dataclass(frozen=True)
@@ -33,10 +38,13 @@ class Tokens:
 
     Attributes:
         logprobs: Under the weights being trained. Only this has a gradient.
-        old_logprobs: Under the weights that played the episodes.
+        old_logprobs: Under the weights as they were before the batch's first update.
         sampler_logprobs: As the sampler reported them, or else `old_logprobs`.
         turns: Which target each token belongs to, from 0. A micro-batch holds only whole turns.
         values: The targets' values.
+        stale: Whether older weights than those of `old_logprobs` played the episodes.
+        sequence_log_ratios: The mean of `logprobs - old_logprobs` over the token's whole sequence,
+            even where that spans micro-batches. None if the targets name no sequences.
     """
 
     logprobs: Tensor
@@ -44,6 +52,8 @@ class Tokens:
     sampler_logprobs: Tensor
     turns: Tensor
     values: Mapping[str, Tensor]
+    stale: bool = False
+    sequence_log_ratios: Tensor | None = None
 
 
 @dataclass(frozen=True)
@@ -75,6 +85,11 @@ class Algorithm(BaseModel, ABC, frozen=True, extra="forbid"):
         """Who plays the episodes, if not the model being trained."""
         return None
 
+    @property
+    def extra_rounds(self) -> int:
+        """The most rounds of rollouts that a batch may take to replace its `silent` episodes."""
+        return 0
+
     def episodes(
         self, samples: Sequence[Sample], *, progress: float, rng: random.Random
     ) -> list[EpisodeSpec]:
@@ -84,6 +99,18 @@ class Algorithm(BaseModel, ABC, frozen=True, extra="forbid"):
     def intervene(self, episode: Episode, move: Move) -> Call | None:
         """Return a call to run in place of the policy's move, if any."""
         return None
+
+    def rewarded(self, trajectories: Sequence[Trajectory]) -> list[Trajectory]:
+        """Fill in each `reward` that is missing. The methods below are given what this returns."""
+        return list(trajectories)
+
+    def silent(self, trajectories: Sequence[Trajectory]) -> list[bool]:
+        """Say of each episode whether its group teaches nothing."""
+        return [False] * len(trajectories)
+
+    def measure(self, trajectories: Sequence[Trajectory]) -> dict[str, float]:
+        """Return the algorithm's own metrics of a batch."""
+        return {}
 
     @abstractmethod
     def targets(self, trajectories: Sequence[Trajectory], score: Score) -> list[Target]:

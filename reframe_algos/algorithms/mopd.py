@@ -8,9 +8,11 @@ from torch import Tensor
 
 from reframe_agents import Mark, Trajectory, Turn
 from reframe_algos.algorithms.base import Algorithm, Loss, Score, Target, Tokens
-from reframe_algos.algorithms.objectives import clipped_policy_loss
+from reframe_algos.algorithms.objectives import policy_loss, sampler_weights
 from reframe_env.rules.gate import routes
 from reframe_env.rules.state import Mode
+
+_STALE_CAP = 2.0
 
 
 class Teachers(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True):
@@ -25,6 +27,7 @@ class Mopd(Algorithm, frozen=True):
 
     Attributes:
         advantage_clip: The bound on the teacher's log-probability less the student's.
+        clip: How far from 1 the ratio is clipped.
     """
 
     teachers: Teachers
@@ -54,10 +57,14 @@ class Mopd(Algorithm, frozen=True):
         weights = tokens.values["sampled_weight"]
         gap = tokens.values["teacher"] - tokens.old_logprobs
         advantages = gap.clamp(-self.advantage_clip, self.advantage_clip)
-        surrogate = clipped_policy_loss(
-            tokens.logprobs, tokens.old_logprobs, advantages, clip=self.clip
+        surrogate, clipped = policy_loss(
+            "token-ratio", tokens, advantages, low=self.clip, high=self.clip
         )
-        return Loss({"teacher": weights @ surrogate}, {"kl": -gap[weights > 0]})
+        if tokens.stale:
+            surrogate = surrogate * sampler_weights(tokens, cap=_STALE_CAP)
+        sampled = weights > 0
+        metrics = {"kl": -gap[sampled], "clipped_rate": clipped[sampled]}
+        return Loss({"teacher": weights @ surrogate}, metrics)
 
 
 def mean_weights(trajectories: Sequence[Trajectory], mark: Mark, divisor: int) -> list[Tensor]:

@@ -10,6 +10,7 @@ from reframe_algos.algorithms.base import Algorithm
 from reframe_algos.algorithms.gd_grpo import GdGrpo
 from reframe_algos.algorithms.grpo import Grpo
 from reframe_algos.algorithms.mopd import Mopd
+from reframe_algos.algorithms.objectives import PRESETS
 from reframe_algos.algorithms.og_mopd import OgMopd
 from reframe_algos.algorithms.sft import Sft
 from reframe_env import InputError
@@ -47,6 +48,11 @@ def merge_algorithms(entry: Any, changes: Any) -> Any:
         entry = {"name": type(entry), **entry.model_dump(exclude_unset=True)}
     keys = _as_keys(entry)
     changes = _as_keys(changes)
+    if changes.keys() & {"name", "objective"}:
+        # A run's own recipe.yaml spells its preset out, which would override the new one.
+        preset = PRESETS.get(str(keys.get("objective", "ppo")), {})
+        if "objective" in keys_for(keys):
+            keys = {key: value for key, value in keys.items() if (key, value) not in preset.items()}
     if "name" in changes:
         dropped = (
             _find(keys.get("name", _DEFAULT)).model_fields.keys()

@@ -8,6 +8,7 @@ new ones, one chunk of logits or many.
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -130,19 +131,21 @@ class _InStep(Scorer):
         runs = list(super().split(turns, max_tokens if self.tree else 0))
         return iter(runs + [slice(0)] * (max(self.layout.team.all_gather(len(runs))) - len(runs)))
 
-    def __call__(self, model: Model, turns: Sequence[Turn]) -> Tensor:
-        idle = not any(turn.ids for turn in turns)
-        end = model.chat.end_of_turn
-        score = super().__call__
-        turns = [Turn(Reply(""), "", context=((end,),), ids=(end, end))] if idle else turns
+    def one_pass(self, model: Model, turns: Sequence[Turn], work: Callable[[], Tensor]) -> Tensor:
+        if turns:
+            work = partial(super().one_pass, model, turns, work)
+        else:
+            end = model.chat.end_of_turn
+            filler = Turn(Reply(""), "", context=((end,),), ids=(end, end))
+            work = partial(Scorer(self.temperature, self.tree, self.checkpointing), model, [filler])
         root = self.layout.roots[model.network]
         try:
-            logprobs = root(lambda: score(model, turns).clone())
+            result = root(lambda: work().clone())
         except (InputError, OSError) as error:  # the others are mid-pass, and cannot be told
             raise RuntimeError(f"A pass failed: {error}") from error
         if not torch.is_grad_enabled():
             root.reset_iter_state()  # no backward pass will
-        return logprobs[:0] if idle else logprobs
+        return result if turns else result[:0]
 
 
 def _units(root: nn.Module) -> list[Any]:

@@ -2,16 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from reframe_agents import Mark, Turn
 from reframe_agents.models.model import Model
 from reframe_agents.scoring.scorer import Scorer
 from reframe_algos.algorithms.base import Algorithm, Target, Tokens
 from reframe_algos.team import ALONE, Team
+from reframe_algos.training.sequences import SequenceRatios
 
 
 @torch.no_grad()
@@ -32,6 +35,7 @@ class Update:
 
     Args:
         questions: The id of each target's question.
+        stale: Whether the episodes were played before the last optimiser step.
     """
 
     def __init__(
@@ -41,31 +45,40 @@ class Update:
         max_tokens: int,
         team: Team = ALONE,
         questions: Sequence[str] = (),
+        *,
+        stale: bool = False,
     ) -> None:
         kept = [place for place, target in enumerate(targets) if target.turn.ids]
         targets = [targets[place] for place in kept]
         questions = [questions[place] if questions else "" for place in kept]
         self.scorer = scorer
         self.team = team
+        self.stale = stale
         runs = list(scorer.split([target.turn for target in targets], max_tokens))
         self.micro_batches = [targets[run] for run in runs]
         self._questions = [questions[run] for run in runs]
         self._old: dict[int, Tensor] = {}
         self._suspects: set[str] = set()
+        self._ratios = SequenceRatios(self.micro_batches)
+        self._max_tokens = max_tokens
 
     def backward(self, model: Model, algorithm: Algorithm) -> dict[str, float]:
         """Add the gradient to the model's. Return the loss's terms and metrics, over all ranks."""
         sums: dict[str, float] = defaultdict(float)
         counts: dict[str, float] = defaultdict(float)
         self._suspects = set()
+        self._score_split_sequences(model)
         for number, targets in enumerate(self.micro_batches):
-            logprobs = self.scorer(model, [target.turn for target in targets])
+            turns = [target.turn for target in targets]
+            columns = self.scorer.read(model, turns, _logprobs_and_entropy)
             if not targets:  # this rank only keeps in step with those that have more to do
-                logprobs.sum().backward()
+                columns.sum().backward()
                 continue
-            tokens, reported = _tokens(
-                targets, logprobs, self._old.setdefault(number, logprobs.detach())
-            )
+            logprobs, entropy = columns.T.contiguous()
+            old = self._old.setdefault(number, logprobs.detach())
+            tokens, reported = _tokens(targets, logprobs, old)
+            ratios = self._ratios.of(number, logprobs.detach() - old)
+            tokens = replace(tokens, stale=self.stale, sequence_log_ratios=ratios)
             loss = algorithm.loss(tokens)
             logprobs.retain_grad()
             torch.stack(list(loss.terms.values())).sum().backward()
@@ -73,7 +86,9 @@ class Update:
             for name, term in loss.terms.items():
                 sums[f"loss/{name}"] += term.item()
             gap = (tokens.old_logprobs - tokens.sampler_logprobs)[reported].abs()
-            for name, values in {**loss.metrics, "sampler_gap": gap}.items():
+            trained = _column(list(map(_is_trained, turns)), turns, old.device).bool()
+            measured = {"entropy": entropy[trained], **loss.metrics, "sampler_gap": gap}
+            for name, values in measured.items():
                 sums[name] += values.detach().double().sum().item()
                 counts[name] += values.numel()
         parts = self.team.all_gather((sums, counts))
@@ -91,6 +106,27 @@ class Update:
         suspects = set().union(*self.team.all_gather(self._suspects))
         everyone = set().union(*self.team.all_gather(set().union(*self._questions)))
         return sorted(suspects or everyone)
+
+    def _score_split_sequences(self, model: Model) -> None:
+        """Spend a pass on the sequences that span micro-batches, once the weights have moved."""
+        turns = self._ratios.split_turns if self._old else []
+        if any(self.team.all_gather(bool(turns))):
+            scores = score_turns(self.scorer, model, turns, self._max_tokens)
+            self._ratios.note_split(scores, self._old)
+
+
+def _logprobs_and_entropy(logits: Tensor, ids: Tensor, places: slice) -> Tensor:
+    distribution = logits.log_softmax(-1)
+    logprobs = -functional.nll_loss(distribution, ids, reduction="none")
+    with torch.no_grad():
+        entropy = -distribution.exp().mul_(distribution).nansum(-1)  # a banned id gives 0 * -inf
+    return torch.stack([logprobs, entropy], dim=1)
+
+
+def _is_trained(turn: Turn) -> list[float] | float:
+    if len(turn.marks) != len(turn.ids):  # an algorithm made this turn
+        return 1.0
+    return [float(mark != Mark.GLUE) for mark in turn.marks]
 
 
 def _tokens(targets: Sequence[Target], logprobs: Tensor, old: Tensor) -> tuple[Tokens, Tensor]:

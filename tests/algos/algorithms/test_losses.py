@@ -11,7 +11,7 @@ import torch
 from reframe_agents import Mark, Reply, Turn
 from reframe_algos import GdGrpo, Grpo, Mopd, OgMopd, Sft, Tokens
 from reframe_algos.algorithms.advantages import group_advantages
-from reframe_algos.algorithms.objectives import clipped_policy_loss, kl_estimate, sampler_weights
+from reframe_algos.algorithms.objectives import kl_estimate, policy_loss, sampler_weights
 from reframe_env import EpisodeSpec, Evidence, InputError
 from tests.helpers import IMAGES, VIDEOS, canonical, crop, play, select
 
@@ -142,7 +142,10 @@ def test_shaping_and_dropout_switch_off_separately():
 
 def test_the_ratio_is_clipped_only_where_it_would_gain():
     logprobs = torch.tensor([1.5, 1.5, 0.5, 0.5]).log().requires_grad_()
-    loss = clipped_policy_loss(logprobs, torch.zeros(4), torch.tensor([2.0, -2, 2, -2]), clip=0.2)
+    tokens = Tokens(logprobs, torch.zeros(4), torch.zeros(4), torch.arange(4), {})
+    advantages = torch.tensor([2.0, -2, 2, -2])
+    loss, clipped = policy_loss("token-ratio", tokens, advantages, low=0.2, high=0.2)
+    assert clipped.tolist() == [True, False, False, True]
     loss.sum().backward()
     assert loss.tolist() == pytest.approx([-2.4, 3, -1, 1.6])
     assert logprobs.grad.tolist() == pytest.approx([0, 3, -1, 0])
@@ -155,8 +158,8 @@ def test_the_kl_estimate_and_its_cap():
 
 def test_the_sampler_weight_is_a_capped_geometric_mean_for_each_turn():
     ratios = torch.tensor([4, 0.5625, 9, 0.01]).log()
-    found = sampler_weights(ratios, torch.zeros(4), torch.tensor([0, 0, 1, 2]), cap=2)
-    assert found.tolist() == pytest.approx([1.5, 1.5, 2, 0.01])
+    tokens = Tokens(ratios, ratios, torch.zeros(4), torch.tensor([0, 0, 1, 2]), {})
+    assert sampler_weights(tokens, cap=2).tolist() == pytest.approx([1.5, 1.5, 2, 0.01])
 
 
 def test_gd_grpos_loss():
