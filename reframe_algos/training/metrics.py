@@ -20,7 +20,7 @@ _EPISODE_LABELS = {
 _SCORE_LABELS = {"accuracy": "right", "failed_call_rate": "failed calls", "hold_rate": "holds"}
 _SCORED_ON = {"eval": "held out", "train_eval": "on training rows"}
 # What the trainer itself measures. Anything else without a prefix is an algorithm's own metric.
-_NOT_SHOWN = {"lr", "loss", "grad_norm", "sampler_gap", "skipped_rows", "skipped_step"}
+_NOT_SHOWN = {"lr", "loss", "grad_norm", "entropy", "sampler_gap", "skipped_rows", "skipped_step"}
 
 
 def episode_metrics(trajectories: Sequence[Trajectory]) -> dict[str, float]:

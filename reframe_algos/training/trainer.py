@@ -9,7 +9,7 @@ import random
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import takewhile
 
 import numpy as np
@@ -205,7 +205,9 @@ class Trainer:
         batch = gather_batch(self.team, rollout.trajectories)
         if self.algorithm.demonstrator:  # whose rewards say nothing about the model
             return Graded(batch, {})
-        return Graded(batch, episode_metrics(batch.trajectories))
+        rewarded = self.team.together(lambda: self.algorithm.rewarded(batch.trajectories))
+        metrics = episode_metrics(rewarded) | self.algorithm.measure(rewarded)
+        return Graded(replace(batch, trajectories=rewarded), metrics)
 
     def make_targets(self, graded: Graded) -> Targets:
         """Let the algorithm say what to learn from the batch, and share that between the ranks."""
