@@ -231,7 +231,7 @@ def _by_seeking(
         for start in reversed(index.keyframes[max(0, key - 1) : key + 1]):
             if position is None or not start <= position < stamp:
                 container.seek(start, stream=stream)
-                decoded = _skipping(container, stream, stamps)
+                decoded = _sound(_skipping(container, stream, stamps), index)
             frame = next(
                 (frame for frame in decoded if frame.pts is not None and frame.pts >= stamp), None
             )
@@ -241,6 +241,19 @@ def _by_seeking(
                 break
         else:
             return
+
+
+def _sound(frames: Iterator[av.VideoFrame], index: VideoIndex) -> Iterator[av.VideoFrame]:
+    """Pass frames on, and raise at one whose damage the decoder has painted over."""
+    has_keyframe = False  # the frames before the first may refer to some that were never read
+    for frame in frames:
+        has_keyframe |= frame.key_frame
+        if has_keyframe and frame.is_corrupt:
+            raise MediaError(
+                f"{index.path} is damaged near {frame.time or 0:.1f} seconds. Replace it with a "
+                "whole copy, or accept the damage with `ffmpeg -i OLD NEW`."
+            )
+        yield frame
 
 
 def _skipping(
@@ -257,7 +270,7 @@ def _in_order(
     container: InputContainer, stream: av.VideoStream, index: VideoIndex, wanted: list[int]
 ) -> Iterator[tuple[int, av.VideoFrame]]:
     numbers: dict[int | None, int] = {index.stamps[number]: number for number in wanted}
-    for place, frame in enumerate(container.decode(stream)):
+    for place, frame in enumerate(_sound(container.decode(stream), index)):
         number = numbers.pop(frame.pts if index.seekable else place, None)
         if number is not None:
             yield number, frame

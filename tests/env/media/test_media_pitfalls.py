@@ -5,6 +5,7 @@ Orientation, transparency and wrong frame counts are in test_awkward_media.py.
 
 import json
 import pickle
+import random
 import re
 import shutil
 import subprocess
@@ -14,13 +15,22 @@ import pytest
 from PIL import Image
 
 from reframe_agents.records.schema import to_record
-from reframe_env import CropImage, EpisodeSpec, Message, ReframeEnv, Sample, SelectFrames, Settings
+from reframe_env import (
+    CropImage,
+    EpisodeSpec,
+    MediaError,
+    Message,
+    ReframeEnv,
+    Sample,
+    SelectFrames,
+    Settings,
+)
 from reframe_env.dialects.registry import load_dialect
 from reframe_env.media.images import probe_image
 from reframe_env.media.videos import index_video
 from reframe_env.rules.episode import step
 from reframe_env.rules.state import Episode
-from tests.awkward_media import encode, read_card
+from tests.awkward_media import encode, read_card, read_frames
 from tests.helpers import crop, play
 
 
@@ -165,3 +175,14 @@ def test_a_saved_trajectory_takes_kilobytes(tmp_path):
     assert len(json.dumps(record.pop("settings"))) < 2000
     assert len(json.dumps(record)) < 1000
     assert len(pickle.dumps(trajectory.episode)) < 10_000
+
+
+@pytest.mark.parametrize(("name", "codec"), [("a.ts", "libx264"), ("a.avi", "mpeg4")])
+def test_damage_that_the_decoder_would_paint_over_is_refused(tmp_path, name, codec):
+    path = tmp_path / name
+    encode(path, n=60, codec=codec)
+    data = path.read_bytes()
+    middle = len(data) // 2
+    path.write_bytes(data[:middle] + random.Random(0).randbytes(30) + data[middle + 30 :])
+    with pytest.raises(MediaError, match=rf"{name} is damaged near \d\.\d seconds"):
+        list(read_frames(index_video(path, Settings()), range(0, 60, 4)))
