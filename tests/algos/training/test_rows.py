@@ -1,4 +1,5 @@
 import json
+import shutil
 from itertools import groupby
 
 import pytest
@@ -47,6 +48,17 @@ def test_held_out_rows_share_no_picture_with_the_rest_whatever_the_seed(recipe, 
     assert not set(pictures(trained)) & set(pictures(scored.indices))
     _, again = load_rows(load_recipe(recipe, eval={"holdout": asked}, seed=1, group_by_media=True))
     assert again.indices == scored.indices
+
+
+def test_a_copy_of_a_picture_under_another_name_is_held_out_with_it(recipe, tmp_path):
+    rows = []
+    for row in range(3 * PICTURES):
+        shutil.copy(tmp_path / f"{row % PICTURES}.png", tmp_path / f"copy-{row}.png")
+        rows.append({"question": f"q{row}", "answer": "x", "image": f"copy-{row}.png"})
+    (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    training, scored = load_rows(load_recipe(recipe, eval={"holdout": 6}))
+    assert len(scored.indices) == 6
+    assert not set(pictures(training.order(0, 0).tolist())) & set(pictures(scored.indices))
 
 
 def test_eval_data_takes_the_place_of_a_holdout(recipe):
