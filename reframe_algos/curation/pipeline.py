@@ -107,8 +107,10 @@ def curate(
             entries = _loading_early(entries, auditor)
         entries = without_repeats(entries, folder, settings, criteria.duplicate_levels)
         funnel = Funnel(about, criteria.max_unreadable)
+        media = ""  # of every row, where a large source's own fingerprint reads only some
         with pool.open("w", encoding="ascii") as file:
             for entry in entries:
+                media = fingerprint(media, entry.get("media"))
                 funnel.add(entry)
                 print(json.dumps(entry), file=file)
 
@@ -135,7 +137,9 @@ def curate(
             settings.model_dump(mode="json", exclude=keys_of(Scope.MACHINE))
         )
         report["inputs"] = fingerprint(
-            [source["fingerprint"] for source in about], [each.identity() for each in verifiers]
+            [source["fingerprint"] for source in about],
+            media,
+            [each.identity() for each in verifiers],
         )
         publish(scratch, folder, report)
         pool.unlink()

@@ -100,7 +100,7 @@ def without_repeats(
             if "row" in entry:
                 row = entry["row"]
                 row["qid"] = seen.unique_id(row["qid"])
-                marks = entry.pop("gist"), entry.pop("thumbnails"), entry.pop("media")
+                marks = entry.pop("gist"), entry.pop("thumbnails"), entry["media"]
                 earlier = seen.earlier_copy(row["qid"], *marks, row)
                 if earlier:
                     entry["reason"] = "duplicate"
