@@ -27,6 +27,8 @@ def run_jobs(
 ) -> Generator[Value]:
     """Yield each job's value, in order. `slots` jobs run at once, and the next replaces each.
 
+    A job's error is raised in its turn, after the values of those before it.
+
     Args:
         isolate: If the engine fails, find the requests at fault, and fail those alone.
     """
@@ -35,14 +37,10 @@ def run_jobs(
     ask = as_completed_apart if isolate else as_completed
     with closing(ask(policy, schedule.waiting, slots=slots)) as results:
         for request, result in results:
-            try:
-                schedule.resume(request, result)
-            except Exception as error:
-                if error is result:  # what runs is paid for, and the policy may be storing it
-                    schedule.waiting.clear()
-                    deque(results, maxlen=0)
-                raise
+            schedule.resume(request, result)
             yield from schedule.refill()
+    if schedule.errors:
+        raise schedule.errors[min(schedule.errors)]
 
 
 def as_completed_apart(
@@ -103,9 +101,15 @@ def _move(
 
 
 class _Schedule(Generic[Value]):
-    """Which jobs run, and the values that wait for their turn to be given."""
+    """Which jobs run, and the values that wait for their turn to be given.
+
+    Attributes:
+        errors: By their jobs' places. After the first, only the jobs before it go on. What the
+            others have asked for is still awaited, since a store may be keeping it.
+    """
 
     def __init__(self, jobs: Iterable[Job[Value]], slots: int) -> None:
+        self.errors: dict[int, Exception] = {}
         self.waiting: deque[Request] = deque()
         self._jobs = enumerate(jobs)
         self._slots = slots
@@ -120,7 +124,7 @@ class _Schedule(Generic[Value]):
                 yield self._values.pop(self._given)
                 self._given += 1
             is_far_ahead = len(self._values) >= _AHEAD_PER_SLOT * self._slots
-            if is_far_ahead or len(self._running) >= self._slots:
+            if self.errors or is_far_ahead or len(self._running) >= self._slots:
                 return
             started = next(self._jobs, None)
             if started is None:
@@ -128,7 +132,9 @@ class _Schedule(Generic[Value]):
             self._step(*started, None)
 
     def resume(self, request: Request, result: Result) -> None:
-        self._step(*self._running.pop(request), result)
+        place, job = self._running.pop(request)
+        if all(place < failed for failed in self.errors):
+            self._step(place, job, result)
 
     def _step(self, place: int, job: Job[Value], result: Result | None) -> None:
         try:
@@ -140,6 +146,11 @@ class _Schedule(Generic[Value]):
                 request = job.send(result)
         except StopIteration as end:
             self._values[place] = end.value
+        except Exception as error:
+            self.errors[place] = error
+            for waiting in list(self.waiting):
+                if self._running[waiting][0] > place:
+                    self.waiting.remove(waiting)
         else:
             self._running[request] = place, job
             self.waiting.append(request)

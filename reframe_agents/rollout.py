@@ -71,7 +71,7 @@ class Rollouts:
         """Yield a trajectory for each spec, in order. `intervene` may replace a turn's call."""
         if intervene and not self.dialect.repairs:
             self._refuse_repairs(specs, intervene)
-        jobs = (episode.job() for episode in self._start_all(specs, seed, intervene))
+        jobs = self._jobs(specs, seed, intervene)
         with closing(run_jobs(self.policy, jobs, slots=self.batch_size)) as finished:
             for batch in batched(finished, self.batch_size):
                 yield from self.trajectories(batch)
@@ -148,12 +148,13 @@ class Rollouts:
     def act(self, contexts: Sequence[Context], seeds: Sequence[int]) -> list[Reply]:
         return replies_in_order(self.policy, contexts, seeds)
 
-    def _start_all(
+    def _jobs(
         self, specs: Sequence[EpisodeSpec], seed: int, intervene: Intervention | None
-    ) -> Iterator["Playing"]:
+    ) -> Iterator[Job["Playing"]]:
         repeats: Counter[str] = Counter()
         for spec in specs:
-            yield self.start(spec, seed=seed, repeat=repeats[spec.sample.id], intervene=intervene)
+            repeat = repeats[spec.sample.id]
+            yield self.start(spec, seed=seed, repeat=repeat, intervene=intervene).job()
             repeats[spec.sample.id] += 1
 
     def _refuse_repairs(self, specs: Sequence[EpisodeSpec], intervene: Intervention) -> None:

@@ -7,18 +7,19 @@ says whether we wrote it, under what model and settings, and which rows are done
 import argparse
 import json
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
-from functools import cached_property
+from itertools import tee
 from pathlib import Path
 from typing import Any, Protocol
 
 from reframe_agents.engines.spec import PolicySpec
+from reframe_agents.jobs import batched
 from reframe_agents.runtime.failures import (
     ENGINE_ERRORS,
     FailureStreak,
     describe,
-    split_on_failure,
 )
 from reframe_agents.runtime.progress import progress_bar, stderr
 from reframe_cli import options
@@ -39,7 +40,7 @@ _FAILED = "failed"
 _DIGITS = 16
 _OTHER_FORMATS = (".csv", ".tsv", ".parquet", ".xlsx")
 _CAUSES_SHOWN = 3
-_ERRORS: tuple[type[Exception], ...] = (InputError, *ENGINE_ERRORS)
+ROW_ERRORS: tuple[type[Exception], ...] = (InputError, *ENGINE_ERRORS)
 _ROWS_OWN_ERRORS = (MediaError, ContextTooLongError)
 
 Line = dict[str, Any]
@@ -71,8 +72,8 @@ class Job(Protocol):
     name: str
     conditions: object
 
-    def start(self) -> Callable[[Sequence[Row]], list[Line]]:
-        """Load the model, and return the function that makes the lines of some sound rows."""
+    def lines(self, rows: Iterable[Row]) -> Generator[Line | Exception]:
+        """Load the model, and yield each sound row's line, or one of `ROW_ERRORS`, in order."""
 
     def failed(self, row: Row, cause: str) -> Line:
         """Return the line of a row that could not be done."""
@@ -205,10 +206,10 @@ class _Run:
         self._reuse(self._read_output())
         self.report.reused = len(self.lines)
         pending = [index for index in range(self.rows.count) if index not in self.lines]
-        with progress_bar(self.job.name, len(self.lines) + len(pending), len(self.lines)) as show:
-            for start in range(0, len(pending), batch_size):
-                made = self._do_batch(pending[start : start + batch_size])
-                self._save(made)
+        bar = progress_bar(self.job.name, len(self.lines) + len(pending), len(self.lines))
+        with bar as show, closing(self._make_lines(pending)) as made:
+            for batch in batched(zip(pending, made, strict=True), batch_size):
+                self._save(dict(batch))
                 failures = self.report.causes.total()
                 show(len(self.lines), f"{failures} failed" if failures else "")
                 if self.streak.too_long:
@@ -221,11 +222,6 @@ class _Run:
         self.report.lines = [self.lines[index] for index in sorted(self.lines)]
         write_whole(self.out, "".join(self.report.lines))
         return self.report
-
-    @cached_property
-    def _work(self) -> Callable[[Sequence[Row]], list[Line]]:
-        """The model is loaded only when a sound row is waiting for it."""
-        return self.job.start()
 
     def _read_output(self) -> dict[str, Line]:
         """Return the finished lines by key. Refuse a file that this job did not write."""
@@ -280,26 +276,26 @@ class _Run:
                 "Give another --out, or remove it."
             )
 
-    def _do_batch(self, indices: Sequence[int]) -> dict[int, str]:
-        rows = {index: self.rows.read(index) for index in indices}
-        made = {index: self._fail(row, row.error) for index, row in rows.items() if not row.sample}
-        sound = [index for index in indices if index not in made]
-        if not sound:
-            return made
-        work = self._work
-        for part, result in split_on_failure(lambda p: work([rows[i] for i in p]), sound, _ERRORS):
-            if isinstance(result, StorageError):  # no row's fault
-                raise result
-            if isinstance(result, Exception):
-                made[part[0]] = self._fail(rows[part[0]], describe(result))
-                if not isinstance(result, _ROWS_OWN_ERRORS):
-                    self.streak.fail()
-                    self.report.status = INCOMPLETE
-                continue
+    def _make_lines(self, indices: Sequence[int]) -> Generator[str]:
+        """Yield each row's line. The job reads ahead, and starts only for a sound row."""
+        rows, ahead = tee(map(self.rows.read, indices))
+        with closing(self.job.lines(row for row in ahead if row.sample)) as results:
+            for row in rows:
+                if row.sample:
+                    yield self._line(row, next(results))
+                else:
+                    yield self._fail(row, row.error)
+
+    def _line(self, row: Row, result: Line | Exception) -> str:
+        if isinstance(result, StorageError):  # no row's fault
+            raise result
+        if not isinstance(result, Exception):
             self.streak.succeed()
-            for index, line in zip(part, result, strict=True):
-                made[index] = _as_text(line | {KEY: self._key(rows[index])})
-        return made
+            return _as_text(result | {KEY: self._key(row)})
+        if not isinstance(result, _ROWS_OWN_ERRORS):
+            self.streak.fail()
+            self.report.status = INCOMPLETE
+        return self._fail(row, describe(result))
 
     def _fail(self, row: Row, cause: str) -> str:
         self.report.causes[cause] += 1

@@ -8,11 +8,11 @@ from dataclasses import replace
 from itertools import cycle
 from typing import Any
 
-from reframe_agents.policy import Context
+from reframe_agents.jobs import Job
+from reframe_agents.policy import Context, Request
 from reframe_agents.rollout import Rollouts
 from reframe_agents.runtime.seeds import derive_seed
 from reframe_env import CropImage, Episode, EpisodeSpec, Message, Sample, SelectFrames, Source, View
-from reframe_env.graders.registry import with_grades
 from reframe_env.rules import tools
 from reframe_env.rules.attempt import Call, Picture, ToolAction
 from reframe_env.rules.episode import begin, step
@@ -128,28 +128,17 @@ def forced_contexts(rollouts: Rollouts, sample: Sample) -> dict[str, Context]:
     return contexts if contexts["gt"].max_tokens > 0 else {}
 
 
-def study(rollouts: Rollouts, samples: Sequence[Sample], seed: int) -> list[dict[str, Episode]]:
-    """Return each sample's graded episode in each forced condition. A further call is never run."""
-    results: list[dict[str, Episode]] = [{} for _ in samples]
-    cases = [
-        (place, condition, context)
-        for place, sample in enumerate(samples)
-        for condition, context in forced_contexts(rollouts, sample).items()
-    ]
-    for start in range(0, len(cases), rollouts.batch_size):
-        places, conditions, contexts = zip(*cases[start : start + rollouts.batch_size], strict=True)
-        seeds = [
-            derive_seed(seed, samples[place].id, condition)
-            for place, condition in zip(places, conditions, strict=True)
-        ]
-        finished = []
-        for context, reply in zip(contexts, rollouts.act(contexts, seeds), strict=True):
-            move = rollouts.dialect.read(reply, context.episode)
-            finished.append(step(context.episode, replace(move, text=reply.text, call=None)))
-        graded = with_grades(finished, rollouts.grader)
-        for place, condition, episode in zip(places, conditions, graded, strict=True):
-            results[place][condition] = episode
-    return results
+def study(rollouts: Rollouts, sample: Sample, seed: int) -> Job[dict[str, Episode]]:
+    """Play each forced condition, and return its episode. A further call is never run."""
+    episodes = {}
+    request = None
+    for condition, context in forced_contexts(rollouts, sample).items():
+        # The conditions differ only at the end, so each carries on from the last one's cache.
+        request = Request(context, derive_seed(seed, sample.id, condition), follows=request)
+        reply = yield request
+        move = rollouts.dialect.read(reply, context.episode)
+        episodes[condition] = step(context.episode, replace(move, text=reply.text, call=None))
+    return episodes
 
 
 def _span_call(episode: Episode) -> Call | None:

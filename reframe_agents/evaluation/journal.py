@@ -61,7 +61,7 @@ class EvaluationJournal:
         optional: Go on in memory where a file cannot be written.
 
     Attributes:
-        in_flight: The replies of the batch that is being asked.
+        in_flight: Each reply of a run that has not finished, since some have no prediction yet.
     """
 
     def __init__(self, path: Path | None, *, optional: bool = False) -> None:
@@ -146,10 +146,13 @@ class EvaluationJournal:
             size += len(text)
             lines.append(_Line(prediction, size))
         self._lines.append(map(_as_entry, lines))
-        with suppress(*self._ignored):
-            self.in_flight.clear()
         for line in lines:
             self._remember(line)
+
+    def forget_replies(self) -> None:
+        """Remove the single replies, once their questions' predictions are stored."""
+        with suppress(*self._ignored):
+            self.in_flight.clear()
 
     def keep_only(self, kept: Mapping[tuple[str, int], Prediction]) -> Path:
         """Put a copy of the evaluation aside, and go on with some of its predictions.

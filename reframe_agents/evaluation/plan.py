@@ -49,10 +49,7 @@ class Plan:
         return next(questions for questions in self.sets if questions.name == name)
 
     def batches(self, known: Mapping[tuple[str, int], Prediction]) -> Iterator[Batch]:
-        """Yield the questions of each batch that `known` does not cover.
-
-        Batches keep their bounds, so that a resumed run rounds as an unbroken one would.
-        """
+        """Yield the questions that `known` does not cover, in batches that are stored whole."""
         for questions in self.sets:
             for start in range(0, questions.count, self.batch_size):
                 indices = range(start, min(start + self.batch_size, questions.count))

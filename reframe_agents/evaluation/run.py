@@ -7,10 +7,11 @@ from typing import Any
 from reframe_agents.engines.registry import evaluation_settings
 from reframe_agents.engines.spec import PolicySpec
 from reframe_agents.evaluation import released
+from reframe_agents.evaluation.asking import predict
 from reframe_agents.evaluation.journal import EvaluationJournal
 from reframe_agents.evaluation.manifest import JudgeNote, Manifest
 from reframe_agents.evaluation.plan import Batch, Plan
-from reframe_agents.evaluation.predictions import Extras, Prediction, Predictor
+from reframe_agents.evaluation.predictions import Extras, Prediction
 from reframe_agents.evaluation.question_sets import BenchmarkSet, QuestionSet
 from reframe_agents.evaluation.results import kept_judge
 from reframe_agents.evaluation.scores import VERSION, judge_cases, score
@@ -61,15 +62,10 @@ def evaluate(
     columns = (by,) if isinstance(by, str) else tuple(by)
     plan.check(columns)
 
-    predictor = Predictor(Rollouts(policy, settings, batch_size=batch_size), extras, seed)
-    samples = plan.sets[0].samples
-    journal = EvaluationJournal(None)
-    for batch in plan.batches({}):
-        answered, trajectories = predictor.ask([(samples[known.index], known) for known in batch])
-        journal.add(answered, {})
-        if on_batch:
-            on_batch(list(trajectories.values()))
-    predictions = list(journal.predictions.values())
+    rollouts = Rollouts(policy, settings, batch_size=batch_size)
+    [questions] = plan.sets
+    indices = range(questions.count)
+    predictions = predict(rollouts, questions.samples, indices, on_batch, extras=extras, seed=seed)
 
     results: dict[str, Any] = {"version": VERSION}
     if settings.dialect != "qwen":
@@ -171,6 +167,7 @@ def _ask(
                     f"Stopped after {streak.length} failures in a row. {causes[-1]}"
                     + (kept if journal.path else "")
                 )
+    journal.forget_replies()
     if len(causes) == total:
         raise InputError(f"No question was answered. {causes[-1]}")
 

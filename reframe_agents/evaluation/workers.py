@@ -3,11 +3,15 @@
 import gc
 import json
 from collections.abc import Generator, Sequence
+from contextlib import closing
 from dataclasses import asdict, dataclass, field, replace
+from itertools import chain, islice
 
 from reframe_agents.engines.spec import PolicySpec
+from reframe_agents.evaluation.asking import Asked, Predictor
 from reframe_agents.evaluation.plan import Batch, Plan
-from reframe_agents.evaluation.predictions import Case, Prediction, Predictor
+from reframe_agents.evaluation.predictions import Prediction
+from reframe_agents.jobs import Job, batched, run_jobs
 from reframe_agents.policy import Context, Policy, Result, close_policy
 from reframe_agents.records.schema import to_record
 from reframe_agents.replies import CachedPolicy, reply_key
@@ -17,6 +21,9 @@ from reframe_agents.runtime.workers import map_on_ray
 from reframe_env import Reply, Sample
 from reframe_env.files.fingerprint import fingerprint, sample_fingerprint
 from reframe_env.files.journal import Journal
+
+_SHARES_PER_WORKER = 4
+_MAX_BATCHES_PER_SHARE = 8
 
 
 @dataclass(slots=True)
@@ -40,33 +47,40 @@ class _Kept:
 
 
 class _InFlight:
-    """The replies of one batch, which a kill leaves on the disk. Its errors stay in memory.
+    """Each reply as it comes, so that a kill loses none of a question that is under way.
 
     Attributes:
-        resumed: Whether the batch has used a reply from an earlier run.
+        resumed: The ids of the questions that have used a reply from an earlier run.
     """
 
     def __init__(self, log: Journal) -> None:
         self._log = log
         self._inherited = {kept.key: kept.reply for kept in log.read(_Kept)}
-        self.start_batch()
-
-    def start_batch(self) -> None:
-        self._results: dict[str, Result] = {}
-        self.resumed = False
+        self.resumed: set[str] = set()
 
     def get(self, context: Context, seed: int) -> Result | None:
-        key = reply_key(context, seed)
-        if key in self._inherited:
-            self.resumed = True
-            return self._inherited[key]
-        return self._results.get(key)
+        reply = self._inherited.get(reply_key(context, seed)) if self._inherited else None
+        if reply:
+            self.resumed.add(context.episode.sample.id)
+        return reply
 
     def put(self, context: Context, seed: int, result: Result) -> None:
-        key = reply_key(context, seed)
-        self._results[key] = result
-        if isinstance(result, Reply):
-            self._log.append([asdict(_Kept(key, result))])
+        if isinstance(result, Reply) and self._log.path:
+            kept = _Kept(reply_key(context, seed), result)
+            self._log.append([asdict(kept)], wait_for_disk=False)
+
+
+@dataclass(frozen=True, slots=True)
+class _Failed:
+    """A question without a whole prediction. It `is_new` if the engine has just failed on it."""
+
+    prediction: Prediction
+    is_new: bool = False
+
+    @classmethod
+    def by(cls, error: Exception, known: Prediction) -> "_Failed":
+        is_new = isinstance(error, ENGINE_ERRORS) and not known.failure
+        return cls(replace(known, failure=describe(error)), is_new)
 
 
 class Worker:
@@ -79,20 +93,17 @@ class Worker:
         self._policy: Policy | None = None
         self._predictor: Predictor | None = None
 
-    def __call__(self, batch: Batch) -> Answered:
-        questions = self.plan.set_named(batch[0].part)
-        answered = Answered()
-        cases: list[Case] = []
-        for known in batch:
-            try:
-                sample = questions.samples[known.index]
-                cases.append((sample, _with_fingerprints(known, sample)))
-            except questions.tolerated as error:
-                answered.predictions.append(replace(known, failure=describe(error)))
-        if cases:
-            self._ask(cases, questions.tolerated, answered)
-        answered.predictions.sort(key=lambda prediction: prediction.index)
-        return answered
+    def __call__(self, batches: Sequence[Batch]) -> list[Answered]:
+        return list(self.answer(batches))
+
+    def answer(self, batches: Sequence[Batch]) -> Generator[Answered]:
+        """Yield what came of each batch. The next one's questions fill its free slots meanwhile."""
+        predictor = self._load()
+        jobs = (self._job(predictor, known) for batch in batches for known in batch)
+        policy = predictor.rollouts.policy
+        with closing(run_jobs(policy, jobs, slots=self.plan.batch_size, isolate=True)) as finished:
+            for batch in batches:
+                yield self._grade(predictor, batch, list(islice(finished, len(batch))))
 
     def close(self) -> None:
         """Give back the model's memory, which a judge may need."""
@@ -104,27 +115,41 @@ class Worker:
             del policy
             gc.collect()
 
-    def _ask(
-        self, cases: Sequence[Case], tolerated: tuple[type[Exception], ...], answered: Answered
-    ) -> None:
-        predictor = self._load()
-        self._replies.start_batch()
-        for some, result in split_on_failure(predictor.ask, cases, ENGINE_ERRORS + tolerated):
+    def _job(self, predictor: Predictor, known: Prediction) -> Job[Asked | _Failed]:
+        questions = self.plan.set_named(known.part)
+        try:
+            sample = questions.samples[known.index]
+            known = replace(_with_fingerprints(known, sample).about(sample), failure=known.failure)
+        except questions.tolerated as error:
+            return _Failed.by(error, known)
+        try:
+            return (yield from predictor.job(sample, known))
+        except ENGINE_ERRORS + questions.tolerated as error:
+            return _Failed.by(error, known)
+
+    def _grade(
+        self, predictor: Predictor, batch: Batch, finished: Sequence[Asked | _Failed]
+    ) -> Answered:
+        asked = [one for one in finished if isinstance(one, Asked)]
+        failed = [one for one in finished if isinstance(one, _Failed)]
+        for one in asked:
+            if one.known.id in self._replies.resumed:  # its stored replies took no time
+                one.seconds = None
+
+        answered = Answered()
+        errors = ENGINE_ERRORS + self.plan.set_named(batch[0].part).tolerated
+        for some, result in split_on_failure(predictor.grade, asked, errors):
             if isinstance(result, Exception):
-                [(sample, known)] = some
-                answered.predictions.append(replace(known.about(sample), failure=describe(result)))
-                if isinstance(result, ENGINE_ERRORS) and not known.failure:
-                    answered.new_failures += 1
+                failed.append(_Failed.by(result, some[0].known))
                 continue
             predictions, trajectories = result
-            # Replies that came from the store took no time.
-            is_timed = len(some) == len(cases) and not self._replies.resumed
-            for prediction in predictions:
-                if prediction.index in trajectories and not is_timed:
-                    prediction.seconds = None
             answered.predictions += predictions
             for index, trajectory in trajectories.items():
                 answered.records[index] = json.dumps(to_record(trajectory)) + "\n"
+        answered.predictions += [one.prediction for one in failed]
+        answered.predictions.sort(key=lambda prediction: prediction.index)
+        answered.new_failures = sum(one.is_new for one in failed)
+        return answered
 
     def _load(self) -> Predictor:
         if self._predictor is None:
@@ -140,17 +165,19 @@ def answer_batches(
     plan: Plan, spec: PolicySpec, batches: Sequence[Batch], in_flight: Journal, workers: int
 ) -> Generator[Answered]:
     """Yield what came of each batch, as it finishes."""
-    if workers > 1:
-        worker = Worker(plan.portable(), spec.portable(), Journal())
-        yield from map_on_ray(
-            worker, batches, workers=workers, runs_here=spec.runs_here, device=spec.device
-        )
+    if workers == 1:
+        with closing(Worker(plan, spec, in_flight)) as worker:
+            yield from worker.answer(batches)
         return
-    worker = Worker(plan, spec, in_flight)
-    try:
-        yield from map(worker, batches)
-    finally:
-        worker.close()
+    # An actor's slots empty at the end of each share, and a kill loses the shares under way.
+    size = len(batches) // (workers * _SHARES_PER_WORKER)
+    shares = list(batched(batches, min(max(size, 1), _MAX_BATCHES_PER_SHARE)))
+    worker = Worker(plan.portable(), spec.portable(), Journal())
+    results = map_on_ray(
+        worker, shares, workers=workers, runs_here=spec.runs_here, device=spec.device
+    )
+    with closing(results):
+        yield from chain.from_iterable(results)
 
 
 def row_fingerprint(sample: Sample) -> str:

@@ -5,7 +5,7 @@ import base64
 import math
 import os
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,6 +14,8 @@ from PIL import Image
 
 from reframe_agents.engines.registry import DEFAULT_MODEL, evaluation_settings
 from reframe_agents.engines.spec import PolicySpec
+from reframe_agents.jobs import batched
+from reframe_agents.runtime.failures import split_on_failure
 from reframe_cli import options, row_job
 from reframe_cli.output import print_json, printable
 from reframe_cli.row_job import Line, Row
@@ -52,7 +54,7 @@ def run(arguments: argparse.Namespace) -> int:
     out = row_job.output_path(arguments.out)
     rows = row_job.Rows(arguments, settings, _check)
     root = rows.file.root if rows.file else Path.cwd()
-    job = _Ground(spec, settings, _RowWriter(root, out, settings))
+    job = _Ground(spec, settings, _RowWriter(root, out, settings), arguments.batch_size)
     report = row_job.run_job(job, rows, out, arguments.batch_size)
 
     notes = [line[_NOTES] for line in report.parsed()]
@@ -86,13 +88,16 @@ def _print_counts(counts: Mapping[str, int], out: str) -> None:
 class _Ground:
     name = "ground"
 
-    def __init__(self, spec: PolicySpec, settings: Settings, writer: "_RowWriter") -> None:
+    def __init__(
+        self, spec: PolicySpec, settings: Settings, writer: "_RowWriter", batch_size: int
+    ) -> None:
+        self.batch_size = batch_size
         self.spec = spec
         self.settings = settings
         self.writer = writer
         self.conditions: object = row_job.conditions_of(spec, settings)
 
-    def start(self) -> Callable[[Sequence[Row]], list[Line]]:
+    def lines(self, rows: Iterable[Row]) -> Generator[Line | Exception]:
         # These import torch, which a mistake in the arguments should not have to wait for.
         from reframe_agents.grounding import Grounder
         from reframe_agents.models.loading import load_model
@@ -101,11 +106,16 @@ class _Ground:
         model = load_model(spec.model, self.settings, device=spec.device, adapter=spec.adapter)
         grounder = Grounder(model)
 
-        def ground(rows: Sequence[Row]) -> list[Line]:
-            groundings = grounder.ground([row.sample for row in rows if row.sample])
-            return [self._line(row, found) for row, found in zip(rows, groundings, strict=True)]
+        def ground(batch: Sequence[Row]) -> list[Line]:
+            groundings = grounder.ground([row.sample for row in batch if row.sample])
+            return [self._line(row, found) for row, found in zip(batch, groundings, strict=True)]
 
-        return ground
+        for batch in batched(rows, self.batch_size):
+            for _, result in split_on_failure(ground, batch, row_job.ROW_ERRORS):
+                if isinstance(result, Exception):
+                    yield result
+                else:
+                    yield from result
 
     def failed(self, row: Row, cause: str) -> Line:
         return self.writer.as_line(row) | {_NOTES: {"clear": False, "error": cause}}

@@ -1,22 +1,18 @@
 """Answer every row of a file, and write each answer with where the model looked."""
 
 import argparse
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Generator, Iterable, Mapping
 
-from cachetools import LRUCache
-
-from reframe_agents import Context, Policy, Reply, Rollouts
+from reframe_agents import Rollouts
 from reframe_agents.agent import Result
 from reframe_agents.engines.registry import evaluation_settings
 from reframe_agents.engines.spec import PolicySpec
-from reframe_agents.replies import CachedPolicy, reply_key
+from reframe_agents.jobs import Job, run_jobs
 from reframe_cli import options, row_job
 from reframe_cli.output import print_json, printable
 from reframe_cli.row_job import Line, Row
-from reframe_env import EpisodeSpec, Settings
+from reframe_env import EpisodeSpec, Sample, Settings
 from reframe_env.files.overrides import read_overrides
-
-_REPLIES_KEPT = 4096
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -65,32 +61,20 @@ class _Predict:
         ).named()
         self.conditions: object = (row_job.conditions_of(self.spec, settings), self.seed)
 
-    def start(self) -> Callable[[Sequence[Row]], list[Line]]:
-        replies = _RecentReplies()
-        policy: Policy = CachedPolicy(self.spec.load(self.settings), replies)
-        rollouts = Rollouts(policy, self.settings, batch_size=self.batch_size)
+    def lines(self, rows: Iterable[Row]) -> Generator[Line | Exception]:
+        rollouts = Rollouts(self.spec.load(self.settings), self.settings)
+        jobs = (self._answer(rollouts, row.sample) for row in rows if row.sample)
+        yield from run_jobs(rollouts.policy, jobs, slots=self.batch_size, isolate=True)
 
-        def answer(rows: Sequence[Row]) -> list[Line]:
-            specs = [EpisodeSpec(row.sample) for row in rows if row.sample]
-            return [_line(Result(played)) for played in rollouts.play(specs, seed=self.seed)]
-
-        return answer
+    def _answer(self, rollouts: Rollouts, sample: Sample) -> Job[Line | Exception]:
+        try:
+            playing = yield from rollouts.start(EpisodeSpec(sample), seed=self.seed).job()
+        except row_job.ROW_ERRORS as error:
+            return error.with_traceback(None)
+        return _line(Result(playing.trajectory()))
 
     def failed(self, row: Row, cause: str) -> Line:
         return {"id": row.id, "answer": None, "looks": [], "error": cause}
-
-
-class _RecentReplies:
-    """Keeps recent replies, so that a batch that one row spoils is not paid for again in halves."""
-
-    def __init__(self) -> None:
-        self.results: LRUCache[str, Reply | Exception] = LRUCache(_REPLIES_KEPT)
-
-    def get(self, context: Context, seed: int) -> Reply | Exception | None:
-        return self.results.get(reply_key(context, seed))
-
-    def put(self, context: Context, seed: int, result: Reply | Exception) -> None:
-        self.results[reply_key(context, seed)] = result
 
 
 def _line(result: Result) -> Line:

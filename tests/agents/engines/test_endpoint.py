@@ -22,7 +22,7 @@ from reframe_agents import Rollouts, load_policy
 from reframe_agents.engines.endpoint_client import Endpoint
 from reframe_agents.runtime.failures import RequestError
 from reframe_cli.main import main
-from reframe_env import EpisodeSpec, InputError
+from reframe_env import EpisodeSpec, InputError, Message
 from reframe_env.media.renderer import PillowRenderer
 from tests.endpoints import Handler, refusal, said, serving
 from tests.helpers import IMAGES, SMALL, VIDEOS, crop, noise
@@ -53,6 +53,14 @@ def waits(monkeypatch):
 def play(server, spec=None, settings=GUIDED, **options):
     policy = load_policy(server.url, settings=settings, engine_options=options)
     return next(Rollouts(policy, settings).play([spec or EpisodeSpec(IMAGES[0])]))
+
+
+def ask_each(server, texts, **options):
+    """Return the replies to some plain messages."""
+    policy = load_policy(server.url, settings=GUIDED, engine_options=options)
+    context = Rollouts(policy, GUIDED).start(EpisodeSpec(IMAGES[0])).request.context
+    contexts = [replace(context, messages=(Message("user", (text,)),)) for text in texts]
+    return [reply.text for reply in policy.act(contexts, seeds=range(len(texts)))]
 
 
 def pictures_in(request):
@@ -191,22 +199,33 @@ def test_concurrency_is_bounded_and_replies_keep_their_order(server):
         return said(text)
 
     server.answers = [echo]
-    endpoint = Endpoint(server.url, options={"concurrency": 3})
     texts = list("012345678")
-    assert (
-        endpoint.map(
-            lambda text: endpoint.complete([{"role": "user", "content": text}]).text, texts
-        )
-        == texts
-    )
+    assert ask_each(server, texts, concurrency=3) == texts
     assert max(peaks) == 3
+
+
+def test_other_episodes_go_on_and_are_replaced_while_one_reply_is_slow(server):
+    others_are_done = threading.Event()
+    first = threading.Lock()
+
+    def answer(body):
+        if first.acquire(blocking=False):
+            return said("\\boxed{late}" if others_are_done.wait(20) else "\\boxed{waited}")
+        if len(server.requests) == 9:  # one slow turn, and two for each of four episodes
+            others_are_done.set()
+        return said(crop(0, 0, 500, 500) if len(pictures_in(body)) == 1 else "\\boxed{A}")
+
+    server.answers = [answer]
+    rollouts = Rollouts(load_policy(server.url, settings=GUIDED), GUIDED, batch_size=2)
+    played = list(rollouts.play([EpisodeSpec(IMAGES[n]) for n in range(5)]))
+    assert [one.episode.sample.id for one in played] == [IMAGES[n].id for n in range(5)]
+    assert sorted(one.outcome.prediction for one in played) == ["A", "A", "A", "A", "late"]
 
 
 def test_a_failure_stops_the_requests_that_are_waiting(server):
     server.answers = [refusal(400)]
-    endpoint = Endpoint(server.url, options={"concurrency": 2})
     with pytest.raises(InputError, match="answered 400"):
-        endpoint.map(endpoint.complete, [HELLO] * 100)
+        ask_each(server, ["Hello"] * 100, concurrency=2)
     assert len(server.requests) <= 2
 
 
