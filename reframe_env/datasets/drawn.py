@@ -3,13 +3,13 @@
 from dataclasses import replace
 from typing import Literal
 
-from pydantic import BaseModel, PositiveInt, ValidationError
+from pydantic import BaseModel, Field, PositiveInt, ValidationError
 
 from reframe_env.datasets.lazy import Lazy
 from reframe_env.errors import InputError, explain
 from reframe_env.media.scenes import DIRECTIONS, Tile, scene, times_s
 from reframe_env.rules.geometry import GRID, Box
-from reframe_env.rules.sample import Sample, box_evidence, frame_evidence
+from reframe_env.rules.sample import Evidence, Sample, box_evidence, frame_evidence
 from reframe_env.rules.settings import Settings
 from reframe_env.rules.view import Source
 
@@ -26,6 +26,7 @@ class _Options(BaseModel, extra="forbid"):
     split: str = "train"
     seed: int = 0
     rows: PositiveInt = 100_000
+    evidence: int = Field(100, ge=0, le=100)  # the percentage of rows that keep theirs
 
 
 class DrawnTasks(Lazy[Sample]):
@@ -60,7 +61,10 @@ class DrawnTasks(Lazy[Sample]):
         options = self.options
         kind = ("image", "video")[index % 2] if options.task == "mix" else options.task
         name = f"{options.size}/{kind}/{options.split}-{options.seed}-{index}"
-        return ask_about(name, scene(name).tiles[0], self.settings)
+        sample = ask_about(name, scene(name).tiles[0], self.settings)
+        # Rows go in pairs, so that the two tasks of a mix keep the same share.
+        has_evidence = index // 2 * options.evidence % 100 < options.evidence
+        return sample if has_evidence else replace(sample, evidence=Evidence())
 
 
 def ask_about(name: str, tile: Tile, settings: Settings) -> Sample:

@@ -217,6 +217,13 @@ def test_the_real_questions_are_the_same_in_both_formats(real):
         assert (a.evidence.boxes, a.evidence.frames) == (b.evidence.boxes, b.evidence.frames)
 
 
+@pytest.mark.parametrize("percent", [0, 10, 30, 100])
+def test_a_drawn_task_keeps_the_evidence_of_as_many_rows_as_asked(percent):
+    rows = load_dataset(f"drawn:mix,size=tiny,rows=20,evidence={percent}")
+    kept = [row.modality for row in rows if row.evidence.graded]
+    assert kept == ["image", "video"] * (percent // 10)
+
+
 def test_drawn_tasks_are_repeatable_and_splits_share_no_scene():
     train, again, test = (
         load_dataset(f"drawn:mix,rows=50,split={split}") for split in ("train", "train", "test")
