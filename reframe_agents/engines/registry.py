@@ -62,6 +62,10 @@ def load_policy(
     options = engine_options or {}
     check_engine(engine, sampling, options)
     loaded = load_model(
-        str(model), settings or evaluation_settings(str(model)), device=device, adapter=adapter
+        str(model),
+        settings or evaluation_settings(str(model)),
+        device=device,
+        adapter=adapter,
+        merge=not ENGINES[engine].copies_weights,  # the copy may be in bfloat16
     )
     return ENGINES[engine].start(loaded, sampling, options, train=False)

@@ -29,7 +29,6 @@ class Prompts:
     """A visual of one view goes to vLLM as an image, and one of merged frames as a video."""
 
     def __init__(self, model: Model) -> None:
-        check_family(model)
         self.name = model.name
         self.config = model.network.config
         self.pixel_options = dict(model.family.vllm_pixels or {})

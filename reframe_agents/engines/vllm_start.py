@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from reframe_agents.engines.sampling import Sampling
-from reframe_agents.engines.vllm_weights import check_fits_base
+from reframe_agents.engines.vllm_route import Route
 from reframe_agents.models.model import Model
 from reframe_env import InputError
 from reframe_env.errors import suggest
@@ -44,8 +44,18 @@ _OURS = {
     "logprobs_mode",
     "mm_processor_kwargs",
     "enable_sleep_mode",
+    "enable_lora",
+    "max_lora_rank",
+    "lora_target_modules",
 }
-GPU_SHARE = 0.3  # beside a trainer
+_CACHE_SHARE = 0.2  # of a card that a trainer uses too: for vLLM's cache and activations
+# Left alone, vLLM fills the card, and then has no room for a layer on its way in.
+_RELOADING_SHARE = 0.85
+
+
+def shared_gpu_share(num_parameters: int, card_bytes: float) -> float:
+    """Return the share of a trainer's card that vLLM takes by default: its weights, and a fifth."""
+    return min(_RELOADING_SHARE, 2 * num_parameters / card_bytes + _CACHE_SHARE)
 
 
 def check_request(sampling: Sampling, options: Mapping[str, Any]) -> None:
@@ -72,11 +82,10 @@ def import_vllm() -> Any:
 
 
 def start_vllm(
-    model: Model, sampling: Sampling, options: Mapping[str, Any], *, shared_gpu: bool
+    model: Model, sampling: Sampling, options: Mapping[str, Any], route: Route, *, shared_gpu: bool
 ) -> Any:
     """Return a `vllm.LLM` that holds the model's base, without any adapter or later training."""
     check_request(sampling, options)
-    check_fits_base(model)
     vllm = import_vllm()
     known = {field.name for field in dataclasses.fields(vllm.EngineArgs)}
     unknown = sorted(options.keys() - known)
@@ -85,17 +94,18 @@ def start_vllm(
             f"vLLM has no option {unknown[0]!r}. {suggest(unknown[0], known - _OURS):.200}"
         )
     arguments: dict[str, Any] = {
-        "dtype": "bfloat16" if torch.cuda.is_available() else model.family.vllm_cpu_dtype,
         "max_model_len": model.chat.context_limit(model.settings),
         "enable_prefix_caching": True,
         # Each sequence needs room for its linear attention's state, and an H100's default is 1,024.
         "max_num_seqs": 128,
         "use_tqdm_on_load": False,
     }
-    if shared_gpu:
-        arguments |= {"enable_sleep_mode": True, "gpu_memory_utilization": GPU_SHARE}
+    arguments |= memory_options(model, route, shared_gpu=shared_gpu)
     arguments |= {key: _typed(value) for key, value in options.items()}
     arguments |= _FIXED
+    arguments["dtype"] = route.dtype
+    if route.lora:
+        arguments |= route.lora.options
     if torch.distributed.is_initialized():
         # vLLM must join the trainer's process group, in which each engine still works alone.
         arguments["distributed_executor_backend"] = "external_launcher"
@@ -111,6 +121,22 @@ def start_vllm(
         ) from None
     llm.apply_model(lambda network: _ban_tokens(network, model))
     return llm
+
+
+def memory_options(model: Model, route: Route, *, shared_gpu: bool) -> dict[str, Any]:
+    """Return the default arguments of `vllm.LLM` that say how much of a GPU it takes."""
+    if shared_gpu:
+        card_bytes = torch.cuda.get_device_properties(0).total_memory
+        return {
+            "enable_sleep_mode": True,
+            "gpu_memory_utilization": shared_gpu_share(model.network.num_parameters(), card_bytes),
+            # That cache caps torch's allocator for the whole process, at what it held when vLLM
+            # started, which is before the trainer has its optimiser's state.
+            "enable_extensible_kv_cache": False,
+        }
+    if route.reloads and torch.cuda.is_available():
+        return {"gpu_memory_utilization": _RELOADING_SHARE}
+    return {}
 
 
 def _typed(value: Any) -> Any:

@@ -27,6 +27,30 @@ def merged_weights(model: Model, dtype: torch.dtype) -> Iterator[tuple[str, Tens
         yield name, value.to(dtype) if value.ndim > 1 else value
 
 
+@torch.no_grad()
+def share_kept(model: Model, dtype: torch.dtype) -> float:
+    """Return how much of an adapter's update survives being merged and rounded to `dtype`.
+
+    That is the projection of the rounded update on the exact one, over all adapted weights.
+    """
+    from peft.tuners.tuners_utils import BaseTunerLayer
+
+    assert model.lora is not None
+    kept = 0.0
+    whole = 0.0
+    for name, layer in model.network.named_modules():
+        if not isinstance(layer, BaseTunerLayer) or name.endswith(".base_layer"):
+            continue
+        merged = _merged(layer, model.lora)
+        for key, before in layer.get_base_layer().named_parameters(recurse=False):
+            after = merged.get_parameter(key)
+            exact = after - before.float()
+            rounded = after.to(dtype).float() - before.to(dtype).float()
+            kept += (rounded * exact).sum().item()
+            whole += exact.square().sum().item()
+    return kept / whole if whole else 1.0
+
+
 def check_fits_base(model: Model) -> None:
     """Refuse weights that have no place in the base's checkpoint, from which vLLM starts."""
     ours = model.network

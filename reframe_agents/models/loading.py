@@ -42,11 +42,13 @@ def load_model(
     train: bool = False,
     lora: Lora | None = None,
     train_vision: bool = False,
+    merge: bool = True,
 ) -> Model:
     """Load a whole model or a PEFT adapter.
 
-    With `lora`, an adapter is trained further. Without, it is merged in. Weights that are trained
-    are float32, since a learning rate of 1e-6 vanishes in bfloat16.
+    With `lora`, an adapter is trained further. Without, it is merged into a float32 base, unless
+    `merge` is false. Weights that are trained are float32, since a learning rate of 1e-6 vanishes
+    in bfloat16.
     """
     where = find_device(device)
     trains_every_weight = train and lora is None
@@ -57,7 +59,7 @@ def load_model(
     with explained(location.name):
         network = load_network(base, torch.bfloat16 if half else torch.float32).to(where)
         processor = load_processor(location, base)
-        unmerged = is_adapter and lora is None and _apply_adapter(network, location)
+        unmerged = is_adapter and lora is None and _apply_adapter(network, location, merge)
     family = (chosen or family_adapter(network.config))(network, processor, settings)
     peft = None
     if lora is None:
@@ -118,10 +120,10 @@ def _locate_with_base(name: str) -> tuple[Location, Location]:
     return location, base_of(location)
 
 
-def _apply_adapter(network: Any, saved: Location) -> bool:
+def _apply_adapter(network: Any, saved: Location, merge: bool) -> bool:
     """Make a network the adapted model, and return whether the adapter had to stay unmerged."""
     wrapped = load_adapter(network, saved)
-    if network.dtype != torch.float32:
+    if not merge or network.dtype != torch.float32:
         return True  # merging into bfloat16 would round most of a small update away
     wrapped.merge_and_unload()
     record_tying(network)

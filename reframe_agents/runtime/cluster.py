@@ -74,6 +74,8 @@ def private_start(home: Path) -> Iterator[None]:
     its home folder holds a cluster's configuration. So it is given `home`, which must last as long
     as the node.
     """
+    # Ray reads its variable once, at import, and has no public way to change its mind. So
+    # pyproject.toml bounds Ray's version.
     from ray._private import ray_constants
 
     (home / "ray_bootstrap_config.yaml").write_text("{}\n", encoding="utf-8")

@@ -94,7 +94,6 @@ def _in_background(
 def _fit(recipe: Recipe, config: dict[str, Any], scratch: str) -> Exception | None:
     """Return the user's mistake that stopped the workers, if one did."""
     from ray import train
-    from ray._private.worker import get_dashboard_url
     from ray.train.backend import Backend
     from ray.train.torch import TorchConfig, TorchTrainer
 
@@ -106,13 +105,13 @@ def _fit(recipe: Recipe, config: dict[str, Any], scratch: str) -> Exception | No
 
     class Launcher(TorchTrainer):  # type: ignore[misc]
         def _create_default_callbacks(self) -> list[Any]:
-            """Leave out the callback that needs a dashboard: without one it keeps failing."""
+            """Leave out the callback that needs a dashboard: without one it keeps failing.
+
+            It frees the workers' GPUs if Ray's controller dies, as the end of our job also does.
+            Ray has no public way to drop it, so pyproject.toml bounds Ray's version.
+            """
             callbacks = super()._create_default_callbacks()
-            return [
-                c
-                for c in callbacks
-                if get_dashboard_url() or "PlacementGroupCleaner" not in type(c).__name__
-            ]
+            return [c for c in callbacks if "PlacementGroupCleaner" not in type(c).__name__]
 
     os.environ.update(_RAY_TRAIN | dict(os.environ))
     trainer = Launcher(

@@ -8,7 +8,7 @@ from typing import Any
 from torch import nn
 
 from reframe_agents.engines.engine import ENGINES
-from reframe_agents.engines.vllm_start import GPU_SHARE
+from reframe_agents.engines.vllm_start import shared_gpu_share
 from reframe_agents.models.adapter import Adapter
 from reframe_agents.scoring.scorer import LOGITS_PER_CHUNK
 from reframe_algos.recipes.schema import Recipe
@@ -186,8 +186,9 @@ class _Worker:
             states = 3 * _FLOAT * self.shape.state_values * episodes
             sizes["caches"] = self.half * self.shape.key_values * cached + states
             sizes["activations"] = prefilled * max(self.token_bytes_by_layer) / 2
-        elif not recipe.engine_workers:
-            share = float(recipe.engine_options.get("gpu_memory_utilization", GPU_SHARE))
+        elif card_bytes and not recipe.engine_workers:
+            default = shared_gpu_share(self.shape.language + self.shape.tower, card_bytes)
+            share = float(recipe.engine_options.get("gpu_memory_utilization", default))
             sizes["vLLM"] = card_bytes * share
         return sizes
 

@@ -63,25 +63,12 @@ def tied(checkpoints, tmp_path_factory):
     return resave(checkpoints["qwen3_vl"], tmp_path_factory.mktemp("tied"), tie)
 
 
-def unmerged(name, monkeypatch):
-    """Load an adapter as a GPU does, but in float32, so that weights can be compared closely."""
-
-    def leave_unmerged(network, saved):
-        loading.load_adapter(network, saved)
-        return True
-
-    monkeypatch.setattr(loading, "_apply_adapter", leave_unmerged)
-    return load(name)
-
-
 def assert_same_weights(found, network):
     torch.testing.assert_close(dict(found), dict(network.named_parameters()), atol=1e-5, rtol=0)
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_every_kind_of_adapter_on_a_tied_head_is_the_trained_model(
-    tied, kind, tmp_path, monkeypatch
-):
+def test_every_kind_of_adapter_on_a_tied_head_is_the_trained_model(tied, kind, tmp_path):
     trained = logits(foreign_adapter(plain(tied), KINDS[kind](), tmp_path / "adapter"))
     assert not torch.allclose(trained, logits(plain(tied)), atol=1e-2)
     merged = load(tmp_path / "adapter").network
@@ -89,7 +76,7 @@ def test_every_kind_of_adapter_on_a_tied_head_is_the_trained_model(
     export_model(str(tmp_path / "adapter"), tmp_path / "out")
     torch.testing.assert_close(logits(plain(tmp_path / "out")), trained, atol=1e-4, rtol=0)
 
-    model = unmerged(tmp_path / "adapter", monkeypatch)
+    model = load(tmp_path / "adapter", merge=False)
     assert_same_weights(merged_weights(model, torch.float32), merged)
     torch.testing.assert_close(logits(model.network), trained, atol=1e-4, rtol=0)
     if kind in ("head", "embedding", "whole head", "whole ends"):
