@@ -18,7 +18,7 @@ from reframe_agents.evaluation.question_sets import BenchmarkSet, QuestionSet
 from reframe_agents.models.notes import read_notes
 from reframe_agents.runtime.released_hashes import digest, sampled_hash
 from reframe_env import Settings
-from reframe_env.datasets.tables import split_encoding
+from reframe_env.datasets.table_name import Reading, split_name
 from reframe_env.dialects.registry import load_dialect
 from reframe_env.graders.paper import matches
 from reframe_env.rules.settings import RELEASED_DEFAULTS, from_storage
@@ -73,8 +73,9 @@ def as_released(manifest: Manifest, plan: Plan, policy: PolicySpec) -> Manifest:
         hashes = [sampled_hash(Path(file)) for file in dict.fromkeys(media)]
         conditions["--media-root"] = plan.portable().media_root
         conditions["the first question's media"] = f"the bytes {digest(hashes)}"
-        path, encoding = split_encoding(Path(str(plan.data)).expanduser())
-        rows = [sampled_hash(path), encoding] if path.is_file() else plan.data
+        name = split_name(Path(str(plan.data)).expanduser())
+        is_as_released = name.path.is_file() and name.reading == Reading()
+        rows = [sampled_hash(name.path), name.encoding] if is_as_released else plan.data
         whole = digest([rows, len(samples), first.id, first.question, first.answers])
         parts[DATASET] = Questions(digest=whole, count=parts[DATASET].count)
     return manifest.model_copy(

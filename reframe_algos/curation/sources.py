@@ -18,10 +18,12 @@ from typing import Any
 from reframe_agents.runtime.seeds import derive_seed
 from reframe_env import InputError, Sample, Settings, load_dataset
 from reframe_env.datasets import Data, fields, own_rows
+from reframe_env.datasets.evidence import BOX_FIELDS
 from reframe_env.datasets.files import FileDataset, RowDataset
 from reframe_env.datasets.json_table import MAX_WHOLE_FILE_BYTES
 from reframe_env.datasets.records import Row, Rows
-from reframe_env.datasets.tables import open_table, split_encoding
+from reframe_env.datasets.table_name import split_name
+from reframe_env.datasets.tables import open_table
 from reframe_env.errors import error_context
 from reframe_env.files.text import read_text
 from reframe_env.media.images import probe_image
@@ -54,7 +56,7 @@ class DataSource:
     @property
     def file(self) -> Path | None:
         is_file = isinstance(self.data, str | os.PathLike) and not self.name.startswith("drawn:")
-        return split_encoding(Path(self.name).expanduser())[0] if is_file else None
+        return split_name(Path(self.name).expanduser()).path if is_file else None
 
     def anchored(self) -> "DataSource":
         """Return the same source for a process that has another working folder."""
@@ -69,15 +71,18 @@ class DataSource:
             return load_dataset(self.data, settings, media_root=self.media_root)
         path = Path(self.name).expanduser()
         root = Path(self.media_root or self.file.parent).expanduser().absolute()
+        name = split_name(path)
+        if name.reading.columns:  # the user has said what the layout is
+            return FileDataset(path, settings, root, keep_bad_rows=True)
         if self.file.suffix.lower() == ".txt":
-            lines = _charades_rows(*split_encoding(path))
+            lines = _charades_rows(name.path, name.encoding)
             if lines:
                 return _Converted(Rows(lines), _Charades(lines), root, settings)
         rows = open_table(path, keep_bad_rows=True)
         if not rows:
             raise InputError(f"{path} has no rows. Give at least one question.")
         names = next(rows.sound(), {}).keys()
-        if "bboxs" in names and "boxes_px" not in names:
+        if "bboxs" in names and not names & BOX_FIELDS.keys():
             return _Converted(rows, lambda row: _visual_cot(row, root, settings), root, settings)
         if names >= {"video_id", "a0"}:
             return _Converted(rows, _NextGqa(self.file, root), root, settings)

@@ -27,7 +27,7 @@ from reframe_env import (
 from reframe_env.datasets import fields
 from reframe_env.datasets.files import READ, FileDataset, RowDataset, is_reframe_100k
 from reframe_env.datasets.questions import option_columns
-from reframe_env.datasets.tables import split_encoding
+from reframe_env.datasets.table_name import split_name
 from reframe_env.datasets.text_table import TextTable
 from reframe_env.drawing.contact_sheet import CARDS, contact_sheet
 from reframe_env.errors import StorageError, error_context
@@ -44,7 +44,8 @@ _MAX_THREADS = 8
 _EXAMPLES = 5
 _FRAMES_A_STEP = 2  # Qwen3.5 and Qwen3-VL merge a video's candidate frames in pairs
 _THIN_BOX = 50  # on the grid of 1000
-_SYNONYMS = {"label": "answer", "solution": "answer", "ground_truth": "answer"}
+_LONG_ANSWER_WORDS = 30
+_SYNONYMS = dict.fromkeys(("label", "gt", "target", "output"), "answer")
 _SHEET_MARK = "Reframe's contact sheet"
 
 
@@ -199,6 +200,13 @@ def _sample_notices(sample: Sample, row: dict[str, Any]) -> Iterator[str]:
     evidence = sample.evidence
     if not sample.answers:
         yield "There is no answer. That suits `reframe predict`, but not training or scoring."
+    elif min(len(answer.split()) for answer in sample.answers) > _LONG_ANSWER_WORDS:
+        yield "The answer is a long text, which no reply will match. Set env.grader=judge."
+    if row.get("system") and str(row["system"]) not in sample.question:
+        yield (
+            "What a system turn says of manner, format and tools gives way to our own prompt. "
+            "To keep all of it, put ,instructions=keep after the file's name."
+        )
     sides = [min(x2 - x1, y2 - y1) for x1, y1, x2, y2 in evidence.boxes]
     is_ours = not is_reframe_100k(row)
     if row and is_ours and min(sides, default=_THIN_BOX) < _THIN_BOX:
@@ -269,7 +277,7 @@ def _summarise(sound: Sequence[_Finding]) -> dict[str, Any]:
 
 def _default_sheet(name: str) -> Path:
     is_drawn = name.startswith("drawn:")
-    stem = re.sub(r"\W+", "-", name) if is_drawn else split_encoding(Path(name))[0].stem
+    stem = re.sub(r"\W+", "-", name) if is_drawn else split_name(Path(name)).path.stem
     return Path("runs", "check", f"{stem}.png")
 
 

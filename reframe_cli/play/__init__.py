@@ -13,7 +13,7 @@ from reframe_agents.models.notes import read_notes
 from reframe_cli import options
 from reframe_cli.output import print_json
 from reframe_env import InputError, Sample, Settings, load_dataset
-from reframe_env.datasets.tables import TABLE_SUFFIXES, split_encoding
+from reframe_env.datasets.table_name import TABLE_SUFFIXES, split_name
 from reframe_env.plugins import require_extra
 
 # The paper's budgets would show a drawn scene whole, and leave no reason to look closer.
@@ -52,7 +52,7 @@ def run(arguments: argparse.Namespace) -> None:
     if file and data:
         raise InputError(f"Both {file} and --data {data} were given. Give one of them.")
     if file and (
-        file.startswith("drawn:") or split_encoding(Path(file))[0].suffix.lower() in TABLE_SUFFIXES
+        file.startswith("drawn:") or split_name(Path(file)).path.suffix.lower() in TABLE_SUFFIXES
     ):
         file, data = None, file
     if file and arguments.media_root:

@@ -27,6 +27,9 @@ def load_dataset(
     A sequence is a list of samples or rows, or a Hugging Face `Dataset`. Rows are read, and their
     media's headers opened, only when they are asked for. Relative media paths start from
     `media_root`, which defaults to the file's folder, or else the current one.
+
+    Rows may be in our layout or in verl's, EasyR1's, ms-swift's, TRL's, LLaVA's, DocVQA's,
+    TextVQA's or MMMU's. Other column names follow the file's: "rows.csv,question=q,answer=gt".
     """
     settings = settings or Settings()
     root = Path(media_root).expanduser() if media_root else None

@@ -2,19 +2,22 @@
 
 import csv
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from reframe_env.datasets.layouts.columns import proposed_map
 from reframe_env.datasets.records import field_name
+from reframe_env.datasets.table_name import Reading
 from reframe_env.datasets.text_table import MAX_ROW_CHARS, Entry, Lines, TextTable
 from reframe_env.datasets.values import Cell
 from reframe_env.errors import InputError
 
 _DELIMITERS = ",;\t|"
 _MAX_LINES_TO_HEADER = 1000
+_MAX_TITLE_LINES = 20
 _FILE_NAME = re.compile(r"\w\.(?:jpe?g|png|webp|tiff?|bmp|gif|mp4|mov|mkv|webm|avi)\b", re.I)
 _DOUBLE_IT = 'put quotes around that cell, and write each quote in it as "".'
 _NEVER_CLOSES = f"opens a quote that never closes. Close it, or {_DOUBLE_IT}"
@@ -23,9 +26,10 @@ _SWALLOWS = f"opens a quote that takes in the rows below it. If it is text, {_DO
 
 
 class CsvTable(TextTable):
-    """The rows under the first line that has a `question` column, whichever delimiter shows it.
+    """The rows under the first line that has a column of questions, whichever delimiter shows it.
 
     Args:
+        questions: What that column may be called, the likeliest name first.
         keep_bad_rows: A malformed row is an error when it is asked for, and not at once. It may
             have swallowed the rows after it, so only a caller that reports it should ask for this.
     """
@@ -34,19 +38,20 @@ class CsvTable(TextTable):
         self,
         path: Path,
         encoding: str | None,
+        questions: Sequence[str] = ("question",),
         *,
         keep_bad_rows: bool = False,
         max_row_chars: int = MAX_ROW_CHARS,
     ) -> None:
         super().__init__(path, encoding, max_row_chars)
-        self.delimiter, self.header, header_lines = self._find_header()
+        self.delimiter, self.header, header_lines = self._find_header(questions)
         names = [field_name(name) for name in self.header]
         repeated = [name for name in names if name and names.count(name) > 1]
         if repeated:
             raise InputError(
                 f"{path} has two columns called {repeated[0]!r}. Rename or remove one."
             )
-        self._question = names.index("question")
+        self._question = next(names.index(name) for name in questions if name in names)
         # Cells beyond the header are a shifted row's, unless every row has them in the same way.
         self._has_row_names = True
         self._ends_in_delimiter = True
@@ -63,16 +68,27 @@ class CsvTable(TextTable):
             if isinstance(fields, InputError):
                 raise fields
 
-    def _find_header(self) -> tuple[str, list[str], int]:
+    def _find_header(self, questions: Sequence[str]) -> tuple[str, list[str], int]:
+        headers: dict[str, tuple[str, list[str], int]] = {}
+        widest: list[str] = []
         for delimiter in _DELIMITERS:
             with self._lines() as lines, suppress(csv.Error):
                 head = (line[: 2**16] for line in islice(lines, _MAX_LINES_TO_HEADER))
                 for cells in self._reader(head, delimiter, strict=False):
-                    if any(len(cell) < 64 and field_name(cell) == "question" for cell in cells):
-                        return delimiter, [cell.lstrip("\ufeff") for cell in cells], lines.count
+                    names = [field_name(cell) for cell in cells if 0 < len(cell) < 64]
+                    header = delimiter, [cell.lstrip("\ufeff") for cell in cells], lines.count
+                    if questions[0] in names:
+                        return header
+                    # A title, or a cell far below, may well be "Problem".
+                    if len(names) > 1 and lines.count <= _MAX_TITLE_LINES:
+                        headers = dict.fromkeys(names, header) | headers
+                        widest = max(widest, names, key=len)
+        for name in questions:
+            if name in headers:
+                return headers[name]
         raise InputError(
-            f"{self.path} has no column called 'question'. "
-            "Add a header line: question,image,answer."
+            f"{self.path} has no column called {questions[0]!r}. It needs a header line, such as "
+            f"question,image,answer. {proposed_map(self.path, widest, Reading())}"
         )
 
     def _note_shape(self, entry: Entry) -> None:

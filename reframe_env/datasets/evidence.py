@@ -1,6 +1,7 @@
 """The evidence in one of our rows. It is tight and in real units, and is expanded here, once."""
 
 import re
+import shlex
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -14,6 +15,14 @@ from reframe_env.rules.view import Source
 
 BOX = "[x1, y1, x2, y2]"
 SPAN = "[start, end]"
+# Each field of boxes, with how it lays out one. Its name is all that says which unit it is in.
+BOX_FIELDS = {
+    "boxes_px": (BOX, "in pixels"),
+    "boxes_xywh_px": ("[x, y, width, height]", "in pixels"),
+    "boxes_1000": (BOX, "from 0 to 1000"),
+    "boxes_unit": (BOX, "from 0 to 1"),
+}
+_FULL_SIDE = {"boxes_1000": 1000, "boxes_unit": 1}
 MAX_BOXES = 256
 _NEAR_S = 0.5  # a frame this near to a span is taken to show it
 _SAME_BOX_PX = 1  # rounding moves an edge by this much
@@ -43,15 +52,16 @@ _SPAN_COLUMNS = tuple(
 
 
 def read_boxes(row: Mapping[str, Any], sources: Sequence[Source], settings: Settings) -> Evidence:
-    """Return the evidence of `boxes_px` and `box_images`. A box that is repeated counts once."""
-    boxes = fields.number_lists(row, "boxes_px", BOX)
+    """Return the evidence of a row's boxes and `box_images`. A repeated box counts once."""
+    name = _box_field(row)
+    boxes = fields.number_lists(row, name, BOX_FIELDS[name][0])
     if not boxes:
         return Evidence(tool="crop")
     if len(boxes) > MAX_BOXES:
-        raise InputError(f"boxes_px holds {len(boxes)} boxes. Give {MAX_BOXES} at most.")
+        raise InputError(f"{name} holds {len(boxes)} boxes. Give {MAX_BOXES} at most.")
     distinct: list[tuple[list[float], int]] = []
-    for box, image in zip(boxes, _box_images(row, len(boxes), len(sources)), strict=True):
-        _check_box(box, sources[image - 1])
+    for given, image in zip(boxes, _box_images(row, len(boxes), len(sources)), strict=True):
+        box = _in_pixels(given, name, sources[image - 1])
         if not any(on == image and _is_same_box(box, other) for other, on in distinct):
             distinct.append((box, image))
     images = [image for _, image in distinct]
@@ -61,12 +71,14 @@ def read_boxes(row: Mapping[str, Any], sources: Sequence[Source], settings: Sett
 def read_spans(row: Mapping[str, Any], sources: Sequence[Source], settings: Settings) -> Evidence:
     """Return the evidence of `spans_s`: the candidate frames in each span, or else the nearest.
 
-    `boxes_px` beside it says where in those frames to look.
+    Boxes beside it say where in those frames to look.
     """
     spans = fields.number_lists(row, "spans_s", SPAN)
-    boxed = read_boxes({"boxes_px": row.get("boxes_px")}, sources[:1], settings)
+    boxed = read_boxes({name: row.get(name) for name in BOX_FIELDS}, sources[:1], settings)
     if boxed.boxes and not spans:
-        raise InputError("boxes_px on a video needs spans_s, to say when. Give both, or no boxes.")
+        raise InputError(
+            f"{_box_field(row)} on a video needs spans_s, to say when. Give both, or no boxes."
+        )
     if not spans:
         return Evidence(tool="select")
     times_s = [source.time_s for source in sources if source.time_s is not None]
@@ -105,26 +117,39 @@ def read_spans(row: Mapping[str, Any], sources: Sequence[Source], settings: Sett
 
 def refuse_misnamed(row: Mapping[str, Any], modality: str) -> None:
     """Raise if a row holds evidence under another name only, which would be lost in silence."""
-    if "boxes_px" in row or "spans_s" in row or "tool_metadata" in row:
+    if row.keys() & {*BOX_FIELDS, "spans_s", "tool_metadata"}:
         return
+    nested = row.get("extra_info")  # where verl keeps a row's other columns
+    if isinstance(nested, Mapping):
+        row = {**row, **{f"extra_info.{name}": value for name, value in nested.items()}}
     if modality == "image":
         names = _misnamed(row, _BOX_NAME, BOX, _BOX_COLUMNS)
-        fix = f"boxes_px, as a list of {BOX} in pixels"
+        units = (f"{name} for {layout} {unit}" for name, (layout, unit) in BOX_FIELDS.items())
+        fix = ", ".join(units)
     else:
         names = _misnamed(row, _SPAN_NAME, SPAN, _SPAN_COLUMNS)
         fix = f"spans_s, as a list of {SPAN} in seconds"
-    if names:
-        raise InputError(
-            f"it seems to hold evidence in {', '.join(names):.80}, which is not read. Give it in "
-            f"the field {fix}. If it is something else, rename it _{names[0]:.40}."
-        )
+    if not names:
+        return
+    source = names[0] if len(names) == 1 else " ".join(f"{{{name}}}" for name in names)
+    pair = shlex.quote(f",FIELD={source:.80}")
+    column = names[0].partition(".")[0]
+    raise InputError(
+        f"it seems to hold evidence in {', '.join(names):.80}, which is not read. Give it in the "
+        f"field {fix}. To do so without editing the file, put {pair} after its name. "
+        f"If it is something else, rename it _{column:.40}, or put ,_{column:.40}={column:.40}"
+    )
 
 
 def _misnamed(
     row: Mapping[str, Any], pattern: re.Pattern[str], layout: str, groups: Sequence[Sequence[str]]
 ) -> Sequence[str]:
     for name, value in row.items():
-        if not name.startswith("_") and pattern.search(name) and _holds(value, layout, groups):
+        if (
+            not name.startswith("_")
+            and pattern.search(name.rpartition(".")[2])
+            and _holds(value, layout, groups)
+        ):
             return [name]
     for group in groups:
         if all(name in row for name in group) and _holds([row[n] for n in group], layout, ()):
@@ -154,15 +179,36 @@ def _box_images(row: Mapping[str, Any], num_boxes: int, num_images: int) -> list
     return [int(number) for number in numbers]
 
 
-def _check_box(box: Sequence[float], source: Source) -> None:
-    x1, y1, x2, y2 = box
+def _box_field(row: Mapping[str, Any]) -> str:
+    filled = [name for name in BOX_FIELDS if not fields.is_absent(row.get(name))]
+    if len(filled) > 1:
+        raise InputError(f"it has both {filled[0]} and {filled[1]}. Give its boxes in one unit.")
+    return filled[0] if filled else "boxes_px"
+
+
+def _in_pixels(given: Sequence[float], name: str, source: Source) -> list[float]:
+    """Return a box of the field `name` as corners in pixels, once it is known to fit."""
     width, height = source.size
+    x1, y1, x2, y2 = given
+    if name == "boxes_xywh_px":
+        x2 += x1
+        y2 += y1
+    elif name in _FULL_SIDE:
+        # Rounded, so that 0.3 of 1000 pixels is 300 and not a hair less.
+        x1, x2 = (round(x * width / _FULL_SIDE[name], 6) for x in (x1, x2))
+        y1, y2 = (round(y * height / _FULL_SIDE[name], 6) for y in (y1, y2))
     is_inside = min(x1, y1) >= -1 and x2 <= width + 1 and y2 <= height + 1  # but for rounding
-    if not is_inside or min(x2 - x1, y2 - y1) < 1:
+    # On a large picture, fractions of 1 would pass for thousandths, in its top left corner.
+    is_fraction = name == "boxes_1000" and max(given) <= 1
+    if not is_inside or min(x2 - x1, y2 - y1) < 1 or is_fraction:
+        layout, unit = BOX_FIELDS[name]
+        others = ", ".join(other for other in BOX_FIELDS if other != name)
         raise InputError(
-            f"boxes_px holds [{x1:g}, {y1:g}, {x2:g}, {y2:g}], which is under a pixel across or "
-            f"outside the {width} x {height} image. Give {BOX} in pixels of the upright image."
+            f"{name} holds [{', '.join(f'{number:g}' for number in given)}], which is under a "
+            f"pixel across or outside the {width} x {height} image. Give {layout} {unit} of the "
+            f"upright image, or use the field of its unit: {others}."
         )
+    return [x1, y1, x2, y2]
 
 
 def _is_same_box(a: Sequence[float], b: Sequence[float]) -> bool:

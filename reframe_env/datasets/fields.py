@@ -109,7 +109,7 @@ def paths(
     row: Mapping[str, Any], name: str, root: Path, settings: Settings | None = None
 ) -> list[Path]:
     """Return the files that a field names. Media that it embeds are first stored in the cache."""
-    values = _media_items(row.get(name), name, root)
+    values = media_items(row.get(name), name, root)
     found = (_path(value, name, root, settings or Settings()) for value in values)
     return [path for path in found if path]
 
@@ -122,7 +122,7 @@ def named_files(rows: Iterable[Mapping[str, Any]], root: Path) -> Iterator[str]:
             yield folder + cell  # the usual case, at a tenth of the cost of a Path
             continue
         with suppress(InputError, OSError):
-            for value in _media_items(cell, "media", root):
+            for value in media_items(cell, "media", root):
                 if isinstance(value, Mapping) and not value.get("bytes"):
                     value = value.get("path")
                 if isinstance(value, str) and not is_base64(value):
@@ -130,7 +130,8 @@ def named_files(rows: Iterable[Mapping[str, Any]], root: Path) -> Iterator[str]:
                     yield from map(str, sorted(path.glob("[!.]*")) if path.is_dir() else [path])
 
 
-def _media_items(given: object, name: str, root: Path) -> list[Any]:
+def media_items(given: object, name: str, root: Path) -> list[Any]:
+    """Return a cell of media as a list, without opening any."""
     if not isinstance(given, str) or given.lstrip().startswith("data:"):
         return items({name: given}, name)
     if is_absent(given):
@@ -139,7 +140,7 @@ def _media_items(given: object, name: str, root: Path) -> list[Any]:
         return read_list(re.sub(r'\\(?:[\\"/]|u[0-9a-fA-F]{4})?', _keep_backslash, given), name)
     parts = split(given, ",")
     is_several = len(parts) > 1 and all(Path(part).suffix for part in parts)
-    return parts if is_several and not _exists(_locate(given.strip(), root)) else [given]
+    return parts if is_several and not exists(_locate(given.strip(), root)) else [given]
 
 
 def _keep_backslash(escape: re.Match[str]) -> str:
@@ -170,14 +171,14 @@ def _path(value: object, name: str, root: Path, settings: Settings) -> Path | No
 
 
 def _locate(typed: str, root: Path) -> Path:
-    if _exists(root / typed):
+    if exists(root / typed):
         return root / typed
     # Path's own expanduser raises for an unknown user.
     meant = os.path.expanduser(typed.strip('"').translate(_UNESCAPED))  # noqa: PTH111
     spellings = (root / unicodedata.normalize(form, meant) for form in ("NFC", "NFD"))
-    return next(filter(_exists, spellings), root / meant)
+    return next(filter(exists, spellings), root / meant)
 
 
-def _exists(path: Path) -> bool:
+def exists(path: Path) -> bool:
     """Return false where `Path.exists` raises: for a name that is too long, or is not readable."""
     return os.path.exists(path)  # noqa: PTH110

@@ -1,4 +1,4 @@
-"""A table of rows, in either layout, as samples."""
+"""A table of rows, in any known layout, as samples."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -9,11 +9,14 @@ from typing import Any
 
 from reframe_env.datasets import fields, own_rows, reframe_100k
 from reframe_env.datasets.evidence import refuse_misnamed
+from reframe_env.datasets.layouts.columns import proposed_map
+from reframe_env.datasets.layouts.rows import QuestionRows
 from reframe_env.datasets.lazy import Lazy
 from reframe_env.datasets.parquet_table import ParquetTable
 from reframe_env.datasets.questions import AnswerStyle, LetterOrTextError, answer_style
-from reframe_env.datasets.records import Rows, field_name
-from reframe_env.datasets.tables import open_table, split_encoding
+from reframe_env.datasets.records import Rows
+from reframe_env.datasets.table_name import Reading, split_name
+from reframe_env.datasets.tables import open_table
 from reframe_env.errors import InputError, error_context
 from reframe_env.files.fingerprint import fingerprint
 from reframe_env.rules.sample import Sample
@@ -43,7 +46,7 @@ class RowDataset(Lazy[Sample]):
     def _get(self, index: int) -> Sample:
         place, row = self.rows[index]
         with error_context(place):
-            self._check_question(row)
+            self._check_fields(row)
             sample = self._read(row, str(index + 1))
             refuse_misnamed(row, sample.modality)
             extra = {name: value for name, value in row.items() if name not in READ}
@@ -52,16 +55,23 @@ class RowDataset(Lazy[Sample]):
                 extra |= reframe_100k.other_columns(row)
         return replace(sample, extra=extra)
 
-    def _check_question(self, row: Mapping[str, Any]) -> None:
+    def _check_fields(self, row: Mapping[str, Any]) -> None:
         question = fields.text(row, "question")
         if not question:
+            fix = "Add a question." if "question" in row else self._how_to_map(row)
+            raise InputError(f"question is missing. The row has: {', '.join(row):.200}. {fix}")
+        if not row.keys() & set(fields.MEDIA):
             raise InputError(
-                f"question is missing. The row has: {', '.join(row):.200}. Add a question."
+                f"it has neither image nor video. The row has: {', '.join(row):.200}. "
+                f"{self._how_to_map(row)}"
             )
         if len(question) > self.settings.max_turn_chars:
             raise InputError(
                 f"question is over {self.settings.max_turn_chars} characters (max_turn_chars)."
             )
+
+    def _how_to_map(self, row: Mapping[str, Any]) -> str:
+        return "Call the columns question, answer, and image or video."
 
     def _read(self, row: Mapping[str, Any], default_id: str) -> Sample:
         if is_reframe_100k(row):
@@ -77,6 +87,10 @@ class RowDataset(Lazy[Sample]):
 
 
 class FileDataset(RowDataset):
+    """The samples of a file. `split_name` says what may follow its name."""
+
+    rows: QuestionRows
+
     def __init__(
         self,
         path: Path,
@@ -85,22 +99,25 @@ class FileDataset(RowDataset):
         *,
         keep_bad_rows: bool = False,
     ) -> None:
-        rows = open_table(path, keep_bad_rows=keep_bad_rows)
-        super().__init__(rows, settings, media_root or path.parent)
-        self.path, self.encoding = split_encoding(path.absolute())
+        self.name = split_name(path)
+        self.path = self.name.path.absolute()
+        self.encoding = self.name.encoding
+        root = (media_root or self.path.parent).absolute()
+        records = open_table(path, keep_bad_rows=keep_bad_rows).records
+        outline = records.without_bytes() if isinstance(records, ParquetTable) else None
+        with error_context(str(self.name.path)):
+            rows = QuestionRows(records, root, self.name.reading, outline)
+        super().__init__(rows, settings, root)
 
     def describe(self) -> tuple[object, Iterable[str]]:
-        rows = self.rows
-        if isinstance(rows.records, ParquetTable):
-            # Embedded media, which may be most of the file, count with the file itself.
-            leaves = [
-                leaf
-                for leaf in rows.records.leaves
-                if field_name(leaf.partition(".")[0]) in fields.MEDIA
-                and not leaf.endswith(".bytes")
-            ]
-            rows = Rows(ParquetTable(self.path, leaves))
-        return (self.path, self.encoding), fields.named_files(rows.sound(), self.root)
+        # Embedded media, which may be most of the file, count with the file itself.
+        table: tuple[object, ...] = (self.path, self.encoding)
+        if self.name.reading != Reading():
+            table += (self.name.reading,)
+        return table, fields.named_files(self.rows.outlined(), self.root)
+
+    def _how_to_map(self, row: Mapping[str, Any]) -> str:
+        return proposed_map(self.name.path, row, self.name.reading)
 
 
 def is_reframe_100k(row: Mapping[str, Any]) -> bool:

@@ -17,8 +17,12 @@ _DECODER = json.JSONDecoder(parse_float=TypedFloat)
 _NOT_TEXT = b"\0\xef\xbb\xbf\xfe\xff"  # byte-order marks, and the zeros of UTF-16
 
 
-def read_json(path: Path, encoding: str | None) -> Sequence[Record]:
-    """Return the records of either format. People give both to files of either suffix."""
+def read_json(path: Path, encoding: str | None, questions: Sequence[str]) -> Sequence[Record]:
+    """Return the records of either format. People give both to files of either suffix.
+
+    Args:
+        questions: What the column of questions may be called.
+    """
     with path.open("rb") as file:
         head = file.read(2**10).translate(None, _NOT_TEXT).lstrip()
     if path.suffix.lower() != ".json" and not re.match(rb"\[\s*\{", head):
@@ -26,7 +30,7 @@ def read_json(path: Path, encoding: str | None) -> Sequence[Record]:
     text = read_text(path, MAX_WHOLE_FILE_BYTES, encoding).strip()
     if re.match(r"\{.*\}\s*[\r\n]\s*\{", text):
         return JsonLines(path, encoding)
-    records = _rows_of(_parse(text, str(path)))
+    records = _rows_of(_parse(text, str(path)), questions)
     return [(f"{path}, row {number}", record) for number, record in enumerate(records, 1)]
 
 
@@ -46,11 +50,12 @@ class JsonLines(TextTable):
         return _parse(entry.text.rstrip(), place)
 
 
-def _rows_of(content: Any) -> list[Any]:
+def _rows_of(content: Any, questions: Sequence[str]) -> list[Any]:
     """Return the rows of a list, of one row, or of a data frame in any of pandas' layouts."""
     if not isinstance(content, dict):
         return content if isinstance(content, list) else [content]
-    question = next((value for key, value in content.items() if field_name(key) == "question"), "")
+    by_name = {field_name(key): value for key, value in content.items()}
+    question = next((by_name[name] for name in questions if name in by_name), "")
     if isinstance(question, dict) and all(isinstance(part, dict) for part in content.values()):
         return [{name: part.get(key) for name, part in content.items()} for key in question]
     rows = content.get("data")

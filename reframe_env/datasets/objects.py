@@ -9,9 +9,11 @@ from typing import Any
 from PIL import Image
 
 from reframe_env.datasets.files import RowDataset
+from reframe_env.datasets.layouts.rows import QuestionRows
 from reframe_env.datasets.lazy import Lazy
 from reframe_env.datasets.parquet_table import name_answer
-from reframe_env.datasets.records import Record, Rows
+from reframe_env.datasets.records import Record
+from reframe_env.datasets.table_name import Reading
 from reframe_env.errors import InputError
 from reframe_env.rules.sample import Sample
 from reframe_env.rules.settings import Settings
@@ -21,7 +23,7 @@ def from_object(data: Any, settings: Settings, root: Path) -> Sequence[Sample]:
     """Return the samples of anything but a name. A sequence of samples is returned as it is."""
     datasets = sys.modules.get("datasets")  # whoever holds a Dataset has imported it
     if isinstance(data, getattr(datasets, "Dataset", ())):
-        return RowDataset(Rows(_HuggingFaceRecords(data)), settings, root)
+        return RowDataset(QuestionRows(_HuggingFaceRecords(data), root, Reading()), settings, root)
     if type(data).__name__ == "DatasetDict":
         splits = list(data)
         raise InputError(
@@ -46,6 +48,8 @@ def from_object(data: Any, settings: Settings, root: Path) -> Sequence[Sample]:
 class _Listed(RowDataset):
     """A list of rows, among which there may be finished samples."""
 
+    rows: QuestionRows
+
     def __init__(self, items: Sequence[Any], settings: Settings, root: Path) -> None:
         for number, item in enumerate(items):
             if not isinstance(item, Sample | Mapping):
@@ -54,7 +58,7 @@ class _Listed(RowDataset):
                     '{"question": ..., "image": ..., "answer": ...}.'
                 )
         self.items = tuple(items)
-        super().__init__(Rows(_ListedRecords(self.items)), settings, root)
+        super().__init__(QuestionRows(_ListedRecords(self.items), root, Reading()), settings, root)
 
     def describe(self) -> tuple[object, Iterable[str]]:
         rows, files = super().describe()
@@ -62,7 +66,7 @@ class _Listed(RowDataset):
         return (rows, samples), files
 
     def _get(self, index: int) -> Sample:
-        item = self.items[index]
+        item = self.items[self.rows.locate(index)[0]]
         return item if isinstance(item, Sample) else super()._get(index)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from reframe_env.datasets import fields
-from reframe_env.datasets.evidence import read_boxes, read_spans
+from reframe_env.datasets.evidence import BOX_FIELDS, read_boxes, read_spans
 from reframe_env.datasets.questions import AnswerStyle, read_question
 from reframe_env.errors import InputError
 from reframe_env.media.images import probe_image
@@ -15,7 +15,7 @@ from reframe_env.rules.sample import Sample
 from reframe_env.rules.settings import Settings
 from reframe_env.rules.view import Source
 
-MARKS = ("options", "video", "boxes_px", "box_images", "spans_s", "extra_answers")
+MARKS = ("options", "video", *BOX_FIELDS, "box_images", "spans_s", "extra_answers")
 IMAGE_SUFFIXES = {
     *(".jpg", ".jpeg", ".png", ".webp", ".avif", ".tif", ".tiff"),
     *(".bmp", ".mpo", ".ppm", ".jp2", ".heic", ".heif"),

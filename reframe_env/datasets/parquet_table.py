@@ -54,6 +54,11 @@ class ParquetTable(Lazy[Record]):
         schema = self.metadata.schema
         return [schema.column(number).path for number in range(len(schema))]
 
+    def without_bytes(self) -> "ParquetTable":
+        """Return the same rows without the media that they embed, which are slow to read."""
+        leaves = [leaf for leaf in self.leaves if not leaf.endswith(".bytes")]
+        return ParquetTable(self.path, leaves)
+
     def __len__(self) -> int:
         return self.starts[-1]
 

@@ -124,12 +124,16 @@ def _refuse_unread_options(row: Mapping[str, Any]) -> None:
     """Raise if a row seems to have options, and its question would be asked without them."""
     question = fields.text(row, "question")
     if fields.items(row, "choices"):
-        raise InputError("it has choices, which is not read. Call that field options.")
+        raise InputError(
+            "it has choices, which is not read. "
+            "Call that field options, or put ,options=choices after the file's name."
+        )
     for name in filter(_OTHER_NAME.fullmatch, row):
         listed = _listed_texts(row, name) if name != "options" else []
         if len(listed) > 1 and not _spells_out(question, listed):
             raise InputError(
-                f"it has {name}, which is not read. Call that field options, or else _{name}."
+                f"it has {name}, which is not read. Call that field options, or else _{name}. "
+                f"Putting ,options={name} after the file's name does the first."
             )
     names = takewhile(lambda name: not fields.is_absent(row.get(name)), ascii_uppercase.lower())
     texts = [str(row[name]).strip() for name in names]

@@ -1,0 +1,1 @@
+"""Rows as other trainers and datasets lay them out, turned into our own."""
