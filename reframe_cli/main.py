@@ -83,7 +83,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     return status or 0
 
 
-def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
+def parsers() -> dict[str, argparse.ArgumentParser]:
+    """Return each command's parser by its name, and the whole program's as "reframe"."""
     parser = _Parser(
         prog="reframe", description="Train and score models that look closer before they answer."
     )
@@ -93,11 +94,16 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)
         command.add_argument("--json", action="store_true", help="print the result alone, as JSON")
-    arguments, rest = parser.parse_known_args(argv)
+    return {"reframe": parser, **commands.choices}
+
+
+def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    by_name = parsers()
+    arguments, rest = by_name["reframe"].parse_known_args(argv)
     if rest and hasattr(arguments, "settings") and not any(word.startswith("-") for word in rest):
         arguments.settings += rest  # argparse takes only those that come before the first option
     elif rest:
-        commands.choices[arguments.command].error(f"unrecognized arguments: {' '.join(rest)}")
+        by_name[arguments.command].error(f"unrecognized arguments: {' '.join(rest)}")
     return arguments
 
 

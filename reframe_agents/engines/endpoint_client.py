@@ -38,7 +38,17 @@ _WITHHELD = ("content_filter", "safety", "recitation")
 
 
 class EndpointOptions(BaseModel, frozen=True, extra="forbid"):
-    """`docs/engines.md` describes each one."""
+    """How an endpoint is asked.
+
+    Attributes:
+        tool_calls: `text` describes the tools in the prompt. `native` uses the API's `tools`, in
+            the `qwen` and `hermes` dialects, and sends the server's own message back.
+        concurrency: Requests at a time, up to `--batch-size`.
+        timeout_s: For each attempt as a whole, even if the server keeps sending.
+        retries: Further attempts after a failure that may pass.
+        key_variable: The environment variable that holds this server's key.
+        request: Fields to add to each request. `null` removes one, as in `request.seed=null`.
+    """
 
     tool_calls: Literal["text", "native"] = "text"
     concurrency: PositiveInt = 8

@@ -27,9 +27,30 @@ STEPS = {
 
 
 class Criteria(BaseModel, frozen=True, extra="forbid"):
-    """`docs/curation.md` describes each one.
+    """What curation asks, and when it drops a row.
 
     A threshold is a share of the rollouts, and None turns its rule off.
+
+    Attributes:
+        rollouts: Answers sampled in each audit.
+        review_rollouts: Diagnoses of a doubtful row, from each of the two models.
+        rotate_options: Move the options one place for each rollout with no picture, so that a
+            favourite letter is no shortcut.
+        text_note: What asks for a guess where there is no picture.
+        audit_expanded: Show the evidence widened, and not as the row gives it.
+        review: `look` plays the episode with tools. `ask` shows the stored answer and evidence,
+            and asks what is wrong, which suits a model that seldom calls a tool.
+        frugal: Stop at a row's first reason. A looser threshold then pays for what was skipped.
+        seed: Of the samples.
+        duplicate_levels: How far two pictures may differ, of 255, when shrunk to 16 x 16.
+        max_unreadable: The run stops once over this share of a source is unreadable.
+        text_shortcut_at: Drop a row if at least this share is right with no picture.
+        too_hard_at: Drop it if at most this share is right with the full input.
+        too_easy_at: Drop it if at least this share is.
+        weak_evidence_at: Drop it if at most this share is right with the evidence alone.
+        evidence_gap_at: Drop it if that share is at least this far below the full input's.
+        doubtful_below: Review it if either share is below this.
+        confirm_at: Drop it if this share of each model's diagnoses make the same finding.
     """
 
     # What is asked

@@ -64,7 +64,80 @@ OfMachine = Annotated[_T, Scope.MACHINE]
 
 
 class Settings(BaseModel, frozen=True, extra="forbid"):
-    """The rules' numbers. `docs/environment.md` describes each one."""
+    """The rules' numbers. The defaults are the paper's for training.
+
+    Attributes:
+        pixels_per_token: The side of the square that one visual token covers.
+        min_tokens: The least for any picture.
+        image_tokens: The most for an original image.
+        frame_tokens: The most for a candidate frame.
+        frame_sizing: `fit` keeps a candidate frame within `frame_tokens`. `paper` sizes it as
+            qwen-vl-utils does, to about that many: 224 x 224 becomes 144 tokens, not 49.
+        crop_tokens: The most for a crop, or for a picture from your own tool.
+        selected_frame_tokens: The most for a selected frame.
+        min_selected_frame_tokens: The least for a selected frame.
+        select_tokens: The most for all of an episode's selected frames.
+        video_frames: How many candidate frames are taken from a video.
+        label_fps: The rate at which frames are labelled where their true times are not used.
+        true_times: Label frames with the video's own times. The paper does not.
+        video_reader: `decord` matches a pipeline that was built on it, faults included.
+        dialect: The text format of calls: `qwen`, `hermes`, `compact`, a rival agent's or
+            `module:Class`. A model's family picks it.
+        prompts: The wording: `default`, `paper`, `short`, `tiny` or a YAML file.
+        box_units: What the model counts boxes in. `pixels` are those of the picture as shown.
+        forgiving_calls: Mend the spelling of a call that is nearly right.
+        thinking: Open a `<think>` block before each turn, if the chat template has one.
+        lenient_rivals: Read the rival agents' habits as their own harnesses do.
+        context_tokens: A longer question is refused, and a result that does not fit truncates the
+            episode. It needs a tokenizer.
+        turn_tokens: The most that is generated in a turn.
+        video_turn_tokens: The same on a video, if it differs.
+        episode_tokens: The most that is generated in an episode.
+        tools: Those on offer: `crop`, `select`, `rotate`, `zoom` or `module:object`. By default,
+            crop on images and select on videos.
+        max_calls: Attempts in an episode, up to 64.
+        max_boxes: Boxes in one crop, up to 4.
+        max_crop_area: The share of a picture that one call's boxes may add up to.
+        max_crop_aspect: A box's long side must be under this many times its short one.
+        max_select_share: The share of the frames that one call may select.
+        zoom_frames: The most frames that one zoom returns.
+        zoom_tokens: The tokens that they share.
+        tool_chars: Your own tool's text is cut here, and then ends in `[cut]`.
+        tool_pictures: Its further pictures are left out, and a line says how many.
+        tool_seconds: After this long its call fails with `tool_timeout`.
+        grader: `auto`, `standard`, `numeric`, `anls`, `paper`, `judge` or `module:function`.
+        judge_model: For the `judge` grader: a folder, a hub id or an endpoint's address. No stored
+            file can set it.
+        judge_served_model: Its name at that address, if the server has several.
+        judge_key_variable: The environment variable that holds that server's key.
+        crop_bonus: Paid once for a valid call, on a beneficial row whose evidence is boxes.
+        select_bonus: The same where the evidence is frames.
+        crop_fine: For each failed or invalid call, and for an invalid final turn.
+        select_fine: The same where the evidence is frames.
+        needless_call_charge: For each attempt on a non-beneficial row.
+        call_decay: How fast the bonus and the charge fall to 0 over training.
+        observation_weight: Multiplies the calls' overlap with the evidence.
+        later_call_weight: Multiplies the overlap of any call but the first.
+        average_instances: Divide the overlap by the number of evidence boxes. The paper sums it.
+        crop_gate_iou: The least overlap at which OG-MOPD's gate keeps a crop.
+        select_gate_iou: The same for a selection or a zoom.
+        tool_gate_iou: The same for your own tool.
+        cut_early_answer: Where the gate adds a call after an answer, remove that answer.
+        box_expansion: A row's boxes are widened by this factor about their centres.
+        min_box: The least width and height of a widened box, in thousandths.
+        box_step: The grid that its edges snap to, in thousandths.
+        frame_expansion: A run of evidence frames gains this many at each end.
+        beneficial_coverage: A row whose widened evidence covers up to this share is beneficial.
+        neutral_coverage: Up to this share it is neutral, and above it non-beneficial.
+        cpu_bfloat16: Compute in bfloat16 on a CPU that has AVX512-BF16. Any other keeps float32.
+        max_image_megapixels: A larger image is refused. Pillow itself refuses over 512.
+        max_video_side_px: A video with a longer side is refused.
+        max_video_hours: A longer video is refused.
+        max_turn_chars: A longer question is refused, and a longer turn is cut off.
+        cache_mb: Memory for decoded sources, for views and for vision features, this much each.
+        disk_cache_mb: Disk for each folder of the cache. 0 keeps no frames or features there.
+        cache_dir: The cache's folder. By default `reframe` in `XDG_CACHE_HOME` or `~/.cache`.
+    """
 
     # Visual tokens. One token covers a square of `pixels_per_token` pixels a side.
     pixels_per_token: OfModel[PositiveInt] = 32
