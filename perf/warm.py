@@ -1,7 +1,6 @@
-"""A model that crops once and then answers, whichever trainer lays out the tool's result."""
+"""A model that crops once and then answers."""
 
 import random
-from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -46,18 +45,10 @@ def write_warm_model(folder: Path, scratch: Path, shape: str, side: int, device:
             )
             calls = [quarter_crop(rng) for _ in range(4)]
             turns = [lesson(episode, dialect.conversation(episode, ()), call) for call in calls]
-            *before, result = dialect.conversation(
+            cropped = dialect.conversation(
                 step(episode, dialect.read(calls[0])), [Message("assistant", (calls[0],))]
             )
-            opening, *inside, closing = result.parts
-            padded = replace(
-                result, parts=(opening, "\n", *inside, "\n", closing)
-            )  # as the template's tool role does
-            turns += [
-                lesson(episode, (*before, shown), f"\\boxed{{{answer}}}")
-                for shown in (result, padded)
-                for answer in "AB"
-            ]
+            turns += [lesson(episode, cropped, f"\\boxed{{{answer}}}") for answer in "AB"]
             loss = -Scorer()(model, turns).mean()
             loss.backward()
             torch.nn.utils.clip_grad_norm_(model.trained_parameters().values(), 1)

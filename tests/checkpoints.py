@@ -11,7 +11,8 @@ from reframe_agents.models.tiny import write_random_qwen
 def write_qwen(
     folder, family="qwen3_5", *, seed=0, spare_rows=20, template=None, hidden=32, **changes
 ):
-    tokenizer = qwen_tokenizer(template or real_template(family))
+    dense = family.removesuffix("_moe")
+    tokenizer = qwen_tokenizer(template or real_template(dense))
     rope = {"rope_type": "default", "rope_theta": 1e4, "mrope_interleaved": True}
     text = {
         "hidden_size": hidden,
@@ -31,7 +32,10 @@ def write_qwen(
         "num_heads": 2,
         "num_position_embeddings": 16,
     }
-    if family == "qwen3_5":
+    if family != dense:
+        text |= {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
+        text |= {"shared_expert_intermediate_size": 16}
+    if dense == "qwen3_5":
         text |= {
             "num_hidden_layers": 3,
             "layer_types": ["linear_attention", "full_attention", "linear_attention"],

@@ -9,6 +9,7 @@ from reframe_agents.engines.endpoint_policy import EndpointPolicy
 from reframe_agents.engines.engine import ENGINES, EngineName, check_engine
 from reframe_agents.models.notes import read_notes
 from reframe_agents.policy import Policy
+from reframe_agents.runtime.progress import stderr
 from reframe_env import InputError, Settings
 
 DEFAULT_MODEL = "Qwen/Qwen3.5-9B"
@@ -68,4 +69,5 @@ def load_policy(
         adapter=adapter,
         merge=not ENGINES[engine].copies_weights,  # the copy may be in bfloat16
     )
+    stderr.print(f"Running {model} on {loaded.hardware}.")
     return ENGINES[engine].start(loaded, sampling, options, train=False)

@@ -10,6 +10,7 @@ from safetensors import SafetensorError
 
 from reframe_agents.models.loading import load_model
 from reframe_agents.models.notes import read_notes
+from reframe_agents.models.stored import stays_float32
 from reframe_env import InputError, Settings
 from reframe_env.files.writing import flush, scratch_for
 
@@ -29,9 +30,11 @@ def export_model(
     settings = Settings().replace(**read_notes(name) | changes)
     in_float32 = settings.replace(cpu_bfloat16=False)  # only then is an adapter merged
     model = replace(load_model(name, in_float32, adapter=adapter, device="cpu"), settings=settings)
-    weights = model.network.state_dict().values()
+    named = model.network.state_dict(keep_vars=True).items()
+    weights = [w for key, w in named if w.is_floating_point() and not stays_float32(key)]
     if all(torch.equal(weight.bfloat16().to(weight.dtype), weight) for weight in weights):
-        model.network.to(torch.bfloat16)  # it came so, and half the size loses nothing
+        for weight in weights:  # it came so, and half the size loses nothing
+            weight.data = weight.data.bfloat16()
 
     scratch = scratch_for(out)
     try:

@@ -1,7 +1,7 @@
 """What is known of each model family. A family is added here, and nowhere else."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 GENERIC = "reframe_agents.models.adapter:Adapter"
@@ -17,6 +17,7 @@ class Family:
         adapter: Its `Adapter`, as `module:Class`, so that the table is read without torch.
         dialect: The form in which it was taught to write calls.
         box_units: The scale on which it was taught to write boxes.
+        padded_results: Whether it was taught tools' results with newlines inside their tags.
         vllm_pixels: What stops vLLM's processor from sizing pictures itself. Only a family that
             has these runs on the vllm engine.
         vllm_cpu_dtype: What vLLM computes in on a CPU.
@@ -25,27 +26,25 @@ class Family:
     adapter: str = GENERIC
     dialect: str = "hermes"
     box_units: str = "thousandths"
+    padded_results: bool = True
     vllm_pixels: Mapping[str, Any] | None = None
     vllm_cpu_dtype: str = "float32"
 
 
+_QWEN3 = Family(f"{_QWEN}:QwenAdapter", vllm_pixels={"do_resize": False})
+# On a CPU, vLLM has kernels for its linear attention in bfloat16 alone.
+_QWEN35 = replace(_QWEN3, dialect="qwen", vllm_cpu_dtype="bfloat16")
+# SmolVLM was taught no calls at all, and learns the paper's in its warm-up.
+_SMOL = Family(dialect="qwen", padded_results=False, vllm_pixels={"do_image_splitting": False})
+
 FAMILIES = {
-    "qwen3_5": Family(
-        f"{_QWEN}:QwenAdapter",
-        dialect="qwen",
-        vllm_pixels={"do_resize": False},
-        vllm_cpu_dtype="bfloat16",  # its linear attention has no other kernels there
-    ),
-    "qwen3_5_moe": Family(dialect="qwen"),
-    "qwen3_vl": Family(f"{_QWEN}:QwenAdapter", vllm_pixels={"do_resize": False}),
+    "qwen3_5": _QWEN35,
+    "qwen3_5_moe": _QWEN35,
+    "qwen3_vl": _QWEN3,
+    "qwen3_vl_moe": _QWEN3,
     "qwen2_5_vl": Family(f"{_QWEN}:Qwen25Adapter", box_units="pixels"),
-    # SmolVLM was taught no calls at all, and learns the paper's in its warm-up.
-    "idefics3": Family(
-        f"{_SMOLVLM}:SmolVLMAdapter", dialect="qwen", vllm_pixels={"do_image_splitting": False}
-    ),
-    "smolvlm": Family(
-        f"{_SMOLVLM}:SmolVLM2Adapter", dialect="qwen", vllm_pixels={"do_image_splitting": False}
-    ),
+    "idefics3": replace(_SMOL, adapter=f"{_SMOLVLM}:SmolVLMAdapter"),
+    "smolvlm": replace(_SMOL, adapter=f"{_SMOLVLM}:SmolVLM2Adapter"),
 }
 
 
@@ -57,6 +56,7 @@ def family_settings(config: Mapping[str, Any]) -> dict[str, Any]:
     """Return the settings that suit a model that Reframe has not trained, given its config.json."""
     family = family_of(str(config.get("model_type")))
     settings: dict[str, Any] = {"dialect": family.dialect, "box_units": family.box_units}
+    settings["padded_results"] = family.padded_results
     match config.get("vision_config"):
         case {"patch_size": int(patch_px), "spatial_merge_size": int(merge)}:
             settings["pixels_per_token"] = patch_px * merge

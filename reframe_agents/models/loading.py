@@ -21,6 +21,7 @@ from reframe_agents.models.pretrained import (
     load_shapes,
     record_tying,
 )
+from reframe_agents.models.stored import unused_weights
 from reframe_agents.models.vision import Vision
 from reframe_env import InputError, Settings
 from reframe_env.media.registry import make_renderer
@@ -51,6 +52,10 @@ def load_model(
     in bfloat16.
     """
     where = find_device(device)
+    if where.type == "cuda":
+        # On Hopper torch prefers cuDNN's attention, which plans anew for each shape. The switch is
+        # global because a checkpointed layer must choose the same kernel in the backward pass.
+        torch.backends.cuda.enable_cudnn_sdp(False)
     trains_every_weight = train and lora is None
     half = uses_bfloat16(where, settings) and not trains_every_weight
     location, base = _locate_with_base(name)
@@ -60,6 +65,7 @@ def load_model(
         network = load_network(base, torch.bfloat16 if half else torch.float32).to(where)
         processor = load_processor(location, base)
         unmerged = is_adapter and lora is None and _apply_adapter(network, location, merge)
+        unused = {} if lora else unused_weights(base)
     family = (chosen or family_adapter(network.config))(network, processor, settings)
     peft = None
     if lora is None:
@@ -89,6 +95,7 @@ def load_model(
         lora=OWN_LORA if lora or unmerged else None,
         # Taken now, since the base's files may be replaced while the adapter trains.
         base_weights=weights_fingerprint(base) if lora else None,
+        unused_weights=unused,
     )
 
 

@@ -3,7 +3,7 @@
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -46,6 +46,7 @@ class Model:
         peft: PEFT's wrapper around the network, if LoRA is being trained.
         lora: The adapter that makes the network this model. None is the bare network.
         base_weights: The fingerprint of the base's weights, if LoRA is being trained.
+        unused_weights: The checkpoint's tensors that the network lacks. They are saved unchanged.
     """
 
     name: str
@@ -57,6 +58,7 @@ class Model:
     peft: Any = None
     lora: str | None = None
     base_weights: str | None = None
+    unused_weights: dict[str, Tensor] = field(default_factory=dict)
 
     @property
     def network(self) -> Any:
@@ -70,6 +72,16 @@ class Model:
     @cached_property
     def device(self) -> torch.device:
         return self.network.device
+
+    @property
+    def hardware(self) -> str:
+        """The device and the precision that it computes in, for a person to read."""
+        where = "the CPU" if self.device.type == "cpu" else str(self.device)
+        if self.device.type == "cuda":
+            card = torch.cuda.get_device_properties(self.device)
+            where += f" ({card.name}, {card.total_memory / 1e9:.0f} GB)"
+        half = uses_bfloat16(self.device, self.settings)
+        return f"{where}, in {'bfloat16' if half else 'float32'}"
 
     @cached_property
     def _ban(self) -> Tensor:
@@ -120,6 +132,7 @@ class Model:
             weights: In place of the model's own, if those are sharded.
         """
         if self.peft is None:
+            weights = (weights or self.network.state_dict()) | self.unused_weights
             self.network.save_pretrained(folder, state_dict=weights)
         else:
             self.peft.save_pretrained(

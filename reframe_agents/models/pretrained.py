@@ -18,6 +18,7 @@ from reframe_agents.models.location import (
     first_line,
     hub_is_offline,
 )
+from reframe_agents.models.stored import restore_precision
 from reframe_env import InputError
 
 _PROCESSOR_FILES = ("processor_config.json", "preprocessor_config.json")
@@ -62,6 +63,8 @@ def load_network(model: Location, dtype: torch.dtype) -> Any:
             "any adapter, and save the vision-language model alone with save_pretrained."
         )
     record_tying(network)
+    if dtype != torch.float32:
+        restore_precision(network, model)
     return network
 
 

@@ -49,7 +49,7 @@ def phrase_tokenizer(phrases: Iterable[str]) -> Any:
 
 def write_random_qwen(
     folder: Path,
-    family: Literal["qwen3_5", "qwen3_vl"],
+    family: Literal["qwen3_5", "qwen3_5_moe", "qwen3_vl", "qwen3_vl_moe"],
     tokenizer: Any,
     *,
     text: Mapping[str, Any],

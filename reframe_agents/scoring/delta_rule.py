@@ -6,13 +6,15 @@ the token's key by a share beta, and reads it with the query:
     S <- decay * S;  S <- S + beta * k (v - k S)^T;  output = q S
 """
 
+from collections.abc import Callable
 from functools import cache
-from importlib.util import find_spec
 
 import torch
 from torch import Tensor
 from torch.nn import functional
-from transformers.models.qwen3_5 import modeling_qwen3_5
+
+from reframe_agents.runtime.progress import stderr
+from reframe_env.plugins import how_to_install
 
 _MAX_CHUNK = 64
 # A decay past this is as good as zero, and exp and its products are slow near the float's limit.
@@ -26,8 +28,9 @@ def delta_rule(
 
     The inputs are [rows, tokens, heads, size], and the gates [rows, tokens, heads].
     """
-    if query.is_cuda and _has_kernels():  # transformers hands this call to flash-linear-attention
-        return modeling_qwen3_5.torch_chunk_gated_delta_rule(
+    kernel = fused_kernel() if query.is_cuda else None
+    if kernel:
+        return kernel(
             query,
             key,
             value,
@@ -111,5 +114,18 @@ def _in_chunks(
 
 
 @cache
-def _has_kernels() -> bool:
-    return find_spec("fla") is not None
+def fused_kernel() -> Callable[..., tuple[Tensor, Tensor]] | None:
+    """Return flash-linear-attention's kernel for GPUs, or else say once why it cannot be used."""
+    try:
+        from fla.ops.gated_delta_rule import chunk_gated_delta_rule
+        from fla.utils import IS_NVIDIA_HOPPER, TRITON_ABOVE_3_7_1
+    except Exception as error:  # importing it runs Triton, which can fail in any way
+        reason = f"flash-linear-attention cannot be imported ({error!s:.200})"
+    else:
+        if TRITON_ABOVE_3_7_1 or not IS_NVIDIA_HOPPER:
+            return chunk_gated_delta_rule
+        reason = "flash-linear-attention's backward pass needs Triton 3.7.1 on this GPU"
+    stderr.print(
+        f"Linear attention runs in plain torch, which is slower: {reason}. {how_to_install('cuda')}"
+    )
+    return None

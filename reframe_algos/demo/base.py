@@ -24,6 +24,7 @@ from reframe_env import Settings
 # An image is shown in 16 tokens and a frame in 1, at a quarter of their size. A close-up takes 4.
 SETTINGS = Settings(
     prompts="tiny",
+    padded_results=False,
     pixels_per_token=8,
     min_tokens=4,
     image_tokens=16,

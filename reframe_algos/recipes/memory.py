@@ -246,7 +246,14 @@ def _saved_values(layer: nn.Module, hidden: int) -> tuple[float, float]:
     """The factors are what autograd saves, as multiples of the linear layers' outputs."""
     attention = [module for module in layer.modules() if hasattr(module, "k_proj")]
     exact = 4 * hidden + 3.5 * sum(map(_outputs, _recurrent(layer)))  # the norms and the delta rule
-    return 2 * _outputs(layer) + sum(map(_outputs, attention)), exact
+    return 2 * (_outputs(layer) + _routed_outputs(layer)) + sum(map(_outputs, attention)), exact
+
+
+def _routed_outputs(layer: nn.Module) -> int:
+    """Return the outputs of the experts to which one token is sent."""
+    chosen = sum(getattr(module, "top_k", 0) for module in layer.modules())
+    weights = layer.named_parameters()
+    return chosen * sum(w.shape[1] for name, w in weights if ".experts." in name and w.ndim == 3)
 
 
 def _outputs(module: nn.Module) -> int:

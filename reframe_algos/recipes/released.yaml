@@ -26,6 +26,37 @@ paper/og-mopd:
   rollout_batch: 8
   activation_checkpointing: true
   save_every: 50
+1-gpu/image-rl:
+  model: Qwen/Qwen3.5-9B
+  out: runs/image-rl
+  seed: 42
+  questions: 16
+  algorithm: {name: gd-grpo, mode: image, rollouts: 8, kl_weight: 0.03, drop_probability: 0.5}
+  env: {cache_mb: 12000, disk_cache_mb: 32000}
+  sampling: {temperature: 1.0, top_p: 0.95, stop: ["<|box_start|>", "<|box_end|>"]}
+  optimizer: {lr: 1.0e-5, betas: [0.9, 0.95], weight_decay: 0.1, warmup: 0.1, schedule: cosine}
+  rollout_batch: 16
+  activation_checkpointing: true
+  save_every: 50
+  lora: {rank: 16}
+  resize: pillow
+1-gpu/og-mopd:
+  model: Qwen/Qwen3.5-9B
+  out: runs/og-mopd
+  seed: 42
+  questions: 28
+  algorithm:
+    name: og-mopd
+    updates_per_batch: 4
+    teachers: {image: runs/image-rl/model, video: runs/video-rl/model}
+  env: {episode_tokens: 2048, cache_mb: 12000, disk_cache_mb: 32000}
+  sampling: {temperature: 1.0, top_p: 0.95}
+  optimizer: {lr: 1.0e-5, betas: [0.9, 0.95], weight_decay: 0.1, warmup: 0.1, schedule: cosine}
+  rollout_batch: 8
+  activation_checkpointing: true
+  save_every: 50
+  lora: {rank: 16}
+  resize: pillow
 smolvlm/sft:
   model: HuggingFaceTB/SmolVLM-256M-Instruct
   out: runs/smolvlm/sft

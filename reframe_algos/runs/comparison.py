@@ -24,9 +24,7 @@ def first_difference(stored: Mapping[str, Any], recipe: Recipe, *, by_content: b
     Args:
         by_content: The run's inputs have fingerprints, so the paths that name them may change.
     """
-    before = dict(flatten(stored))
-    if stored.get("version") == 1:
-        before = dict(flatten(RELEASED_DEFAULTS, "env.")) | before
+    before = dict(flatten(RELEASED_DEFAULTS, "env.")) | dict(flatten(stored))
     now = dict(flatten(storable(recipe)))
 
     free = set(_FREE_TO_CHANGE)

@@ -9,13 +9,17 @@ from reframe_agents.engines.engine import ENGINES, Engine
 from reframe_agents.models.frozen import load_frozen
 from reframe_agents.models.loading import load_model
 from reframe_agents.models.model import Model
+from reframe_agents.runtime.progress import stderr
 from reframe_agents.runtime.seeds import derive_seed
 from reframe_algos.recipes.schema import Recipe
 from reframe_algos.team import Team
+from reframe_algos.training.devices import require_small_model
 
 
 def load_models(recipe: Recipe, resume: Path | None, team: Team) -> tuple[Model, dict[str, Model]]:
     """Return the model to train, and the algorithm's frozen ones by role."""
+    if recipe.device == "auto" and not torch.cuda.is_available():
+        require_small_model(recipe)
     # For a new adapter, which every rank must draw alike.
     torch.manual_seed(derive_seed(recipe.seed, "weights"))
     student = team.together(
@@ -31,6 +35,9 @@ def load_models(recipe: Recipe, resume: Path | None, team: Team) -> tuple[Model,
             train_vision=recipe.train_vision,
         )
     )
+    if team.leads:
+        workers = f", with {team.size} workers" if team.size > 1 else ""
+        stderr.print(f"Training on {student.hardware}{workers}.")
     loaded = {}
     for name in dict.fromkeys(recipe.frozen_models.values()):
         loaded[name] = team.together(partial(load_frozen, name, student))

@@ -136,6 +136,7 @@ def benchmark_settings(saved: Mapping[str, Any], changes: Mapping[str, Any]) -> 
     chosen = dict(saved)
     if "prompts" not in saved:
         chosen |= {"prompts": "paper", "frame_sizing": "paper", "true_times": False}
+        chosen["padded_results"] = False
     chosen["context_tokens"] = max(CONTEXT_TOKENS, saved.get("context_tokens", 0))
     settings = Settings.for_evaluation(**chosen | dict(changes))
     # paper.yaml has the keys of the dialects that offer tools by their schemas, and of no other.

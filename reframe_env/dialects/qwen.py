@@ -117,11 +117,12 @@ class QwenDialect(Dialect):
         system = self._system_parts(episode)
         messages = [Message("system", system)] if system else []
         messages.append(Message("user", (*self._originals(episode), episode.sample.question)))
+        padding = "\n" if self.settings.padded_results else ""
         for place, turn in enumerate(turns):
             result = (
-                Markup("<tool_response>"),
+                Markup(f"<tool_response>{padding}"),
                 *result_parts(episode, episode.attempts[place], self),
-                Markup("</tool_response>"),
+                Markup(f"{padding}</tool_response>"),
                 *dropout_notice(episode, place, self),
             )
             messages += [turn, Message("user", result)]

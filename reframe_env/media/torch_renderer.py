@@ -27,10 +27,19 @@ def find_device(name: str) -> torch.device:
         device = torch.device(name)
         torch.empty(0, device=device)
     except (RuntimeError, AssertionError):
+        if name.startswith("cuda") and not torch.cuda.is_available():
+            raise InputError(f"The device {name!r} is not available: {_why_no_gpu()}") from None
         raise InputError(
             f"The device {name!r} is not available on this machine. Use 'cpu'."
         ) from None
     return device
+
+
+def _why_no_gpu() -> str:
+    needs = f"a driver for CUDA {torch.version.cuda}"
+    if torch.version.cuda is None:
+        needs = "a driver, and install a build of torch that has CUDA"
+    return f"torch finds no GPU. Check that `nvidia-smi` shows a GPU and {needs}. Or use 'cpu'."
 
 
 class TorchRenderer(Renderer[Tensor]):

@@ -44,6 +44,7 @@ RELEASED_DEFAULTS: Mapping[str, Any] = {
     "box_units": "thousandths",
     "frame_sizing": "fit",
     "lenient_rivals": False,
+    "padded_results": False,
 }
 
 
@@ -160,6 +161,7 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     box_units: OfModel[Literal["thousandths", "pixels"]] = "thousandths"
     forgiving_calls: OfModel[bool] = False
     thinking: OfModel[bool] = False
+    padded_results: OfModel[bool] = True  # newlines inside <tool_response>, as Qwen's template has
     lenient_rivals: OfRun[bool] = True
     context_tokens: OfModel[PositiveInt] = 32768
     turn_tokens: OfModel[PositiveInt] = 2048

@@ -48,6 +48,7 @@ def test_a_model_keeps_its_budgets_and_its_dialect(folder):
     stored = json.loads(Path(folder, "reframe.json").read_text())["env"]
     assert {key: getattr(settings, key) for key in stored} == stored
     assert (settings.dialect, settings.true_times) == ("qwen", False)
+    assert not settings.padded_results
 
 
 def test_a_finished_evaluation_is_scored_again_without_its_model():

@@ -5,3 +5,4 @@ lora: {rank: 16}
 optimizer: {lr: 1.0e-5}
 rollout_batch: 16
 resize: pillow  # which keeps the caches of pixels off the card
+device: cuda

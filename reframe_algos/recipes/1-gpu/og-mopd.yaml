@@ -4,3 +4,4 @@ questions: 28
 lora: {rank: 16}
 optimizer: {lr: 1.0e-5}
 resize: pillow  # which keeps the caches of pixels off the card
+device: cuda

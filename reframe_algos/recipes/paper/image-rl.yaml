@@ -8,6 +8,7 @@ env:
   prompts: paper
   frame_sizing: paper
   true_times: false
+  padded_results: false
   cache_mb: 12000  # room for a batch's vision features
   disk_cache_mb: 32000  # and for its videos' frames
 sampling: {temperature: 1.0, top_p: 0.95, stop: ["<|box_start|>", "<|box_end|>"]}

@@ -11,6 +11,7 @@ env:
   prompts: paper
   frame_sizing: paper
   true_times: false
+  padded_results: false
   episode_tokens: 2048
   cache_mb: 12000
   disk_cache_mb: 32000

@@ -93,6 +93,19 @@ def stock_inputs(model, context, *, native_tools=False, **options):
     return processor(text=[text], images=images or None, return_tensors="pt", **options)
 
 
+def test_a_tools_result_is_laid_out_as_the_templates_tool_role_has_it(model):
+    spec, turns = EPISODES["failed call"]
+    context, _ = last_context(model, spec, turns)
+    text = context.messages[-1].text
+    result = text.removeprefix("<tool_response>").removesuffix("</tool_response>").strip()
+    said = {"user": "?", "assistant": "!", "tool": result}
+    rendered = model.adapter.render([{"role": role, "content": said[role]} for role in said])
+    assert f"<|im_start|>user\n{text}<|im_end|>" in rendered
+    unpadded = replace(model, settings=model.settings.replace(padded_results=False))
+    context, _ = last_context(unpadded, spec, turns)
+    assert context.messages[-1].text == f"<tool_response>{result}</tool_response>"
+
+
 def flat_ids(model, context):
     frames = {
         frame
