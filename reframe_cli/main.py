@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 
 from reframe_agents.runtime.progress import StderrHandler, stderr
 from reframe_agents.runtime.secrets import hide_secrets
-from reframe_cli import play, report
+from reframe_cli import play, report, serve
 from reframe_cli.commands import (
     ask,
     check,
@@ -41,6 +41,7 @@ COMMANDS = {
     "export": export,
     "ask": ask,
     "predict": predict,
+    "serve": serve,
     "ground": ground,
     "replay": replay,
     "check": check,

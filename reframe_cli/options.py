@@ -49,11 +49,14 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seed", type=int, default=0, help="for a policy that draws at random")
 
 
-def read_policy(arguments: argparse.Namespace, settings: Settings) -> Policy:
+def read_policy(
+    arguments: argparse.Namespace, settings: Settings, *, temperature: float = 0.0
+) -> Policy:
     """Return the policy that the arguments of `add_model` describe."""
     return load_policy(
         arguments.model,
         settings=settings,
+        temperature=temperature,
         device=arguments.device,
         adapter=arguments.adapter,
         engine=arguments.engine,
