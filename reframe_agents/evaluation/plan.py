@@ -11,7 +11,7 @@ from reframe_agents.evaluation.scores import require_column
 from reframe_env import InputError, Settings, load_dataset
 from reframe_env.benchmarks import load_benchmarks
 from reframe_env.datasets import Data
-from reframe_env.datasets.tables import split_encoding
+from reframe_env.datasets.table_name import split_name
 
 Batch = list[Prediction]
 """What is known so far of some questions of one set."""
@@ -90,5 +90,5 @@ def _absolute(path: str) -> str:
 
 def _if_file(name: str) -> str:
     """Return a file's path as an absolute one, and any other name as it is."""
-    path, _ = split_encoding(Path(_absolute(name)))
+    path = split_name(Path(_absolute(name))).path
     return _absolute(name) if path.is_file() else name

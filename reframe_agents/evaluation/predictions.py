@@ -142,7 +142,8 @@ def regrade(predictions: Sequence[Prediction], settings: Settings) -> list[Predi
 def require_answer(sample: Sample) -> None:
     if not sample.answers:
         raise InputError(
-            f"Question {sample.id!r} has no answer to be scored against. Fill in its answer field."
+            f"Question {sample.id!r} has no answer to be scored against. Fill in its answer field, "
+            "or name the column after the file, like rows.jsonl,answer=COLUMN"
         )
 
 

@@ -43,9 +43,3 @@ def open_table(path: Path, *, keep_bad_rows: bool = False) -> Rows:
         f"{path} is not a table that can be read. "
         "Give a .jsonl, .json, .csv, .tsv or .parquet file."
     )
-
-
-def split_encoding(path: Path) -> tuple[Path, str | None]:
-    """Return the file that `path` means, and the encoding that follows its name if one does."""
-    name = split_name(path)
-    return name.path, name.encoding

@@ -16,6 +16,11 @@ _TAG = re.compile(r"<(?=[^\s<>]{1,40}>)")
 _BROKEN = "<\u200b"
 
 
+def break_tags(text: str) -> str:
+    """Return text of which no tokenizer makes a control token."""
+    return _TAG.sub(_BROKEN, text)
+
+
 def schema_of(tool: Tool, dialect: Dialect) -> str:
     """Return a tool's JSON schema, in the prompt file's words wherever that has any."""
     if f"{tool.name}_schema" in dialect.prompts:
@@ -27,7 +32,7 @@ def schema_of(tool: Tool, dialect: Dialect) -> str:
             "parameters": tool.parameters,
         }
         text = json.dumps({"type": "function", "function": function}, ensure_ascii=False)
-        return _TAG.sub(_BROKEN, text)
+        return break_tags(text)
     properties = {
         name: {**schema, "description": dialect.say(tool.wording[name])}
         for name, schema in tool.parameters["properties"].items()
