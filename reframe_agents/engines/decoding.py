@@ -1,81 +1,186 @@
-"""The `Mixer` for decoding: one new token for each sequence that is still running."""
+"""Decoding: one more token for each running sequence, in buffers and shapes that seldom change."""
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from reframe_agents.scoring.batching import pad_paths
-from reframe_agents.scoring.delta_rule import delta_step
-from reframe_agents.scoring.forward import Memory
+from reframe_agents.engines.lean import compute_dtype, lean
+from reframe_agents.engines.prefixes import Prefix, as_row, layers_by_kind
+from reframe_agents.models.model import Model
 
-# Room is made for this many more tokens at a time, or for as many again as have been decoded.
-_GROWTH = 32
+
+def row_bucket(rows: int) -> int:
+    """Round up to 1, 2, 4, 8, and then to a multiple of 8."""
+    return _round_up(rows, min(8, _power_of_two(rows)))
+
+
+def length_bucket(length: int) -> int:
+    """Round up to 64, 128, 256, and then to a multiple of 256, or of a 16th of a power of two."""
+    power = _power_of_two(length)
+    return max(64, power) if power <= 256 else _round_up(length, max(256, power // 16))
 
 
 class Decoding:
-    """Decodes from a prefill's memory, and leaves that as it was for the next turn.
+    """The sequences that are running, each in a row. It is made and used in `Model.running`.
 
-    Each sequence's keys are its prompt's, padded to the longest, followed by those that it has
-    decoded.
+    The rows in use are always the first, so a step covers only as many as run, and only as much
+    length as the longest has, each rounded up to a bucket. The buffers move only when a larger
+    bucket is first needed.
+
+    Attributes:
+        inputs: [3, rows]: each row's token, its position, and its place among the row's keys.
+        held: [2 * layers, rows, heads, length, size]: the attention layers' keys, then values.
+        tails: [layers, rows, width - 1, channels], as in a `Prefix`, and `states` likewise.
     """
 
-    def __init__(self, memory: Memory, device: torch.device) -> None:
-        paths = memory.tree.paths
-        numbers = torch.from_numpy(pad_paths(paths)).to(device)
-        lengths = torch.tensor([len(path) for path in paths], device=device)
-        self.prompt_length = numbers.shape[1]
-        self.length = self.prompt_length
-        self.visible = torch.arange(self.length, device=device) < lengths[:, None]
-        next_positions = memory.next_positions[[path[-1] for path in paths]]
-        self.positions = torch.from_numpy(next_positions).to(device) - 1  # `advance` adds it back
-        self.keys = {layer: keys[numbers].transpose(1, 2) for layer, keys in memory.keys.items()}
-        self.values = {
-            layer: values[numbers].transpose(1, 2) for layer, values in memory.values.items()
-        }
-        self.tails = dict(memory.tails)
-        self.states = {layer: states.clone() for layer, states in memory.states.items()}
+    def __init__(self, model: Model, like: Prefix) -> None:
+        dtype = compute_dtype(model.network)
+        self.decoder = lean(model.adapter.decoder, dtype)
+        self.head = lean(model.network.get_output_embeddings(), dtype)
+        self.grid_positions = model.adapter.grid_positions
+        attention, recurrent = layers_by_kind(model)
+        self.attention_layers = {layer: place for place, layer in enumerate(attention)}
+        self.recurrent_layers = {layer: place for place, layer in enumerate(recurrent)}
+        self.prefixes: list[Prefix] = []
+        self.decoded: list[list[int]] = []
 
-    def keep(self, rows: Tensor) -> None:
-        """Retire every sequence but these."""
-        self.visible = self.visible[rows]
-        self.positions = self.positions[rows]
-        for by_layer in (self.keys, self.values, self.tails, self.states):
-            for layer, held in by_layer.items():
-                by_layer[layer] = held.index_select(0, rows)
+        layers, _, heads, size = like.chunks[0].shape
+        self.inputs = torch.zeros(3, 0, dtype=torch.int64, device=model.device)
+        self.held = like.chunks[0].new_zeros(layers, 0, heads, 0, size)
+        self.tails = like.tails.new_zeros(len(like.tails), 0, *like.tails.shape[1:])
+        self.states = like.states.new_zeros(len(like.states), 0, *like.states.shape[1:])
 
-    def advance(self) -> Tensor:
-        """Make room for one more token each, and return its positions [3, sequences]."""
-        if self.length == self.visible.shape[1]:
-            more = max(_GROWTH, self.length - self.prompt_length)
-            self.visible = functional.pad(self.visible, (0, more), value=True)
-            for by_layer in (self.keys, self.values):
-                for layer, held in by_layer.items():
-                    by_layer[layer] = functional.pad(held, (0, 0, 0, more)).contiguous()
-        self.length += 1
-        self.positions = self.positions + 1
-        return self.positions.expand(3, -1)
+    def add(self, prefixes: list[Prefix]) -> None:
+        """Start a sequence from each prefix, in the next rows."""
+        longest = max(prefix.length for prefix in prefixes)
+        self._reserve(row_bucket(len(self.prefixes) + len(prefixes)), length_bucket(longest + 1))
+        for row, prefix in enumerate(prefixes, start=len(self.prefixes)):
+            start = 0
+            for chunk in prefix.chunks:
+                end = start + chunk.shape[1]
+                self.held[:, row, :, start:end] = chunk.transpose(1, 2)
+                start = end
+            if self.recurrent_layers:
+                self.tails[:, row] = prefix.tails
+                self.states[:, row] = prefix.states
+            self.prefixes.append(prefix)
+            self.decoded.append([])
+
+    def remove(self, row: int) -> None:
+        """End a row's sequence. The last row's takes its place."""
+        last = len(self.prefixes) - 1
+        if row < last:
+            length = self._length(last)
+            self.held[:, row, :, :length] = self.held[:, last, :, :length]
+            if self.recurrent_layers:
+                self.tails[:, row] = self.tails[:, last]
+                self.states[:, row] = self.states[:, last]
+            self.prefixes[row] = self.prefixes[last]
+            self.decoded[row] = self.decoded[last]
+        self.prefixes.pop()
+        self.decoded.pop()
+
+    def carry(self, row: int) -> list[Prefix]:
+        """Return what a row's next turn may continue: its context, without and with its reply."""
+        prefix = self.prefixes[row]
+        decoded = tuple(self.decoded[row])
+        if not decoded:
+            return [prefix]
+        length = self._length(row)
+        chunk = self.held[:, row, :, prefix.length : length].transpose(1, 2)
+        replied = Prefix(
+            row=as_row((*prefix.row, decoded)),
+            length=length,
+            position=prefix.position + len(decoded),
+            chunks=(*prefix.chunks, chunk.clone(memory_format=torch.contiguous_format)),
+            tails=self.tails[:, row].clone(),
+            states=self.states[:, row].clone(),
+        )
+        return [prefix, replied]
+
+    def advance(self, tokens: list[int]) -> Tensor:
+        """Give each row a token, and return the final hidden states [rows, hidden]."""
+        positions = []
+        places = []
+        for token, prefix, decoded in zip(tokens, self.prefixes, self.decoded, strict=True):
+            positions.append(prefix.position + len(decoded))
+            places.append(prefix.length + len(decoded))
+            decoded.append(token)
+        rows = row_bucket(len(tokens))
+        length = length_bucket(max(places) + 1)
+        self._reserve(rows, length)
+        spare = [0] * (rows - len(tokens))  # these rows are computed too, and nothing reads them
+        self.inputs[:, :rows] = torch.tensor([tokens + spare, positions + spare, places + spare])
+        return self.step(rows, length)[: len(tokens)]
+
+    def step(self, rows: int, length: int) -> Tensor:
+        """Run the decoder on `inputs`.
+
+        Its shapes follow from the arguments, it changes only the buffers, and it never waits for
+        the device. So a CUDA graph or `torch.compile` can capture it, once for each bucket.
+        """
+        tokens, positions, places = self.inputs[:, :rows].unbind()
+        hidden = self.decoder.embed_tokens(tokens)[None]
+        axes = positions.expand(3, 1, rows) if self.grid_positions else positions[None]
+        rotation = self.decoder.rotary_emb(hidden, axes)
+        mixer = _Step(self, places, length)
+        for layer in self.decoder.layers:
+            hidden = layer(hidden, position_embeddings=rotation, attention_mask=None, mixer=mixer)
+        return self.decoder.norm(hidden[0])
+
+    def _length(self, row: int) -> int:
+        return self.prefixes[row].length + len(self.decoded[row])
+
+    def _reserve(self, rows: int, length: int) -> None:
+        more_rows = max(0, rows - self.held.shape[1])
+        more_length = max(0, length - self.held.shape[3])
+        # Zeros, since a masked key or value must still be a number.
+        if more_rows or more_length:
+            self.held = _grown(self.held, {1: more_rows, 3: more_length})
+        if more_rows:
+            self.inputs = _grown(self.inputs, {1: more_rows})
+            self.tails = _grown(self.tails, {1: more_rows})
+            self.states = _grown(self.states, {1: more_rows})
+
+
+class _Step:
+    """Where the tokens of one step meet those before them."""
+
+    def __init__(self, decoding: Decoding, places: Tensor, length: int) -> None:
+        self.decoding = decoding
+        self.rows = len(places)
+        self.held = decoding.held[:, : self.rows, :, :length]
+        _, _, heads, _, size = self.held.shape
+        places = places.view(-1, 1, 1, 1)
+        self.places = places.expand(-1, heads, 1, size)
+        unseen = torch.arange(length, device=places.device) > places
+        self.mask = self.held.new_zeros(unseen.shape).masked_fill_(unseen, -torch.inf)
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-        keys = self.keys[layer][:, :, : self.length]
-        values = self.values[layer][:, :, : self.length]
-        keys[:, :, -1] = key
-        values[:, :, -1] = value
+        place = self.decoding.attention_layers[layer]
+        keys = self.held[place].scatter_(2, self.places, key[:, :, None])
+        values = self.held[len(self.held) // 2 + place].scatter_(2, self.places, value[:, :, None])
         # The heads that share a key head become its queries, so that the keys are not copied.
         grouped = query.unflatten(1, (key.shape[1], -1))
-        mask = self.visible[:, None, None, : self.length]
         return functional.scaled_dot_product_attention(
-            grouped, keys, values, attn_mask=mask, scale=scale
+            grouped, keys, values, attn_mask=self.mask, scale=scale
         ).flatten(1, 2)
 
-    def convolve(self, layer: int, inputs: Tensor, weight: Tensor) -> Tensor:
-        window = torch.cat([self.tails[layer], inputs[:, None]], dim=1)
-        self.tails[layer] = window[:, 1:]
-        return (window * weight.T).sum(1).to(inputs.dtype)
+    def recurrent(self, layer: int) -> tuple[Tensor, Tensor]:
+        place = self.decoding.recurrent_layers[layer]
+        return self.decoding.tails[place, : self.rows], self.decoding.states[place, : self.rows]
 
-    def recur(
-        self, layer: int, query: Tensor, key: Tensor, value: Tensor, log_decay: Tensor, beta: Tensor
-    ) -> Tensor:
-        values_per_key = value.shape[1] // key.shape[1]
-        query = query.repeat_interleave(values_per_key, dim=1)
-        key = key.repeat_interleave(values_per_key, dim=1)
-        return delta_step(query, key, value, log_decay, beta, self.states[layer])
+
+def _grown(buffer: Tensor, more: dict[int, int]) -> Tensor:
+    """Return a copy that has `more` zeros at the end of some axes."""
+    grown = buffer.new_zeros([size + more.get(axis, 0) for axis, size in enumerate(buffer.shape)])
+    grown[tuple(slice(size) for size in buffer.shape)] = buffer
+    return grown
+
+
+def _power_of_two(number: int) -> int:
+    return 1 << (number - 1).bit_length()
+
+
+def _round_up(number: int, step: int) -> int:
+    return -(-number // step) * step

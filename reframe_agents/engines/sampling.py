@@ -5,6 +5,9 @@ from pydantic import BaseModel, Field
 from torch import Tensor
 
 CANDIDATES = 512  # a trained model's nucleus nearly always lies among this many tokens
+# A float32 probability's first 17 bits are its bin: there are 256 for each power of two, up to 1.
+_BIN_SHIFT = 15
+_BINS = 2**15
 
 
 class Sampling(BaseModel, frozen=True, extra="forbid"):
@@ -28,9 +31,9 @@ class Sampling(BaseModel, frozen=True, extra="forbid"):
         places, least = _draw_from_nucleus(likeliest, uniforms, self.top_p)
         tokens = candidates.gather(1, places[:, None])[:, 0]
         # A nucleus that reaches down to the last candidate may go on among the other tokens.
-        wider = ~(least > likeliest.amin(-1))
-        if wider.any():
-            tokens[wider] = _draw_from_nucleus(probs[wider], uniforms[wider], self.top_p)[0]
+        if probs.shape[1] > CANDIDATES:
+            for row in (least <= likeliest.amin(-1)).nonzero().flatten().tolist():
+                tokens[row] = _draw_from_wide_nucleus(probs[row], uniforms[row], self.top_p)
         return tokens
 
 
@@ -41,6 +44,30 @@ def _draw_from_nucleus(probs: Tensor, uniforms: Tensor, top_p: float) -> tuple[T
     drawn = _invert(probs * within, uniforms)
     least = probs.where(within, torch.inf).amin(-1)
     return order.gather(1, drawn[:, None])[:, 0], least
+
+
+def _draw_from_wide_nucleus(probs: Tensor, uniform: Tensor, top_p: float) -> Tensor:
+    """Return the token that sorting `probs` [vocabulary] would give, but sort only two bins of it.
+
+    Positive floats are ordered as their bits are. So a histogram over the first bits tells in
+    which bin the running sum, from the likeliest token down, reaches any given mass.
+    """
+    bins = (probs.view(torch.int32) >> _BIN_SHIFT).long()
+    masses = probs.new_zeros(_BINS, dtype=torch.float64).scatter_add_(0, bins, probs.double())
+    sums = masses.flip(0).cumsum(0)
+
+    def reaching(mass: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the first token at which the running sum reaches `mass`, and the sum there."""
+        place = torch.searchsorted(sums, mass.clamp(torch.finfo(mass.dtype).tiny, sums[-1].item()))
+        own_bin = _BINS - 1 - place
+        members = (bins == own_bin).nonzero().flatten()
+        own, order = probs[members].sort(descending=True, stable=True)
+        own_sums = sums[place] - masses[own_bin] + own.cumsum(0, dtype=torch.float64)
+        within = torch.searchsorted(own_sums, mass).clamp_max(len(members) - 1)
+        return members[order[within]], own_sums[within]
+
+    _, nucleus = reaching(sums.new_tensor(top_p))
+    return reaching(uniform * nucleus)[0]
 
 
 def _invert(weights: Tensor, uniforms: Tensor) -> Tensor:

@@ -159,6 +159,22 @@ def test_drawing_among_the_likeliest_gives_what_sorting_the_whole_vocabulary_doe
     assert torch.equal(drawn, order.gather(1, places)[:, 0])
 
 
+def test_a_nucleus_as_wide_as_the_vocabulary_is_not_sorted(monkeypatch):
+    sizes = []
+    sort = torch.Tensor.sort
+
+    def counted(tensor, *arguments, **options):
+        sizes.append(tensor.shape[-1])
+        return sort(tensor, *arguments, **options)
+
+    monkeypatch.setattr(torch.Tensor, "sort", counted)
+    logprobs = torch.randn(3, 50_000, generator=torch.Generator().manual_seed(0)).log_softmax(-1)
+    drawn = Sampling(top_p=0.95).draw(logprobs, torch.tensor([0, 0.5, 1 - 1e-16]).double())
+    ranks = (logprobs > logprobs.gather(1, drawn[:, None])).sum(1).tolist()
+    assert ranks[0] == 0 < 512 < ranks[1] < 30_000 < ranks[2] < 40_000
+    assert max(sizes) == 512
+
+
 @pytest.mark.gpu
 def test_on_a_gpu_the_sampler_and_both_scorers_agree_to_bfloat16(checkpoints, family):
     model = load_model(checkpoints[family], SMALL, device="cuda", train=True)

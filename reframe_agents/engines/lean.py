@@ -1,0 +1,162 @@
+"""A twin of a decoder that takes fewer operations for a token.
+
+A decoding step is so small that its time goes in starting operations, on a CPU as on a GPU. The
+twin does once what depends on the weights alone, and shares every weight that needs no change.
+The model itself is left as it is. A module that is not known here runs as it always does. The
+twin's own parts are plain callables, which are quicker than modules to make and to call.
+"""
+
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+# Classes are known by name, so that no family's code is imported for another's sake.
+_NORMS = {
+    "LlamaRMSNorm",
+    "Qwen2_5_VLRMSNorm",
+    "Qwen3VLTextRMSNorm",
+    "Qwen3VLMoeTextRMSNorm",
+}
+_ZERO_CENTRED_NORMS = {"Qwen3_5RMSNorm", "Qwen3_5MoeRMSNorm"}  # these scale by 1 + weight
+_UNIT_EPS = 1e-6  # under the root, where the delta rule makes unit vectors
+
+
+class Recurrent(Protocol):
+    def recurrent(self, layer: int) -> tuple[Tensor, Tensor]:
+        """Return a layer's tails [rows, width - 1, channels] and states [rows, heads, key, value].
+
+        The caller updates both in place.
+        """
+
+
+def compute_dtype(network: Any) -> torch.dtype:
+    """Return the type in which a network multiplies matrices, inside `Model.running`."""
+    device = network.device.type
+    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else network.dtype
+
+
+def lean(module: Any, dtype: torch.dtype) -> Any:
+    """Return a module's twin, for the weights and the LoRA adapter that are on now."""
+    name = type(module).__name__
+    if name in _NORMS:
+        return _Norm(module.weight.float(), module.variance_epsilon, dtype)
+    if name in _ZERO_CENTRED_NORMS:
+        return _Norm(1 + module.weight.float(), module.eps, dtype)
+    if hasattr(module, "base_layer"):
+        return _lean_adapted(module, dtype)
+    if type(module) is nn.Linear and module.weight.dtype != dtype:
+        return _Linear(module, dtype)
+    if not module._modules:
+        return module
+    children = {
+        key: _DeltaNet(child, dtype) if key == "linear_attn" else lean(child, dtype)
+        for key, child in module._modules.items()
+    }
+    twin = object.__new__(type(module))  # not copy.copy, which FSDP's classes do not allow
+    # The children are plain attributes too, which are found sooner than a module's own.
+    vars(twin).update(vars(module), **children, _modules=children)
+    return twin
+
+
+def _lean_adapted(layer: Any, dtype: torch.dtype) -> Any:
+    """Return the twin of one of PEFT's layers, which is itself unless it is plain LoRA."""
+    base = layer.base_layer
+    if type(base) is not nn.Linear or not hasattr(layer, "lora_A") or layer.merged:
+        return layer
+    active = [name for name in layer.active_adapters if name in layer.lora_A]
+    if layer.disable_adapters or not active:
+        return lean(base, dtype)
+    name, *others = active
+    if others or name in layer.lora_variant or layer.lora_B[name].bias is not None:
+        return layer
+    up = layer.lora_B[name].weight * layer.scaling[name]
+    return _LowRank(base, layer.lora_A[name].weight, up, dtype)
+
+
+class _Linear:
+    """A linear layer whose weights have been cast."""
+
+    def __init__(self, layer: nn.Linear, dtype: torch.dtype) -> None:
+        self.weight = layer.weight.detach().to(dtype)
+        self.bias = None if layer.bias is None else layer.bias.detach().to(dtype)
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        return functional.linear(inputs, self.weight, self.bias)
+
+
+class _LowRank(_Linear):
+    """A linear layer with LoRA beside it. Merged into bfloat16, a small update would round away."""
+
+    def __init__(self, base: nn.Linear, down: Tensor, up: Tensor, dtype: torch.dtype) -> None:
+        super().__init__(base, dtype)
+        self.down = down.detach().to(dtype)
+        self.up = up.detach().to(dtype).T
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        flat = inputs.flatten(0, -2)
+        outputs = functional.linear(flat, self.weight, self.bias)
+        outputs.addmm_(functional.linear(flat, self.down), self.up)
+        return outputs.view(*inputs.shape[:-1], -1)
+
+
+class _Norm:
+    """RMS norm, in float32: x / sqrt(mean(x^2) + eps) is sqrt(n) x / hypot(|x|, sqrt(n eps))."""
+
+    def __init__(self, scale: Tensor, eps: float, dtype: torch.dtype) -> None:
+        size = len(scale)
+        self.scale = scale.detach() * size**0.5
+        self.floor = scale.new_full((1,), (size * eps) ** 0.5)
+        self.dtype = dtype
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        return _unit(inputs, self.floor).mul_(self.scale).to(self.dtype)
+
+
+class _DeltaNet:
+    """Qwen3.5's linear attention, for one token a row. `scoring/delta_rule.py` has the rule."""
+
+    def __init__(self, net: Any, dtype: torch.dtype) -> None:
+        self.layer = net.layer_idx
+        self.key_heads = net.num_k_heads
+        self.heads = net.num_v_heads
+        self.key_size = net.head_k_dim
+        self.to_qkv = lean(net.in_proj_qkv, dtype)
+        self.to_gate = lean(net.in_proj_z, dtype)
+        self.to_decay = lean(net.in_proj_a, dtype)
+        self.to_beta = lean(net.in_proj_b, dtype)
+        self.to_output = lean(net.out_proj, dtype)
+        self.taps = net.conv1d.weight.detach()[:, 0].T.float().contiguous()
+        self.rate = -net.A_log.detach().float().exp()
+        self.decay_bias = net.dt_bias.detach().float()
+        self.unit_floor = self.rate.new_full((1,), _UNIT_EPS**0.5)
+        # The rule divides its output by the root of the key size, which to a norm is a larger eps.
+        eps = net.norm.variance_epsilon * self.key_size
+        self.norm = _Norm(net.norm.weight.float(), eps, torch.float32)
+
+    def __call__(self, hidden_states: Tensor, *, mixer: Recurrent, **_: Any) -> Tensor:
+        hidden = hidden_states[0]
+        rows = len(hidden)
+        tails, states = mixer.recurrent(self.layer)
+        window = torch.cat([tails, self.to_qkv(hidden)[:, None]], dim=1)
+        tails.copy_(window[:, 1:])
+        mixed = functional.silu((window * self.taps).sum(1))
+        split = 2 * self.key_heads * self.key_size
+        pairs = _unit(mixed[:, :split].view(rows, 2, self.key_heads, 1, -1), self.unit_floor)
+        query, key = pairs.repeat_interleave(self.heads // self.key_heads, dim=2).unbind(1)
+        value = mixed[:, split:].view(rows, self.heads, 1, -1)
+        decay = functional.softplus(self.to_decay(hidden) + self.decay_bias).mul_(self.rate).exp_()
+        beta = self.to_beta(hidden).sigmoid_()
+        with torch.autocast(hidden.device.type, enabled=False):  # the state stays in float32
+            states.mul_(decay[..., None, None])
+            states.addcmul_(key.mT, (value - key @ states).mul_(beta[..., None, None]))
+            output = query @ states
+        gated = functional.silu(self.to_gate(hidden)).mul_(self.norm(output).view(rows, -1))
+        return self.to_output(gated)[None]
+
+
+def _unit(vectors: Tensor, floor: Tensor) -> Tensor:
+    """Return x / sqrt(|x|^2 + floor^2), in float32."""
+    lengths = torch.linalg.vector_norm(vectors, dim=-1, keepdim=True, dtype=torch.float32)
+    return vectors / lengths.hypot_(floor)
