@@ -11,7 +11,13 @@ _BINS = 2**15
 
 
 class Sampling(BaseModel, frozen=True, extra="forbid"):
-    """How replies are drawn. A temperature of 0 is greedy. `stop` adds to the dialect's strings."""
+    """How replies are drawn.
+
+    Attributes:
+        temperature: What the logits are divided by. 0 always takes the likeliest token.
+        top_p: Draw among the fewest of the likeliest tokens that together have this probability.
+        stop: Strings that end a reply and stay in it, besides the dialect's own.
+    """
 
     temperature: float = Field(1.0, ge=0, allow_inf_nan=False)
     top_p: float = Field(1.0, gt=0, le=1)
