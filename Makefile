@@ -12,7 +12,7 @@ test: .venv/.installed-dev
 	$(BIN)/pytest -n 2 -m "not slow and not vllm and not ray"
 
 test-ray: .venv/.installed-dev
-	tools/loopback $(BIN)/pytest -m "ray and not slow and not vllm"
+	tools/loopback $(BIN)/pytest -m "(ray or tracker) and not slow and not vllm"
 
 # RLlib pins Gymnasium, so that release, and what else RLlib adds to Ray, go in a folder of their own.
 test-rllib: $(RLLIB)/.installed

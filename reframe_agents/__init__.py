@@ -12,6 +12,7 @@ from reframe_agents.judge import judge_grader
 from reframe_agents.policy import Context, Policy
 from reframe_agents.rollout import Rollouts
 from reframe_agents.runtime.cluster import ray_session
+from reframe_agents.runtime.threads import limit_spinning
 from reframe_agents.trajectory import Mark, Trajectory, Turn
 from reframe_env import Reply
 from reframe_env.graders.registry import register_grader
@@ -55,6 +56,7 @@ __all__ = [
 ]
 
 register_grader("judge", judge_grader)
+limit_spinning()
 
 
 def __getattr__(name: str) -> Any:

@@ -17,15 +17,18 @@ if TYPE_CHECKING:
     from reframe_algos.launch import train
     from reframe_algos.recipes.reading import load_recipe
     from reframe_algos.recipes.schema import Recipe
+    from reframe_algos.runs.loggers.base import Logger, RunInfo
 
 __all__ = [
     "Algorithm",
     "GdGrpo",
     "Grpo",
+    "Logger",
     "Loss",
     "Mopd",
     "OgMopd",
     "Recipe",
+    "RunInfo",
     "Sft",
     "Target",
     "Tokens",
@@ -37,10 +40,12 @@ _MODULES = {
     "Algorithm": "algorithms.base",
     "GdGrpo": "algorithms.gd_grpo",
     "Grpo": "algorithms.grpo",
+    "Logger": "runs.loggers.base",
     "Loss": "algorithms.base",
     "Mopd": "algorithms.mopd",
     "OgMopd": "algorithms.og_mopd",
     "Recipe": "recipes.schema",
+    "RunInfo": "runs.loggers.base",
     "Sft": "algorithms.sft",
     "Target": "algorithms.base",
     "Tokens": "algorithms.base",

@@ -11,9 +11,9 @@ from reframe_agents.runtime.progress import stderr
 from reframe_algos.recipes.reading import load_recipe
 from reframe_algos.recipes.schema import Recipe
 from reframe_algos.runs.folder import RunFolder
+from reframe_algos.runs.loggers.registry import Loggers
 from reframe_algos.runs.stages import StagesFolder
-from reframe_algos.training.preflight import check_data
-from reframe_algos.training.rows import load_rows
+from reframe_algos.training.preflight import check_data, is_finished, require_no_later_results
 from reframe_algos.training.stopping import deferred_signals
 from reframe_algos.training.trainer import Trainer
 
@@ -22,8 +22,8 @@ def train(recipe: Recipe | str | os.PathLike[str] | Mapping[str, Any], **keys: A
     """Run a recipe, with `keys` on top, and return the folder of the trained model.
 
     A run that was stopped resumes from its last checkpoint, and one that has finished is left as
-    it is, provided that its recipe and its inputs are the same. On an error, Ctrl-C or SIGTERM it
-    saves, and then raises.
+    it is, provided that its recipe and its inputs are the same. With more `steps` or `epochs` it
+    goes on. On an error, Ctrl-C or SIGTERM it saves, and then raises.
     """
     if isinstance(recipe, Recipe):
         recipe = dict(recipe)
@@ -38,10 +38,14 @@ def _train_stages(recipe: Recipe) -> Path:
     with folder.locked():
         for stage in recipe.planned_stages().values():
             check_data(stage)  # now, so that a wrong path does not wait for the stages before it
+            Loggers(stage.loggers)
         model = recipe.model
         for number, name in enumerate(recipe.stage_names, 1):
             stderr.print(f"Stage {number} of {len(recipe.stages)}: {name}")
-            model = str(_train_one(recipe.stage(name, model)))
+            stage = recipe.stage(name, model)
+            if RunFolder(stage).length_has_changed and not is_finished(stage):
+                require_no_later_results(recipe, name)
+            model = str(_train_one(stage))
             gc.collect()  # a trainer is full of cycles, and its weights must go before the next
         folder.publish(Path(model))
     return folder.model
@@ -50,10 +54,8 @@ def _train_stages(recipe: Recipe) -> Path:
 def _train_one(recipe: Recipe) -> Path:
     folder = RunFolder(recipe)
     with folder.locked():
-        if folder.model.exists():
-            rows, _ = load_rows(recipe)
-            folder.check_inputs(rows.samples, rows.groups)
-            stderr.print(f"{folder.path} has already finished.")
+        if is_finished(recipe):
+            stderr.print(f"{folder.path} has already finished. Raise steps to go on.")
         elif recipe.on_ray:
             from reframe_algos.distributed.launch import train_on_ray
 

@@ -71,8 +71,9 @@ def qwen35(checkpoints):
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("ray") and [name for _, name in socket.if_nameindex()] != ["lo"]:
-        pytest.skip("Ray is started only where loopback is the only network: run `make test-ray`")
+    may_call_out = item.get_closest_marker("ray") or item.get_closest_marker("tracker")
+    if may_call_out and [name for _, name in socket.if_nameindex()] != ["lo"]:
+        pytest.skip("it runs only where loopback is the only network: run `make test-ray`")
     if item.get_closest_marker("gpu"):
         import torch
 

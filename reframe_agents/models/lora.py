@@ -33,7 +33,9 @@ _PLAIN_STARTS = (True, False, "gaussian", "eva", "orthogonal")
 class Lora(BaseModel, frozen=True, extra="forbid"):
     """Low-rank adapters on the language model's linear layers and experts.
 
-    `alpha` defaults to twice the rank.
+    Attributes:
+        rank: Of each adapter.
+        alpha: The adapter's output is scaled by `alpha / rank`. By default, twice the rank.
     """
 
     rank: PositiveInt = 16

@@ -29,6 +29,15 @@ def hide_secrets(text: str) -> str:
     return _hide(text, _noted | exported)
 
 
+def hide_secrets_in(value: Any) -> Any:
+    """Return a JSON value with `hide_secrets` applied to each of its strings."""
+    if isinstance(value, Mapping):
+        return {key: hide_secrets_in(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [hide_secrets_in(item) for item in value]
+    return hide_secrets(value) if isinstance(value, str) else value
+
+
 def hide_sent_secrets(text: str) -> str:
     """Return a server's response without the noted secrets, which are all that it can echo.
 

@@ -86,6 +86,11 @@ class Algorithm(BaseModel, ABC, frozen=True, extra="forbid"):
         return None
 
     @property
+    def corrects_staleness(self) -> bool:
+        """Whether `loss` weights `stale` tokens by their importance, as `overlap` needs."""
+        return False
+
+    @property
     def extra_rounds(self) -> int:
         """The most rounds of rollouts that a batch may take to replace its `silent` episodes."""
         return 0

@@ -96,6 +96,10 @@ class Grpo(Algorithm, frozen=True):
         return name
 
     @property
+    def corrects_staleness(self) -> bool:
+        return True
+
+    @property
     def frozen_models(self) -> Mapping[str, str | None]:
         return {"reference": None} if self.kl_weight else {}
 

@@ -37,6 +37,10 @@ class Mopd(Algorithm, frozen=True):
     clip: float = Field(0.2, gt=0)
 
     @property
+    def corrects_staleness(self) -> bool:
+        return True
+
+    @property
     def frozen_models(self) -> Mapping[str, str | None]:
         return self.teachers.model_dump()
 

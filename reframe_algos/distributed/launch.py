@@ -11,10 +11,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from reframe_agents.runtime.cluster import ray_session
 from reframe_agents.runtime.progress import stderr
 from reframe_algos.recipes.schema import Recipe
 from reframe_algos.runs.folder import RunFolder
+from reframe_algos.training.devices import require_small_model
 from reframe_algos.training.loading import start_sampler
 from reframe_algos.training.preflight import check
 from reframe_algos.training.stopping import deferred_signals
@@ -50,6 +53,9 @@ def train_on_ray(recipe: Recipe) -> None:
             "cwd": Path.cwd(),
             "path": sys.path,
             "stop": requests,
+            "threads": os.environ.get(
+                "OMP_NUM_THREADS"
+            ),  # which Ray sets on a worker, if we have not
         }
         with deferred_signals() as stop:
             fitted = _in_background(recipe, config, scratch)
@@ -65,6 +71,8 @@ def _device(recipe: Recipe, resources: dict[str, float], needed: int) -> str:
     device = recipe.device
     if device == "auto":
         device = "cuda" if resources.get("GPU") else "cpu"
+        if device == "cpu":
+            require_small_model(recipe)
     kind = "GPU" if device == "cuda" else "CPU"
     found = int(resources.get(kind, 0))
     if found < needed:
@@ -137,6 +145,18 @@ def _fit(recipe: Recipe, config: dict[str, Any], scratch: str) -> Exception | No
         )
 
 
+def _threads(users_own: str | None, recipe: Recipe) -> int:
+    """Return a worker's share of its node's cores, unless the user has given a number."""
+    from ray import train
+
+    if users_own and users_own.isdecimal() and int(users_own):
+        return int(users_own)
+    sharing = train.get_context().get_local_world_size()
+    if recipe.overlap:  # the engines then work at the same time
+        sharing += recipe.engine_workers
+    return max(1, (os.cpu_count() or 1) // sharing)
+
+
 def _work(config: dict[str, Any]) -> Exception | None:
     from ray import cloudpickle
 
@@ -148,6 +168,7 @@ def _work(config: dict[str, Any]) -> Exception | None:
 
     recipe = cloudpickle.loads(config["recipe"])  # as the driver has just pickled it
     team = Ranks(recipe.device)
+    torch.set_num_threads(_threads(config["threads"], recipe))
     folder = RunFolder(recipe)
 
     def enter() -> None:
@@ -162,7 +183,7 @@ def _work(config: dict[str, Any]) -> Exception | None:
 
     try:
         team.together(enter)
-        if not team.lead(folder.model.exists):  # a worker may die just after the run has ended
+        if not team.lead(lambda: folder.is_finished):  # a worker may die just after the end
             sampler = RemoteEngines if recipe.engine_workers else start_sampler
             with closing(Trainer(recipe, team, sampler)) as trainer:
                 trainer.run(lambda: not config["stop"].empty())

@@ -12,7 +12,6 @@ from typing import Any
 import psutil
 import ray
 import ray.train
-import torch
 from ray.train.collective import broadcast_from_rank_zero
 from torch import distributed
 
@@ -38,7 +37,6 @@ class Ranks(Team):
         for interface, addresses in psutil.net_if_addrs().items():
             if any(address.address == host for address in addresses):
                 os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
-        torch.set_num_threads(max(1, (os.cpu_count() or 1) // context.get_local_world_size()))
         self._store = self._meet(host)
         self._errors = 0
         distributed.init_process_group(

@@ -16,9 +16,13 @@ class Optimizer(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     """A recipe's `optimizer` keys.
 
     Attributes:
-        name: Muon moves an adapter as far in its faint directions as in its strong ones. It takes
-            the first of `betas` as its momentum, and its steps are as large as AdamW's at one `lr`.
-        eps: AdamW's alone.
+        name: `adamw`, or `muon` for a LoRA adapter on one worker. Muon moves an adapter as far in
+            its faint directions as in its strong ones, in steps as large as AdamW's at one `lr`.
+        lr: The learning rate at its peak.
+        betas: AdamW's decay of its two moments. Muon takes the first as its momentum.
+        eps: Added to AdamW's denominator.
+        weight_decay: On matrices. Norms and biases have none.
+        max_grad_norm: The gradient is scaled down to this norm.
         warmup: The share of the steps over which the learning rate rises.
         schedule: How it then falls, towards zero.
     """
@@ -63,8 +67,19 @@ class Optimizer(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
             fused=True,
         )
 
-    def lr_at(self, done: int, steps: int) -> float:
-        """Return the learning rate of the step after `done` others. It is never zero."""
+    def lr_at(self, done: int, steps: int, since: int = 0) -> float:
+        """Return the learning rate of the step after `done` others. It is never zero.
+
+        Args:
+            since: The step at which the optimiser lost its state, and must warm up again.
+        """
+        rate = self._scheduled(done, steps)
+        rising = math.ceil(self.warmup * (steps - since))
+        if since and done - since < rising:
+            return rate * (done - since + 1) / rising
+        return rate
+
+    def _scheduled(self, done: int, steps: int) -> float:
         rising = math.ceil(self.warmup * steps)
         if done < rising:
             return self.lr * (done + 1) / rising

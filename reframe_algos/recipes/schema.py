@@ -18,7 +18,7 @@ from pydantic import (
     model_validator,
 )
 
-from reframe_agents.engines.engine import ENGINES, EngineName
+from reframe_agents.engines.engine import EngineName
 from reframe_agents.engines.registry import DEFAULT_MODEL
 from reframe_agents.engines.sampling import Sampling
 from reframe_agents.models.loading import Lora, Resize
@@ -52,12 +52,16 @@ class Evaluation(BaseModel, frozen=True, extra="forbid"):
         holdout: Without `data`, how many of the training rows to set aside instead, by picture.
         every: Steps between scores. There is also one at the end.
         limit: The most rows to play.
+        keep_best: Keep the model with the best held-out accuracy, as `best` in the run's folder.
+        patience: Stop early once so many held-out scores in a row are no better than the best.
     """
 
     data: str | None = None
     holdout: NonNegativeInt = 0
     every: PositiveInt = 50
     limit: PositiveInt | None = None
+    keep_best: bool = True
+    patience: PositiveInt | None = None
 
     @field_validator("data", mode="before")
     @classmethod
@@ -66,7 +70,52 @@ class Evaluation(BaseModel, frozen=True, extra="forbid"):
 
 
 class Recipe(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True):
-    """A run's keys, which `docs/training.md` describes. The defaults are the paper's, but top-p."""
+    """A run's keys. The defaults are the paper's, but top-p.
+
+    Attributes:
+        version: Of the recipe's format. A run that 0.1.0 began has 1, and keeps its defaults.
+        model: A hub id or a folder, with a whole model or a PEFT adapter, in safetensors.
+        adapter: Your own adapter for the model's family, as `module:Class`, or `generic`.
+        data: The questions.
+        media_root: The folder from which the rows' relative paths start.
+        out: The run's folder.
+        steps: The run's length in optimiser steps. Raise it, and a finished run goes on.
+        epochs: Its length in passes over the rows, such as 1.5. With neither key, it is one.
+        questions: In a batch.
+        group_by_media: Keep rows on one picture or video next to each other in the shuffled order,
+            so that a batch computes their shared prefix once.
+        seed: Decides the order of the rows, the dropout and every sample.
+        algorithm: A name, or `name` and that algorithm's keys.
+        env: The task's settings, over those saved with `model`.
+        sampling: How the rollouts are sampled.
+        optimizer: The optimiser and its schedule.
+        lora: Train an adapter in place of all weights. An adapter given as `model` is trained
+            further with this, and merged without.
+        train_vision: Train the vision tower too, which turns the feature cache off.
+        resize: What resizes pictures: `pillow` or `torch`. `auto` is torch on a GPU.
+        stages: Several runs in a row, each with a `name` and keys of its own.
+        device: `cpu`, `cuda` or, for one process, `cuda:N`.
+        engine: What plays the rollouts.
+        engine_options: For vLLM.
+        workers: Processes that train together, on Ray, with a GPU each.
+        engine_workers: Further processes that only play rollouts, with a GPU each.
+        overlap: Have the engine workers play the next batch while this one is trained on. Its
+            episodes are then one step old, which an importance weight corrects.
+        ray_address: A cluster's head, as HOST:PORT or `auto`. By default a private Ray is started.
+        restarts: How often Ray starts the workers again after one has died.
+        rollout_batch: Episodes that a worker plays at a time, which bounds the rollouts' memory.
+        micro_batch_tokens: Tokens scored in one pass. It bounds memory, and changes no gradient.
+        prefix_tree: Compute shared prefixes once.
+        activation_checkpointing: Compute each layer again in the backward pass, to save memory.
+        save_every: Steps between checkpoints, rounded up to a batch's end. The last has one too.
+        keep_checkpoints: How many of the newest to keep. By default, all.
+        trajectories_every: Batches between those whose episodes are stored. The last is stored too.
+        max_skipped_share: The share of unusable rows at which a run stops.
+        eval: Scores of the model's own greedy play, the best model, and stopping early.
+        loggers: Where metrics go besides `metrics.jsonl`: any of `tensorboard`, `wandb`, `trackio`
+            and your own `module:object`.
+        project: The project that a tracker files the run under.
+    """
 
     version: int = VERSION
     model: str = DEFAULT_MODEL
@@ -94,6 +143,7 @@ class Recipe(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True)
     engine_options: dict[str, Any] = Field({}, repr=False)
     workers: PositiveInt = 1
     engine_workers: NonNegativeInt = 0
+    overlap: bool = False
     ray_address: str | None = None
     restarts: NonNegativeInt = 3
     rollout_batch: PositiveInt = 64
@@ -105,6 +155,8 @@ class Recipe(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True)
     trajectories_every: PositiveInt = 10
     max_skipped_share: float = Field(0.05, ge=0, le=1)
     eval: Evaluation | None = None
+    loggers: tuple[str, ...] = ("tensorboard",)
+    project: str = Field("reframe", pattern=r"^\w[\w.-]*$", max_length=100)
 
     @property
     def on_ray(self) -> bool:
@@ -120,6 +172,10 @@ class Recipe(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True)
         if self.eval is None or self.eval.data:
             return 0
         return self.eval.holdout
+
+    @property
+    def patience(self) -> int | None:
+        return self.eval.patience if self.eval else None
 
     @property
     def stage_names(self) -> list[str]:
@@ -184,6 +240,13 @@ class Recipe(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True)
     def _accept_paths(cls, value: Any) -> Any:
         return os.fspath(value) if isinstance(value, os.PathLike) else value
 
+    @field_validator("loggers", mode="before")
+    @classmethod
+    def _accept_names(cls, value: Any) -> Any:
+        if isinstance(value, str):
+            return [name.strip() for name in value.split(",")]
+        return () if value is None else value
+
     @field_validator("algorithm", mode="before")
     @classmethod
     def _build_algorithm(cls, value: Any) -> Algorithm:
@@ -202,10 +265,8 @@ class Recipe(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True)
         if self.stages:
             self.planned_stages()  # which checks each
             return self
-        if self.engine_workers and not ENGINES[self.engine].copies_weights:
-            raise ValueError(
-                "engine_workers is for vLLM alone. Set engine=vllm, or engine_workers=0"
-            )
+        if self.overlap:
+            self._check_overlap()
         if self.on_ray and self.device not in ("auto", "cpu", "cuda"):
             raise ValueError(
                 f"device is {self.device}, but Ray gives each worker its GPU. Set device=cuda"
@@ -221,6 +282,23 @@ class Recipe(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True)
                 "Give a positive value"
             )
         return self
+
+    def _check_overlap(self) -> None:
+        if not self.engine_workers:
+            raise ValueError(
+                "overlap needs engines on workers of their own, which play while the trainer "
+                "updates. Set engine_workers=1 or more, or overlap=false"
+            )
+        if not self.algorithm.corrects_staleness:
+            raise ValueError(
+                "overlap trains on episodes that older weights played, and this algorithm's loss "
+                "does not correct for that. Set overlap=false"
+            )
+        if self.algorithm.updates_per_batch > 1:
+            raise ValueError(
+                "overlap would train on episodes that are more than one step old. "
+                "Set algorithm.updates_per_batch=1, or overlap=false"
+            )
 
 
 def storable(recipe: Recipe) -> dict[str, Any]:

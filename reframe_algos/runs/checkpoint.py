@@ -6,24 +6,27 @@ The schedule, the data's order and all random state derive from the seed and the
 import json
 import warnings
 import zlib
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from itertools import count
+from dataclasses import asdict
 from pathlib import Path
 
 import torch
-from pydantic import BaseModel, NonNegativeInt
+from pydantic import BaseModel, NonNegativeInt, TypeAdapter
 from safetensors import SafetensorError, safe_open
 
 from reframe_agents.models.model import Model
 from reframe_agents.runtime.progress import stderr
-from reframe_algos.runs.durable import as_os_errors, remove, whole_or_absent
+from reframe_algos.runs.best import Best
+from reframe_algos.runs.durable import as_os_errors, remove, set_aside, whole_or_absent
 from reframe_algos.team import Team
-from reframe_env import InputError
+from reframe_env import InputError, Reply
 from reframe_env.errors import error_context
 from reframe_env.files.versions import check_version
 
 VERSION = 2  # version 1 has the step alone, no checksums, and the optimiser's state in one file
 _STATE = "state.json"
+_REPLIES = "replies.json"
 _BLOCK = 2**24
 
 
@@ -33,6 +36,8 @@ class Progress(BaseModel):
     Attributes:
         rows: The size of its dataset, on which the order of the rows depends.
         bad_steps: How many of the latest steps, in a row, were skipped for not being finite.
+        steps: The length that it was to have.
+        optimizer_since: The step from which the optimiser's state dates, if it was lost before.
     """
 
     step: NonNegativeInt
@@ -40,6 +45,13 @@ class Progress(BaseModel):
     rows_seen: NonNegativeInt = 0
     rows_skipped: NonNegativeInt = 0
     bad_steps: NonNegativeInt = 0
+    steps: NonNegativeInt | None = None
+    optimizer_since: NonNegativeInt = 0
+    best: Best | None = None
+
+    def is_out_of(self, patience: int | None) -> bool:
+        """Return whether so many held-out scores in a row have been no better than the best."""
+        return patience is not None and self.best is not None and self.best.misses >= patience
 
 
 def list_checkpoints(folder: Path) -> list[Path]:
@@ -59,14 +71,24 @@ def save_checkpoint(
     optimizer: torch.optim.Optimizer,
     keep: int | None,
     team: Team,
+    *,
+    replies: Mapping[int, Reply],
 ) -> None:
+    """Write a checkpoint, and remove all but the newest `keep`.
+
+    Args:
+        replies: This rank's part of the next batch, if earlier weights have already played it.
+    """
     state = {
         f"{name}/{key}": value
         for name, weight in model.trained_parameters().items()
         for key, value in optimizer.state.get(weight, {}).items()
     }
+    played = {key: asdict(reply) for part in team.gather(replies) for key, reply in part.items()}
 
     def write_notes() -> None:
+        if played:
+            (scratch / _REPLIES).write_text(json.dumps(played), encoding="utf-8")
         notes = {"version": VERSION, **progress.model_dump(), "crc32": _checksums(scratch)}
         (scratch / _STATE).write_text(json.dumps(notes, indent=1) + "\n", encoding="utf-8")
 
@@ -101,8 +123,7 @@ def newest_whole(folder: Path) -> tuple[Path, Progress] | None:
             damaged[checkpoint] = str(error).partition("\n")[0]
             continue
         for path, reason in damaged.items():
-            names = (path.with_name(f"{path.name}.damaged{number or ''}") for number in count())
-            aside = path.rename(next(name for name in names if not name.exists()))
+            aside = set_aside(path, f"{path.name}.damaged")
             stderr.print(
                 f"Warning: {path} is damaged ({reason}). "
                 f"It is now {aside.name}, and is passed over."
@@ -132,6 +153,12 @@ def restore_optimizer(checkpoint: Path, model: Model, optimizer: torch.optim.Opt
         state[key] = optimizer.state[weight][kind] = empty
     with warnings.catch_warnings(action="ignore"):  # that this is a single process
         sharded.load(state, storage_reader=reader, no_dist=True)
+
+
+def read_replies(checkpoint: Path) -> dict[int, Reply]:
+    path = checkpoint / _REPLIES
+    stored = json.loads(path.read_text(encoding="utf-8")) if path.exists() else {}
+    return TypeAdapter(dict[int, Reply]).validate_python(stored)
 
 
 def _verified(checkpoint: Path) -> Progress:

@@ -13,7 +13,9 @@ _FREE_TO_CHANGE = {
     *("prefix_tree", "activation_checkpointing"),
     *("save_every", "keep_checkpoints", "trajectories_every", "max_skipped_share", "eval"),
     *(f"env.{name}" for name in keys_of(Scope.MACHINE)),
-    *("engine", "engine_options", "engine_workers", "ray_address", "restarts"),
+    *("engine", "engine_options", "engine_workers", "ray_address", "restarts", "overlap"),
+    *("loggers", "project"),
+    *("steps", "epochs"),  # which may rise: `RunFolder.added_steps` knows the number of rows
 }
 _PLACES = {"model", "data", "media_root", "env.prompts"}
 

@@ -2,6 +2,8 @@
 
 import json
 import math
+import re
+import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from itertools import takewhile
@@ -14,14 +16,17 @@ from torch import Tensor
 from reframe_agents import Trajectory, Turn
 from reframe_agents.models.chat import Chat
 from reframe_agents.records.schema import write_records
+from reframe_agents.runtime.secrets import hide_secrets_in
 from reframe_algos.algorithms.base import Target
 from reframe_algos.recipes.schema import VERSION as RECIPE_VERSION
-from reframe_algos.recipes.schema import Recipe, read_resolved, recipe_text
+from reframe_algos.recipes.schema import Recipe, read_resolved, recipe_text, storable
+from reframe_algos.runs.best import BestModel
 from reframe_algos.runs.checkpoint import list_checkpoints
 from reframe_algos.runs.comparison import first_difference
 from reframe_algos.runs.durable import sweep
+from reframe_algos.runs.final import FinalModel
 from reframe_algos.runs.inputs import InputRecord, Inputs
-from reframe_algos.runs.tensorboard import Board
+from reframe_algos.runs.loggers.base import RunInfo
 from reframe_env import InputError, Sample
 from reframe_env.errors import error_context
 from reframe_env.files.versions import check_version
@@ -30,6 +35,7 @@ from reframe_env.files.writing import flush, hold_lock, replacing, write_whole
 VERSION = 1
 _LOCK = ".lock"
 _CHANGES_NAMED = 5
+_MAX_NAME_CHARS = 40
 
 
 def require_folder(path: Path) -> None:
@@ -62,7 +68,9 @@ class RunFolder:
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe
         self.path = Path(recipe.out).expanduser()
-        self.model = self.path / "model"
+        self.final = FinalModel(self.path)
+        self.model = self.final.path
+        self.best = BestModel(self.path)
         self.checkpoints = self.path / "checkpoints"
         self.lock = self.path / _LOCK
         self._metrics = self.path / "metrics.jsonl"
@@ -70,7 +78,7 @@ class RunFolder:
         self._trajectories = self.path / "trajectories"
         self._demonstrations = self.path / "demonstrations"
         self._tensorboard = self.path / "tensorboard"
-        self._board: Board | None = None
+        self._id = self.path / ".run-id"
         self.inputs = InputRecord(self.path, recipe)
 
     def check(self) -> None:
@@ -82,21 +90,18 @@ class RunFolder:
             return
         with error_context(str(self._recipe)):
             check_version(stored.get("version"), RECIPE_VERSION)
-        if not self._has_results():
+        if not self.has_results():
             return
         difference = first_difference(stored, self.recipe, by_content=self.inputs.path.exists())
         if difference:
-            raise InputError(
-                f"{self.path} holds a run with {difference}. Give another out=, or remove that "
-                f"folder to start again. Its own recipe is {self._recipe}."
-            )
+            raise self._other_run(difference)
 
     def check_inputs(self, samples: Sequence[Sample], groups: object) -> Inputs:
         """Return the run's inputs, or refuse if the folder holds results of other ones."""
         now = self.inputs.measure(samples, groups)
-        if not self._has_results():
+        if not self.has_results():
             return now
-        changes = self.inputs.changes(now, samples, finished=self.model.exists())
+        changes = self.inputs.changes(now, samples, finished=self.final.is_current)
         if changes:
             raise InputError(
                 f"{self.path} holds a run that was made from other inputs. Changed since: "
@@ -104,13 +109,43 @@ class RunFolder:
             )
         return now
 
+    @property
+    def length_has_changed(self) -> bool:
+        """Whether the run here was given other `steps` or `epochs`."""
+        stored = self._as_stored()
+        return (stored.steps, stored.epochs) != (self.recipe.steps, self.recipe.epochs)
+
+    @property
+    def is_finished(self) -> bool:
+        return self.final.is_current and not self.length_has_changed
+
+    def added_steps(self, rows: int) -> int:
+        """Return by how much the recipe is longer than the run here, and refuse a shorter one."""
+        before = self._as_stored().steps_for(rows)
+        now = self.recipe.steps_for(rows)
+        if now < before:
+            raise self._other_run(f"steps={before}, not {now}, and a run can only be made longer")
+        return now - before
+
+    def finished_at(self, rows: int) -> int | None:
+        """Return the step of the model that the run has once ended with, if it has one."""
+        if not self.model.exists():
+            return None
+        if not self.final.is_current:
+            return self.final.reopened_at
+        # The log knows of an early stop.
+        return self._last_logged() or self._as_stored().steps_for(rows)
+
     def locked(self) -> AbstractContextManager[None]:
         """Keep other runs out."""
         return locked_folder(self.path, self.check)
 
-    def start(self, done: int, inputs: Inputs) -> None:
+    def start(self, done: int, inputs: Inputs) -> RunInfo:
         """Open the logs, forgetting any steps past `done`, which are about to be taken again."""
         self.path.mkdir(parents=True, exist_ok=True)
+        if self.final.is_current:  # before the recipe, whose old length says that it has finished
+            self.final.reopen(done)
+        is_new = not self.has_results()
         # The recipe comes first, since it marks the folder's other files as a run's.
         write_whole(self._recipe, recipe_text(self.recipe))
         self.inputs.write(inputs, afresh=done == 0)
@@ -124,16 +159,22 @@ class RunFolder:
             for path in folder.glob("step-*.jsonl"):
                 if path.name > _trajectory_file(done):
                     path.unlink()
-        self._board = Board(self._tensorboard, done + 1 if done else 0)
+        self.best.start(afresh=done == 0)
+        if is_new or not self._id.exists():
+            name = re.sub(r"[^\w-]", "-", self.path.resolve().name)[:_MAX_NAME_CHARS]
+            write_whole(self._id, f"{name}-{secrets.token_hex(4)}")
+        return RunInfo(
+            id=self._id.read_text(encoding="utf-8"),
+            project=self.recipe.project,
+            folder=self.path.absolute(),
+            recipe=hide_secrets_in(storable(self.recipe)),
+            first_step=done + 1 if done else 0,
+        )
 
     def log(self, step: int, metrics: Mapping[str, float]) -> None:
-        """Add a step's line, without the numbers that are not finite, which JSON cannot write."""
-        finite = {name: value for name, value in metrics.items() if math.isfinite(value)}
-        assert self._board
         try:
             with self._metrics.open("a", encoding="utf-8") as file:
-                file.write(json.dumps({"version": VERSION, "step": step, **finite}) + "\n")
-            self._board.add(step, finite)
+                file.write(json.dumps({"version": VERSION, "step": step, **metrics}) + "\n")
         except OSError as error:  # which names no file if the disk is full
             raise OSError(error.errno, error.strerror, str(self.path)) from None
 
@@ -168,7 +209,7 @@ class RunFolder:
         with replacing(folder / _trajectory_file(step)) as scratch:
             write_records(scratch, trajectories, annotate=annotate)
 
-    def _has_results(self) -> bool:
+    def has_results(self) -> bool:
         """Return whether a step has been taken here."""
         if self.model.exists() or list_checkpoints(self.checkpoints):
             return True
@@ -176,6 +217,23 @@ class RunFolder:
             return False
         with self._metrics.open("rb") as file:
             return any(_step_of(line) > 0 for line in file)
+
+    def _last_logged(self) -> int:
+        lines = self._metrics.read_bytes().splitlines(True) if self._metrics.exists() else []
+        return int(max(filter(math.isfinite, map(_step_of, lines)), default=0))
+
+    def _as_stored(self) -> Recipe:
+        """Return the recipe with the length of the run that is here."""
+        stored = read_resolved(self._recipe)
+        if stored is None or not self.has_results():
+            return self.recipe
+        return self.recipe.model_copy(update={key: stored.get(key) for key in ("steps", "epochs")})
+
+    def _other_run(self, difference: str) -> InputError:
+        return InputError(
+            f"{self.path} holds a run with {difference}. Give another out=, or remove that "
+            f"folder to start again. Its own recipe is {self._recipe}."
+        )
 
     def _require_no_files_of_others(self) -> None:
         ours = [self._recipe, self.model, self._metrics, *self.inputs.paths]

@@ -24,7 +24,7 @@ class StagesFolder:
         require_folder(self.path)
         if (self.path / "metrics.jsonl").exists():
             raise InputError(f"{self.path} holds a run without stages. Give another out=.")
-        copied = any(_same_files(self.model, model) for model in self.path.glob("*/model"))
+        copied = any(_same_files(self.model, model) for model in self.path.glob("*/model*"))
         if self.model.exists() and not copied:
             raise InputError(
                 f"{self.model} is not the model of any stage in {self.path}, and this run would "
@@ -39,11 +39,14 @@ class StagesFolder:
 
     def publish(self, last: Path) -> None:
         """Make `model` a copy of the last stage's."""
-        if self.model.exists():
-            if _same_files(self.model, last):
-                return
-            remove(self.model)
-        with whole_or_absent(self.model) as scratch:
+        if _same_files(self.model, last):
+            return
+
+        def make_way() -> None:
+            if self.model.exists():
+                remove(self.model)
+
+        with whole_or_absent(self.model, make_way=make_way) as scratch:
             shutil.copytree(last, scratch, copy_function=_link_or_copy, dirs_exist_ok=True)
 
 

@@ -57,13 +57,17 @@ def check_bad_step(progress: Progress, steps: int, questions: Sequence[str], *, 
         stderr.print(f"Warning: {message}")
 
 
-def require_fresh(trajectories: Iterable[Trajectory], step: int, engine: str) -> None:
+def require_fresh(
+    trajectories: Iterable[Trajectory], step: int, engine: str, *, stale: bool = False
+) -> None:
+    """Refuse episodes that older weights played. A `stale` batch may be one step behind."""
+    allowed = {None, step, step - 1} if stale else {None, step}
     for trajectory in trajectories:
-        stale = {turn.reply.weights_version for turn in trajectory.turns} - {None, step}
-        if stale:
+        older = {turn.reply.weights_version for turn in trajectory.turns} - allowed
+        if older:
             raise InputError(
                 f"Question {trajectory.episode.sample.id!r} was played by the weights of "
-                f"step {stale.pop()}, but "
+                f"step {older.pop()}, but "
                 f"the model is at step {step}, so the {engine} engine has missed an update. "
                 "Run the recipe again to resume from its last checkpoint."
             )

@@ -19,6 +19,7 @@ from reframe_agents.runtime.cluster import require_ray
 from reframe_algos.recipes.memory import Load, Shape, estimate, peak
 from reframe_algos.recipes.schema import Recipe
 from reframe_algos.runs.folder import RunFolder
+from reframe_algos.runs.loggers.registry import Loggers
 from reframe_algos.runs.stages import StagesFolder
 from reframe_algos.training.rows import load_rows
 from reframe_env import InputError, Sample, load_dataset
@@ -50,6 +51,29 @@ def check_data(recipe: Recipe) -> None:
             load_dataset(data, recipe.env, media_root=recipe.media_root)
 
 
+def is_finished(recipe: Recipe) -> bool:
+    """Return whether the recipe's folder has its result. Refuse other inputs, or fewer steps."""
+    folder = RunFolder(recipe)
+    if not folder.final.is_current and not folder.length_has_changed:
+        return False
+    rows, _ = load_rows(recipe)
+    folder.check_inputs(rows.samples, rows.groups)
+    return not folder.added_steps(rows.count) and folder.final.is_current
+
+
+def require_no_later_results(recipe: Recipe, name: str) -> None:
+    """Refuse to train a stage further if a later one has already started from its model."""
+    names = recipe.stage_names
+    for later in names[names.index(name) + 1 :]:
+        folder = RunFolder(recipe.stage(later, recipe.model))
+        if folder.has_results():
+            raise InputError(
+                f"The stage {name} is to take more steps, but {later} was trained from the model "
+                f"that it has now. Rename {folder.path} to have that trained again, or raise "
+                f"the last stage alone: stages.{names[-1]}.steps=N."
+            )
+
+
 def check(recipe: Recipe, pending: Collection[Path] = ()) -> tuple[int, Shape, list[Shape], Load]:
     """Raise the `InputError` that the run would, as far as small files and a few rows can tell.
 
@@ -60,6 +84,7 @@ def check(recipe: Recipe, pending: Collection[Path] = ()) -> tuple[int, Shape, l
         The number of rows, and the sizes of the model, of the frozen ones and of an episode.
     """
     check_engine(recipe.engine, recipe.sampling, recipe.engine_options)
+    Loggers(recipe.loggers)
     if recipe.on_ray:
         require_ray()
     rows, _ = load_rows(recipe)
@@ -80,6 +105,7 @@ def check(recipe: Recipe, pending: Collection[Path] = ()) -> tuple[int, Shape, l
 def plan(recipe: Recipe, card_gb: float | None = None) -> Plan:
     """Check a recipe, and that it could fit GPUs of `card_gb`: this machine's, or else 80."""
     _check_folder(recipe)
+    is_finished(recipe)  # which refuses fewer steps
     return _plan(recipe, card_gb)
 
 
@@ -95,11 +121,14 @@ def plan_stages(recipe: Recipe, card_gb: float | None = None) -> dict[str, tuple
         with error_context(f"stage {name}"):
             if not pending:
                 _check_folder(stage)
+            is_done = not pending and is_finished(stage)
+            if not is_done and folder.model.exists():
+                require_no_later_results(recipe, name)
             planned = _plan(stage, card_gb, pending)
         if pending:
             stage = stage.model_copy(update={"model": str(pending[-1])})
         plans[name] = (stage, planned)
-        if folder.model.exists() and not pending:
+        if is_done:
             model = str(folder.model)
         else:
             pending.append(folder.model.absolute())

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from reframe_agents.runtime.seeds import derive_seed
 from reframe_algos.recipes.schema import Recipe
 from reframe_algos.training.splits import Group, hold_out, media_groups
-from reframe_env import Sample, load_dataset
+from reframe_env import InputError, Sample, load_dataset
+from reframe_env.files.fingerprint import dataset_fingerprint, fingerprint
 
 _TRAINING_ROWS_SCORED = 8
 
@@ -54,6 +55,11 @@ class ScoredRows:
     held_out: bool
     from_data: bool = True
 
+    def fingerprint(self) -> str:
+        """Return what tells these rows from others. A run's own `data` cannot change under it."""
+        content = None if self.from_data else dataset_fingerprint(self.samples)
+        return fingerprint(content, list(self.indices))
+
 
 def load_rows(recipe: Recipe) -> tuple[TrainingRows, ScoredRows | None]:
     """Return the rows to train on, and those to score the model on, if any."""
@@ -73,6 +79,11 @@ def load_rows(recipe: Recipe) -> tuple[TrainingRows, ScoredRows | None]:
         return training, ScoredRows(others, indices, held_out=True, from_data=False)
     if held_out:
         return training, ScoredRows(samples, held_out[:limit], held_out=True)
+    if recipe.patience:
+        raise InputError(
+            "eval.patience needs held-out rows, and there are none. Give eval.data, or "
+            "eval.holdout on data with rows on ten pictures or more."
+        )
     # With a demonstrator the model plays no episode, so nothing else would show what it can do.
     if recipe.eval or recipe.algorithm.demonstrator:
         first = training.order(recipe.seed, epoch=0)[: limit or _TRAINING_ROWS_SCORED]

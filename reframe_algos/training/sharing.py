@@ -58,18 +58,22 @@ class _Trade(NamedTuple):
 def gather_batch(team: Team, played: Mapping[int, Trajectory]) -> Gathered:
     """Join every rank's trajectories, which are given by their places in the batch."""
     parts = team.gather(played)
-    trajectories: list[Trajectory] = []
-    ranks = {}
-    for place, rank in sorted((place, rank) for rank, part in enumerate(parts) for place in part):
-        trajectory = parts[rank][place]
+    places = sorted((place, rank) for rank, part in enumerate(parts) for place in part)
+    trajectories = [parts[rank][place] for place, rank in places]
+    ranks = {parts[rank][place].episode.sample.id: rank for place, rank in places}
+    return arrange_batch(trajectories, ranks, team.size)
+
+
+def arrange_batch(played: Sequence[Trajectory], ranks: dict[str, int], size: int) -> Gathered:
+    """Return trajectories as one batch for `size` ranks, given where each question was played."""
+    trajectories = []
+    for place, trajectory in enumerate(played):
         turns = tuple(
-            replace(turn, origin=(len(trajectories), number))
-            for number, turn in enumerate(trajectory.turns)
+            replace(turn, origin=(place, number)) for number, turn in enumerate(trajectory.turns)
         )
         trajectories.append(replace(trajectory, turns=turns))
-        ranks[trajectory.episode.sample.id] = rank
-    if team.size > 1:  # the rollouts were shared out by their prompts, and now have their lengths
-        ranks = balance(_tokens(trajectories), ranks, team.size)
+    if size > 1:  # the rollouts were shared out by their prompts, and now have their lengths
+        ranks = balance(_tokens(trajectories), ranks, size)
     return Gathered(trajectories, ranks)
 
 

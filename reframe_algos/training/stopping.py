@@ -1,17 +1,67 @@
-"""Ctrl-C and SIGTERM, turned into a request to save and stop."""
+"""Ctrl-C and SIGTERM, turned into a request to save and stop, which ends the rollouts at once."""
 
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from types import FrameType
 from typing import NoReturn
 
+from reframe_agents.policy import Context, Policy, Request, Result, as_completed, replies_in_order
 from reframe_agents.runtime.progress import stderr
+from reframe_env import Reply
 
 Stop = Callable[[], bool]
 """Says whether the run has been asked to stop."""
+
+_POLL_S = 0.2
+
+
+class Stopped(Exception):
+    """The work under way was given up, because the run was asked to stop."""
+
+
+class Stoppable:
+    """A policy that raises `Stopped` soon after it is asked to, even in the middle of replies."""
+
+    def __init__(self, policy: Policy, stop: Stop) -> None:
+        self.policy = policy
+        self.stop = stop
+
+    def act(self, contexts: Sequence[Context], *, seeds: Sequence[int]) -> list[Reply]:
+        return replies_in_order(self, contexts, seeds)
+
+    def as_completed(
+        self, waiting: deque[Request], *, slots: int
+    ) -> Generator[tuple[Request, Result]]:
+        if self.stop():
+            raise Stopped
+        unanswered = set(waiting)
+        stopped = threading.Event()
+        over = threading.Event()
+
+        def watch() -> None:  # a thread, since the policy has this one until a reply ends
+            while not over.wait(_POLL_S):
+                if self.stop():
+                    stopped.set()
+                    for request in unanswered.copy():
+                        request.cancelled = True
+
+        threading.Thread(target=watch, name="reframe-stop", daemon=True).start()
+        try:
+            with closing(as_completed(self.policy, waiting, slots=slots)) as results:
+                for request, result in results:
+                    if stopped.is_set():
+                        break
+                    unanswered.discard(request)
+                    yield request, result
+                    unanswered.update(waiting)
+        finally:
+            over.set()
+        if stopped.is_set():
+            raise Stopped
 
 
 @contextmanager

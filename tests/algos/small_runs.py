@@ -1,6 +1,7 @@
 """A small recipe for tests of training, and readers of what a run writes."""
 
 import json
+import shutil
 
 import pytest
 import torch
@@ -26,6 +27,17 @@ def recipe(checkpoints, tmp_path):
 
 def metrics_of(model):
     return [json.loads(line) for line in (model.parent / "metrics.jsonl").read_text().splitlines()]
+
+
+def steady(log):
+    """Return metrics without their times."""
+    return [{k: value for k, value in row.items() if not k.startswith("seconds/")} for row in log]
+
+
+def unfinish(model, to):
+    """Move a run's model away and remove its last checkpoint, as if it had been killed."""
+    shutil.rmtree(max(model.parent.glob("checkpoints/step-*")))
+    return model.rename(to)
 
 
 def weights_of(folder):

@@ -37,6 +37,7 @@ def test_the_same_recipe_resumes_to_the_unbroken_runs_numbers(run, env):
     expected = figures(Path("unbroken/model"))
     for _ in range(2):  # the second time from a checkpoint and a recipe that today's code wrote
         shutil.rmtree(Path(run, "model"), ignore_errors=True)
+        shutil.rmtree(Path(run, "checkpoints", "step-0000004"), ignore_errors=True)
         model = train(RECIPE, out=run, env=env)
         assert figures(model) == [pytest.approx(row, rel=1e-3) for row in expected]
         torch.testing.assert_close(

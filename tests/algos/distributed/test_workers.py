@@ -130,9 +130,7 @@ def test_ray_and_torch_listen_on_loopback_alone(gd_grpo):
 
 def test_a_checkpoint_of_two_workers_resumes_on_one(gd_grpo, tmp_path):
     one, two, _ = gd_grpo
-    run = shutil.copytree(
-        two, tmp_path / "run", ignore=shutil.ignore_patterns("step-0000003", "step-0000002")
-    )
+    run = shutil.copytree(two, tmp_path / "run", ignore=shutil.ignore_patterns("step-000000[234]"))
     shutil.rmtree(run / "model")
     train(run / "recipe.yaml", out=run, workers=1)
     assert_same(one, run)

@@ -68,7 +68,7 @@ def test_a_recipe_as_people_type_it(tmp_path):
         ("algorithm=gd-gpro", "Did you mean 'gd-grpo'"),
         ("steps=many", "steps is 'many'"),
         ("workers=0", "workers is .*greater than 0"),
-        ("engine_workers=2", "Set engine=vllm"),
+        ("overlap=true", "Set engine_workers=1"),
         ("sampling.temperature=0", "every rollout would be the same"),
         ("steps", "Write it as key=value"),
     ],

@@ -7,7 +7,7 @@ from reframe_algos import load_recipe, train
 from reframe_cli.main import main
 from reframe_cli.report.runs import find_runs
 from reframe_env import InputError
-from tests.algos.small_runs import metrics_of, same_weights
+from tests.algos.small_runs import metrics_of, same_weights, unfinish
 
 STAGED = {
     "data": "drawn:image",
@@ -86,7 +86,7 @@ def test_stages_equal_separate_runs_and_resume(recipe, tmp_path, capsys):
     assert [run.name for run in find_runs([out])] == ["one", "two"]
 
     shutil.rmtree(out / "model")
-    shutil.rmtree(out / "two" / "model")
+    unfinish(out / "two" / "model", tmp_path / "unbroken")
     assert same_weights(train(recipe), alone)
     assert "Resuming from" in capsys.readouterr().err
     assert [row["step"] for row in metrics_of(out / "two" / "model")] == [1, 2]

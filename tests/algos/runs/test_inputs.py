@@ -10,7 +10,7 @@ from PIL import Image
 from reframe_algos import train
 from reframe_cli.main import main
 from reframe_env import InputError
-from tests.algos.small_runs import metrics_of, same_weights
+from tests.algos.small_runs import metrics_of, same_weights, unfinish
 from tests.checkpoints import edit_weights
 from tests.helpers import noise
 
@@ -78,7 +78,7 @@ def test_an_edited_picture_is_caught_in_a_dataset_too_large_to_read_whole(projec
 
 def test_a_project_that_has_moved_goes_on_under_its_new_paths(project, tmp_path, monkeypatch):
     project["lora"] = {"rank": 2}
-    unbroken = train(project).rename(tmp_path / "unbroken")
+    unbroken = unfinish(train(project), tmp_path / "unbroken")
     moved = Path(shutil.copytree(tmp_path / "project", tmp_path / "elsewhere" / "moved"))
     monkeypatch.chdir(tmp_path)
     shutil.rmtree("project")

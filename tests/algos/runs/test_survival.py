@@ -14,11 +14,12 @@ import pytest
 import torch
 
 from reframe_algos import GdGrpo, Loss, Sft, Target, load_recipe, train
+from reframe_algos.runs.final import FinalModel
 from reframe_algos.runs.folder import RunFolder
 from reframe_algos.training.trainer import Trainer
 from reframe_algos.training.update import Update
 from reframe_env import InputError
-from tests.algos.small_runs import metrics_of, same_weights, weights_of
+from tests.algos.small_runs import metrics_of, same_weights, steady, unfinish, weights_of
 
 
 @pytest.fixture(scope="module")
@@ -32,12 +33,6 @@ def processes():
 def chance(_trajectory):
     """A user's reward, which draws from the global generators."""
     return random.random() + torch.rand(()).item()
-
-
-def steady(log):
-    return [
-        {key: value for key, value in row.items() if not key.startswith("seconds/")} for row in log
-    ]
 
 
 def lines_in(run):
@@ -150,7 +145,7 @@ def test_a_signal_saves_and_the_run_goes_on_with_the_same_rows_and_samples(
 def stopped(recipe, tmp_path):
     """A run with checkpoints of steps 1 and 2 out of 3, and the model that it should end with."""
     recipe |= {"steps": 3, "save_every": 1}
-    return recipe["out"] / "checkpoints", train(recipe).rename(tmp_path / "unbroken")
+    return recipe["out"] / "checkpoints", unfinish(train(recipe), tmp_path / "unbroken")
 
 
 def flip_a_bit(path):
@@ -282,7 +277,7 @@ def test_a_reward_that_stops_a_run_costs_it_no_step(recipe, reward, message):
 
 @pytest.mark.parametrize(
     ("kind", "method", "at_call", "saved"),
-    [(Update, "backward", 4, 3), (Trainer, "evaluate", 1, 4), (Trainer, "_save_model", 1, 4)],
+    [(Update, "backward", 4, 3), (Trainer, "evaluate", 1, 4), (FinalModel, "replacing", 1, 4)],
     ids=["between a batch's updates", "in the last scores", "in saving the model"],
 )
 def test_any_error_saves_first_and_the_run_goes_on_to_log_each_step_once(

@@ -1,12 +1,10 @@
-import shutil
-
 import pytest
 import torch
 
 from reframe_algos import load_recipe, train
 from reframe_algos.recipes.optimizer import Optimizer
 from reframe_env import InputError
-from tests.algos.small_runs import metrics_of, same_weights
+from tests.algos.small_runs import metrics_of, same_weights, unfinish
 
 MUON = {"name": "muon", "lr": 1e-2, "warmup": 0, "schedule": "constant"}
 
@@ -18,7 +16,7 @@ def test_muon_lowers_the_loss_and_resumes_to_the_same_weights(recipe, tmp_path):
     losses = [row["loss"] for row in metrics_of(folder)]
     assert losses == sorted(set(losses), reverse=True)
 
-    unbroken = shutil.move(folder, tmp_path / "unbroken")
+    unbroken = unfinish(folder, tmp_path / "unbroken")
     assert (folder.parent / "checkpoints" / "step-0000002").is_dir()
     assert same_weights(train(recipe, lora={"rank": 2}, optimizer=MUON), unbroken)
 

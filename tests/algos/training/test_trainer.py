@@ -60,6 +60,7 @@ def test_a_warm_up_teaches_a_random_model_to_call_and_gd_grpo_then_learns_from_i
         "rows-seen.jsonl",
         "metrics.jsonl",
         "tensorboard",
+        "checkpoints",
         "trajectories",
         "model",
     }
@@ -108,7 +109,7 @@ def test_a_stopped_run_resumes_to_the_same_weights(recipe, tmp_path, lora):
         "algorithm": algorithm,
         "steps": 7,
         "save_every": 1,
-        "keep_checkpoints": 2,
+        "keep_checkpoints": 3,
         "lora": lora,
     }
     folder = train(recipe, **keys)
@@ -117,9 +118,11 @@ def test_a_stopped_run_resumes_to_the_same_weights(recipe, tmp_path, lora):
     assert sorted(path.name for path in (folder.parent / "checkpoints").iterdir()) == [
         "step-0000004",
         "step-0000006",
+        "step-0000007",
     ]
     assert ["reward/total" in row for row in log] == [True, False] * 3 + [True]
-    shutil.rmtree(folder), shutil.rmtree(folder.parent / "checkpoints" / "step-0000006")
+    for path in (folder, *folder.parent.glob("checkpoints/step-000000[67]")):
+        shutil.rmtree(path)
     resumed = weights_of(train(recipe, **keys))
     assert all(torch.equal(resumed[name], weight) for name, weight in unbroken.items())
     assert [(row["step"], row["loss"]) for row in metrics_of(folder)] == [
