@@ -1,9 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 RLLIB := .venv/rllib
+INSPECT := .venv/inspect
 VLLM_VENV ?= .venv-vllm
 
-.PHONY: demo test test-ray test-rllib test-slow test-vllm lint perf gpu
+.PHONY: demo test test-ray test-rllib test-inspect test-slow test-vllm lint perf gpu
 
 demo: .venv/.installed
 	$(BIN)/reframe demo
@@ -17,6 +18,10 @@ test-ray: .venv/.installed-dev
 # RLlib pins Gymnasium, so that release, and what else RLlib adds to Ray, go in a folder of their own.
 test-rllib: $(RLLIB)/.installed
 	PYTHONPATH=$(abspath $(RLLIB)) tools/loopback $(BIN)/pytest tests/test_rllib.py
+
+# Inspect lowers fsspec and python-dateutil, so it too has a folder of its own.
+test-inspect: $(INSPECT)/.installed
+	PYTHONPATH=$(abspath $(INSPECT)) tools/loopback $(BIN)/pytest tests/env/integrations/test_inspect.py
 
 test-slow: .venv/.installed-dev
 	$(BIN)/pytest -m "slow and not ray"
@@ -63,6 +68,11 @@ $(BIN)/python:
 $(RLLIB)/.installed: .venv/.installed-dev
 	rm -rf $(RLLIB)
 	$(BIN)/python -m pip install --quiet --no-deps --target $(RLLIB) gymnasium==1.2.2 dm-tree attrs wrapt lz4 ormsgpack scipy
+	touch $@
+
+$(INSPECT)/.installed: .venv/.installed-dev
+	rm -rf $(INSPECT)
+	$(BIN)/python -m pip install --quiet --no-compile --target $(INSPECT) "inspect-ai>=0.3.298"
 	touch $@
 
 $(VLLM_VENV)/.installed-dev: pyproject.toml

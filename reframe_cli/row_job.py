@@ -100,6 +100,7 @@ class Rows:
             path = Path(arguments.data).expanduser()
             root = Path(arguments.media_root).expanduser() if arguments.media_root else None
             self.samples = self.file = FileDataset(path, settings, root, keep_bad_rows=True)
+            self.file.require_known_layout()
         if not len(self.samples):
             raise InputError(f"{arguments.data} has no rows. Give at least one question.")
         self.count = min(len(self.samples), arguments.limit or len(self.samples))

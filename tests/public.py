@@ -3,6 +3,7 @@
 PUBLIC_MODULES = (
     "reframe_env",
     "reframe_env.benchmarks",
+    "reframe_env.integrations.trl",
     "reframe_env.strategies",
     "reframe_env.testing",
     "reframe_env.wrappers",

@@ -73,7 +73,7 @@ class DataSource:
         root = Path(self.media_root or self.file.parent).expanduser().absolute()
         name = split_name(path)
         if name.reading.columns:  # the user has said what the layout is
-            return FileDataset(path, settings, root, keep_bad_rows=True)
+            return _questions(path, settings, root)
         if self.file.suffix.lower() == ".txt":
             lines = _charades_rows(name.path, name.encoding)
             if lines:
@@ -86,7 +86,13 @@ class DataSource:
             return _Converted(rows, lambda row: _visual_cot(row, root, settings), root, settings)
         if names >= {"video_id", "a0"}:
             return _Converted(rows, _NextGqa(self.file, root), root, settings)
-        return FileDataset(path, settings, root, keep_bad_rows=True)
+        return _questions(path, settings, root)
+
+
+def _questions(path: Path, settings: Settings, root: Path) -> FileDataset:
+    samples = FileDataset(path, settings, root, keep_bad_rows=True)
+    samples.require_known_layout()
+    return samples
 
 
 class _Converted(RowDataset):

@@ -27,6 +27,10 @@ READ = {"id", "qid", "question", "answer", "image", "images", *own_rows.MARKS, *
 _ROWS_FOR_STYLE = 1000
 
 
+class _LayoutError(InputError):
+    """A row has no column that is known to hold its question, or its media."""
+
+
 class RowDataset(Lazy[Sample]):
     """Samples from rows, whose relative media paths start at `root`."""
 
@@ -57,14 +61,13 @@ class RowDataset(Lazy[Sample]):
 
     def _check_fields(self, row: Mapping[str, Any]) -> None:
         question = fields.text(row, "question")
+        columns = f"The row has: {', '.join(row):.200}."
+        if "question" not in row:
+            raise _LayoutError(f"question is missing. {columns} {self._how_to_map(row)}")
         if not question:
-            fix = "Add a question." if "question" in row else self._how_to_map(row)
-            raise InputError(f"question is missing. The row has: {', '.join(row):.200}. {fix}")
+            raise InputError(f"question is missing. {columns} Add a question.")
         if not row.keys() & set(fields.MEDIA):
-            raise InputError(
-                f"it has neither image nor video. The row has: {', '.join(row):.200}. "
-                f"{self._how_to_map(row)}"
-            )
+            raise _LayoutError(f"it has neither image nor video. {columns} {self._how_to_map(row)}")
         if len(question) > self.settings.max_turn_chars:
             raise InputError(
                 f"question is over {self.settings.max_turn_chars} characters (max_turn_chars)."
@@ -115,6 +118,22 @@ class FileDataset(RowDataset):
         if self.name.reading != Reading():
             table += (self.name.reading,)
         return table, fields.named_files(self.rows.outlined(), self.root)
+
+    def require_known_layout(self) -> None:
+        """Raise if no row has the columns of a question, for a caller that would skip them all."""
+        first = None
+        for index in range(len(self)):
+            try:
+                place, row = self.rows[index]
+                with error_context(place):
+                    self._check_fields(row)
+                return
+            except _LayoutError as error:
+                first = first or error
+            except InputError:
+                return
+        if first:
+            raise first
 
     def _how_to_map(self, row: Mapping[str, Any]) -> str:
         return proposed_map(self.name.path, row, self.name.reading)

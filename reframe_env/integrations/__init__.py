@@ -1,0 +1,1 @@
+"""Our tools and rewards within other programs. Each module needs the extra of its own name."""
