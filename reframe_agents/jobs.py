@@ -48,7 +48,8 @@ def as_completed_apart(
 ) -> Generator[tuple[Request, Result]]:
     """Like `as_completed`, but an engine's failure becomes the result of the requests at fault.
 
-    Those that were running are asked again in halves, since the cause may be their number.
+    Those that were running are asked again in halves, since the cause may be their number. It
+    looks at `waiting` only after each yield.
     """
     while waiting:
         offered: deque[Request] = deque()

@@ -54,6 +54,9 @@ class Sft(Algorithm, frozen=True):
             hold its evidence. They share its weight, and the answer follows the first. With 0, the
             crop is the canonical one.
         aim_weight: The weight of a number in a call. Any other token has 1.
+        no_call_weight: On a row without evidence, the weight of the token that chooses to answer
+            and not to call. Such a row does not show that a call is needless, and at 1 a few rows
+            with evidence cannot teach the model to call.
         answer_after_calls: If false, an episode with calls teaches those alone. What they return
             is then never encoded, which makes a step much cheaper.
     """
@@ -62,6 +65,7 @@ class Sft(Algorithm, frozen=True):
     direct_share: float = Field(0.0, ge=0, le=1)
     jitter: NonNegativeInt = 0
     aim_weight: float = Field(1.0, gt=0, allow_inf_nan=False)
+    no_call_weight: float = Field(0.02, gt=0, le=1)
     answer_after_calls: bool = True
 
     @property
@@ -109,6 +113,9 @@ class Sft(Algorithm, frozen=True):
         num_calls = len(first.episode.attempts)
         answers = [_whole(turn, _answer_roles(turn)) for turn in first.turns[num_calls:]]
         if not num_calls:
+            episode = first.episode
+            if episode.tools and episode.sample.evidence.applicability == "unannotated":
+                answers[0].shares[:1] = self.no_call_weight
             return answers
         opening, *alternatives = _forked([variant.turns[0] for variant in variants])
         later_calls = [_whole(turn, _call_roles(turn)) for turn in first.turns[1:num_calls]]

@@ -10,7 +10,13 @@ from pydantic import ValidationError
 
 from reframe_algos.algorithms.registry import dotted_keys
 from reframe_algos.recipes.overlay import Keys, overlay, override
-from reframe_algos.recipes.schema import VERSION, Recipe, read_resolved
+from reframe_algos.recipes.schema import (
+    RELEASED_WARM_UP,
+    VERSION,
+    Recipe,
+    is_released_warm_up,
+    read_resolved,
+)
 from reframe_env import InputError
 from reframe_env.errors import error_context, explain, suggest
 from reframe_env.files.overrides import read_overrides
@@ -73,7 +79,10 @@ def _as_released(given: Keys, stored: Keys) -> dict[str, Any]:
     own = given.get("env") or {}
     if not isinstance(own, Mapping):
         own = {key: getattr(own, key) for key in getattr(own, "model_fields_set", ())}
-    return {**given, "version": 1, "env": {**kept, **own}}
+    released = {**given, "version": 1, "env": {**kept, **own}}
+    if is_released_warm_up(stored):
+        released = overlay(released, {"algorithm": RELEASED_WARM_UP})
+    return released
 
 
 def _read(name: str, within: tuple[Path, ...], released: Mapping[str, Keys]) -> dict[str, Any]:

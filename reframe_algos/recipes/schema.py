@@ -3,6 +3,7 @@
 import math
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -40,6 +41,7 @@ from reframe_env.files.versions import check_version
 from reframe_env.files.yaml_files import read_yaml, yaml_text
 
 VERSION = 2  # a run of version 1 keeps the defaults of 0.1.0
+RELEASED_WARM_UP = {"no_call_weight": 1.0}  # what 0.1.0 did, which had no such key
 _RESOLVED = "# The resolved recipe of this run.\n"
 _STAGE_NAME = re.compile(r"[^\W_][\w-]{0,99}")
 
@@ -309,6 +311,11 @@ def storable(recipe: Recipe) -> dict[str, Any]:
 def recipe_text(recipe: Recipe) -> str:
     """Return the text of a run's `recipe.yaml`."""
     return _RESOLVED + yaml_text(storable(recipe))
+
+
+def is_released_warm_up(stored: Mapping[str, Any]) -> bool:
+    """Return whether a stored recipe is 0.1.0's, of `sft` or of a subclass."""
+    return stored.get("version") == 1 and "other_modes" in stored.get("algorithm", ())
 
 
 def read_resolved(path: Path) -> dict[str, Any] | None:

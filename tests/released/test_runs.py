@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
+import yaml
 
 from reframe_algos import load_recipe, train
 from reframe_env import InputError
@@ -52,6 +53,17 @@ def test_only_the_stored_run_keeps_the_old_defaults_and_shipped_recipes():
     assert (old.env.grader, old.env.frame_sizing) == ("paper", "fit")
     assert (new.env.grader, new.env.frame_sizing) == ("auto", "paper")
     assert load_recipe("run/recipe.yaml", out="again").env.grader == "paper"
+
+
+def test_a_stored_warm_up_keeps_its_weight_on_not_calling():
+    path = Path("run/recipe.yaml")
+    stored = yaml.safe_load(path.read_text())
+    stored["algorithm"] = {"name": "sft", "mode": None, "updates_per_batch": 1, "other_modes": []}
+    path.write_text(yaml.safe_dump(stored, sort_keys=False))
+    keys = RECIPE | {"algorithm": "sft"}
+    assert load_recipe(keys, out="new").algorithm.no_call_weight < 1
+    train(keys, out="run")
+    assert load_recipe(keys, out="run").algorithm.no_call_weight == 1
 
 
 def test_another_grader_or_another_number_of_rows_is_refused():

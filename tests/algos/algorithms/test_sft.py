@@ -8,7 +8,7 @@ from reframe_agents import Rollouts
 from reframe_agents.scoring.scorer import Scorer
 from reframe_algos import Sft
 from reframe_algos.algorithms.sft import Role
-from reframe_env import CropImage, Sample, Source
+from reframe_env import CropImage, Evidence, Sample, Source
 from reframe_env.rules.sample import box_evidence
 from tests.helpers import SMALL, VIDEOS
 
@@ -23,6 +23,15 @@ def demonstrate(algorithm, model, samples=(LINE,), seed=0):
     specs = algorithm.episodes(samples, progress=0, rng=random.Random(seed))
     trajectories = list(Rollouts(algorithm.demonstrator, BANDS, chat=model.chat).play(specs))
     return trajectories, algorithm.targets(trajectories, None)
+
+
+def test_a_row_without_evidence_teaches_its_answer_and_hardly_the_choice_not_to_call(qwen35):
+    bare = replace(LINE, id="bare", evidence=Evidence())
+    whole_page = box_evidence([(0, 0, 200, 400)], [1], PAGE, BANDS)
+    needless = replace(LINE, id="needless", evidence=whole_page)
+    _, targets = demonstrate(Sft(no_call_weight=0.1, direct_share=1), qwen35, [bare, needless])
+    weights = [target.values["weight"] for target in targets]
+    assert [float(one[0] / one[-1]) for one in weights] == pytest.approx([0.1, 1, 1, 1])
 
 
 def test_jitter_draws_different_crops_that_each_hold_the_evidence():
