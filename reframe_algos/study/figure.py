@@ -7,37 +7,29 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from reframe_algos.study.protocol import CONDITIONS, TEACHERS
+from reframe_algos.study.design import Design
 from reframe_algos.study.results import RunScores
 from reframe_algos.study.summary import Column
 
 # Okabe and Ito's colours, with a marker each, so that the lines can be told apart without them too.
 _STYLES = (("#0072B2", "o"), ("#D55E00", "s"), ("#009E73", "^"), ("#CC79A7", "D"), ("#555555", "x"))
-_ROWS = {
-    "RL": [
-        name for name, condition in CONDITIONS.items() if not condition.teacher and name != "sft"
-    ],
-    **{
-        f"Students of {title}": [
-            *(name for name, c in CONDITIONS.items() if c.teacher == teacher),
-            "sft",
-        ]
-        for teacher, title in TEACHERS.items()
-    },
-}
 
 
-def draw_curves(found: dict[str, Column], path: Path) -> None:
-    """Save a panel for each family of conditions, on each task and base.
+def draw_curves(design: Design, found: dict[str, Column], path: Path) -> None:
+    """Save a panel for each family of conditions, on each task and variant.
 
     There are no bands: they would show how much the seeds' bases differ, which all the lines share.
     """
-    figure = Figure(figsize=(2.7 * len(found) + 2.2, 2.7 * len(_ROWS)), layout="constrained")
-    grid = figure.subplots(len(_ROWS), len(found), sharex="col", sharey=True, squeeze=False)
-    for panels, (family, names) in zip(grid, _ROWS.items(), strict=True):
+    figure = Figure(
+        figsize=(2.7 * len(found) + 3.2, 2.7 * len(design.families)), layout="constrained"
+    )
+    grid = figure.subplots(
+        len(design.families), len(found), sharex="col", sharey=True, squeeze=False
+    )
+    for panels, (family, names) in zip(grid, design.families.items(), strict=True):
         for panel, column in zip(panels, found.values(), strict=True):
-            for name, style in zip(names, _STYLES, strict=True):
-                _draw_curve(panel, column[name], CONDITIONS[name].label, *style)
+            for name, style in zip(names, _STYLES, strict=False):
+                _draw_curve(panel, column[name], design.labels[name], *style)
             panel.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
             panel.grid(alpha=0.25)
             panel.spines[["top", "right"]].set_visible(False)

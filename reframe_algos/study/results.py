@@ -20,7 +20,8 @@ class RunScores(BaseModel, frozen=True, allow_inf_nan=False):
     """One model. Its `condition` is "base" if it was not trained.
 
     Attributes:
-        scores: In percent. `repair_rate` is of training episodes, the rest of held-out questions.
+        base: The name of its variant.
+        scores: Those that `summary.MEASURES` names.
         curve: Held-out accuracy, by the step after which it was measured.
     """
 

@@ -2,7 +2,8 @@
 
 import json
 import math
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Mapping, Sequence
 from itertools import product
 from pathlib import Path
 from statistics import fmean
@@ -15,7 +16,8 @@ from reframe_algos.launch import train
 from reframe_algos.recipes.reading import load_recipe
 from reframe_algos.recipes.schema import Recipe
 from reframe_algos.runs.durable import whole_or_absent
-from reframe_algos.study.protocol import BASES, CONDITIONS, Protocol, Task
+from reframe_algos.study.design import Base
+from reframe_algos.study.protocol import Protocol, Task
 from reframe_algos.study.results import Results, RunScores
 from reframe_env import InputError
 from reframe_env.files.overrides import merge
@@ -47,12 +49,16 @@ def run_study(protocol: Protocol, out: Path, report: Callable[[RunScores, int, i
         results = Results(protocol=protocol.model_copy(update=every), runs=runs)
         results.write(path)
         done = {(run.task, run.seed, run.base, run.condition) for run in results.runs}
-        wanted = list(product(protocol.tasks, protocol.seeds, BASES, ("base", *CONDITIONS)))
+        design = protocol.design
+        wanted = list(product(protocol.tasks, protocol.seeds, design.variants, design.labels))
         missing = [key for key in wanted if key not in done]
-        for count, (task, seed, base, name) in enumerate(missing, len(wanted) - len(missing) + 1):
-            results.runs.append(SeedRunner(protocol, out.absolute(), task, seed, base).run(name))
+        count = len(wanted) - len(missing)
+        for task, seed, variant, name in missing:
+            run = SeedRunner(protocol, out.absolute(), task, seed, variant).run(name)
+            results.runs.append(run)
             results.write(path)
-            report(results.runs[-1], count, len(wanted))
+            count += 1
+            report(run, count, len(wanted))
 
 
 def _earlier_runs(protocol: Protocol, path: Path) -> list[RunScores]:
@@ -71,86 +77,105 @@ def _earlier_runs(protocol: Protocol, path: Path) -> list[RunScores]:
 
 
 class SeedRunner:
-    """The runs that share a task, a seed and a base, and so their questions too."""
+    """The runs that share a task, a seed and a variant, and so their questions too."""
 
-    def __init__(self, protocol: Protocol, out: Path, task: Task, seed: int, base: str) -> None:
+    def __init__(self, protocol: Protocol, out: Path, task: Task, seed: int, variant: str) -> None:
         self.protocol = protocol
         self.task = task
         self.seed = seed
-        self.base = base
+        self.variant_name = variant
+        self.variant = protocol.design.variants[variant]
         self.folder = out / f"seed-{seed}"
-        self.data = f"drawn:{task},size=tiny,seed={seed}"
-        self.held_out = f"{self.data},split=test,rows={protocol.held_out}"
+        scenes = f"drawn:{task},size=tiny,seed={seed}"
+        self.data = ",".join(filter(None, [scenes, self.variant.rows]))
+        self.held_out = f"{scenes},split=test,rows={protocol.held_out}"
 
     def run(self, name: str) -> RunScores:
+        started_s = time.process_time()
+        is_resumed = self._out(name).exists()
         model = self._model(name)
+        cpu_s = time.process_time() - started_s
+
         policy = load_policy(str(model), device="cpu")
         found = evaluate(policy, self.held_out, tool_gain=True, dependence=True, batch_size=_BATCH)
         scores = {key: found[key] for key in _SCORES}
         curve = {}
         if name != "base":
-            rows = list(
-                map(
-                    json.loads,
-                    (model.parent / "metrics.jsonl").read_text(encoding="utf-8").splitlines(),
-                )
-            )
-            curve = {
-                row["step"]: round(row["eval/accuracy"], 2)
-                for row in rows
-                if "eval/accuracy" in row
-            }
-            # A warm-up logs no rates, since its demonstrator plays, and it has no repairs.
-            repair_rates = [row["repair_rate"] for row in rows if "repair_rate" in row]
-            scores["repair_rate"] = 100 * fmean(repair_rates or [0])
-        scores = {key: value and round(value, 2) for key, value in scores.items()}
+            lines = (model.parent / "metrics.jsonl").read_text(encoding="utf-8").splitlines()
+            rows = [json.loads(line) for line in lines]
+            scored = [row for row in rows if "eval/accuracy" in row]
+            curve = {row["step"]: round(row["eval/accuracy"], 2) for row in scored}
+            scores |= _training_scores(rows)
+            scores["cpu_seconds"] = None if is_resumed else cpu_s
         return RunScores(
             task=self.task,
             seed=self.seed,
-            base=self.base,
+            base=self.variant_name,
             condition=name,
-            scores=scores,
+            scores={key: value and round(value, 2) for key, value in scores.items()},
             curve=curve,
         )
 
     def recipe(self, name: str) -> Recipe:
         """Return a condition's recipe, once the models that it names exist."""
-        condition = CONDITIONS[name]
         protocol = self.protocol
-        steps = getattr(protocol.steps, self.task)
+        condition = protocol.design.conditions[name]
+        budget = getattr(protocol.steps, self.task) * condition.budget
+        if condition.imitation_priced:
+            budget *= self.variant.imitation_steps
+        steps = math.ceil(budget)
         every = math.ceil(steps / protocol.curve_points)
         keys: dict[str, Any] = {
-            "model": self._model("base"),
+            "model": self._model(condition.start or "base"),
             "data": self.data,
             "out": self._out(name),
             "seed": self.seed,
             "steps": steps,
-            "eval": {"data": self.held_out, "every": every, "limit": protocol.curve_questions},
+            "eval": {
+                "data": self.held_out,
+                "every": every,
+                "limit": protocol.curve_questions,
+                "keep_best": False,
+            },
             "rollout_batch": _BATCH,
             "save_every": steps,  # a run takes seconds, so one that is stopped starts again
             "trajectories_every": steps,
         }
         if condition.teacher:
-            keys["algorithm"] = {
-                "teachers": dict.fromkeys(("image", "video"), str(self._model(condition.teacher)))
-            }
+            teacher = str(self._model(condition.teacher))
+            keys["algorithm"] = {"teachers": {"image": teacher, "video": teacher}}
         return load_recipe(condition.recipe, **merge(keys, condition.keys))
 
     def _out(self, name: str) -> Path:
-        return self.folder / self.base / self.task / name
+        return self.folder / self.variant_name / self.task / name
 
     def _model(self, name: str) -> Path:
         if name == "base":
-            return self._base(self.base)
+            return self._base(self.variant.base)
         model = self._out(name) / "model"
         return model if model.exists() else train(self.recipe(name))
 
-    def _base(self, base: str) -> Path:
+    def _base(self, base: Base) -> Path:
         model = self.folder / base / "model"
         if not model.exists():
             with whole_or_absent(model) as scratch:
                 if base == "neglect":
                     plant_neglect(self._base("plain"), scratch, self.seed)
                 else:
-                    pretrain(scratch, self.seed, until_it_aims=False)  # as the protocol has it
+                    pretrain(scratch, self.seed, until_it_aims=base == "aiming")
         return model
+
+
+def _training_scores(rows: Sequence[Mapping[str, float]]) -> dict[str, float | None]:
+    """Return 100 times some means of a run's metrics. Imitation logs no rates."""
+
+    def mean(key: str, some: Sequence[Mapping[str, float]]) -> float | None:
+        values = [row[key] for row in some if key in row]
+        return 100 * fmean(values) if values else None
+
+    last_quarter = rows[-math.ceil(len(rows) / 4) :]
+    return {
+        "repair_rate": mean("repair_rate", rows) or 0.0,
+        "silent_rate": mean("silent_rate", rows),
+        "entropy": mean("entropy", last_quarter),
+    }

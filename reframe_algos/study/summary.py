@@ -3,12 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import product, starmap
+from itertools import product
 from statistics import fmean, stdev
 
 from scipy import stats
 
-from reframe_algos.study.protocol import BASES, CONDITIONS, CONTRASTS, TEACHERS
+from reframe_algos.study.design import Design
 from reframe_algos.study.results import Results, RunScores
 
 MEASURES = {
@@ -19,14 +19,12 @@ MEASURES = {
     "iou": "IoU of the calls made",
     "call_rate": "Call rate",
     "repair_rate": "Repair rate in training",
-}
-_LABELS = {"base": "Base"} | {
-    name: condition.label
-    + (f" ({TEACHERS[condition.teacher]} teacher)" if condition.teacher else "")
-    for name, condition in CONDITIONS.items()
+    "silent_rate": "Silent groups in training",
+    "entropy": "Entropy in the last quarter of training, in hundredths of a nat",
+    "cpu_seconds": "CPU seconds of training, the curve's scores included",
 }
 Column = dict[str, list[RunScores]]
-"""The runs on one task and base, by condition. Every list has the same seeds in the same order."""
+"""The runs on one task and variant, by condition. Each list has the same seeds in one order."""
 
 
 @dataclass(frozen=True)
@@ -49,25 +47,28 @@ def mean_and_margin(values: Sequence[float]) -> tuple[float, float]:
 
 
 def columns(results: Results) -> dict[str, Column]:
-    """Arrange the runs by task and base. A seed counts once all its runs on a task are done."""
+    """Arrange the runs by task and variant. A seed counts once all its runs on a task are done."""
     runs = {(run.task, run.seed, run.base, run.condition): run for run in results.runs}
-    names = ("base", *CONDITIONS)
+    design = results.protocol.design
+    names = design.labels
     found = {}
     for task in dict.fromkeys(run.task for run in results.runs):
         seeds = sorted({run.seed for run in results.runs})
         whole = [
             seed
             for seed in seeds
-            if all(key in runs for key in product([task], [seed], BASES, names))
+            if all(key in runs for key in product([task], [seed], design.variants, names))
         ]
-        for base in BASES if whole else ():
-            found[f"{task}, {base}"] = {
-                name: [runs[task, seed, base, name] for seed in whole] for name in names
+        if not whole:
+            continue
+        for variant in design.variants:
+            found[f"{task}, {variant}"] = {
+                name: [runs[task, seed, variant, name] for seed in whole] for name in names
             }
     return found
 
 
-def tables(found: dict[str, Column], measure: str) -> tuple[Table, Table]:
+def tables(design: Design, found: dict[str, Column], measure: str) -> tuple[Table, Table]:
     """Return each condition's mean, and the differences that the protocol names."""
 
     def values(column: Column, name: str) -> list[float | None]:
@@ -79,14 +80,14 @@ def tables(found: dict[str, Column], measure: str) -> tuple[Table, Table]:
 
     means = [
         [label, *(_cell(values(column, name)) for column in found.values())]
-        for name, label in _LABELS.items()
+        for name, label in design.labels.items()
     ]
     gaps = [
         [
             label,
             *(_cell(differences(column, first, second), signed=True) for column in found.values()),
         ]
-        for label, first, second in CONTRASTS
+        for label, first, second in design.contrasts
     ]
     title = MEASURES[measure]
     of_means = Table(title, ["Condition", *found], means)
@@ -94,10 +95,10 @@ def tables(found: dict[str, Column], measure: str) -> tuple[Table, Table]:
     return of_means, of_gaps
 
 
-def by_seed(title: str, column: Column) -> Table:
+def by_seed(design: Design, title: str, column: Column) -> Table:
     rows = [
         [label, *(_cell([_measure(run, "accuracy")]) for run in column[name])]
-        for name, label in _LABELS.items()
+        for name, label in design.labels.items()
     ]
     return Table(
         f"Accuracy by seed: {title}",
@@ -119,11 +120,14 @@ def legend(found: dict[str, Column]) -> str:
     )
 
 
-def markdown(found: dict[str, Column]) -> str:
-    every = [
-        *(table for measure in MEASURES for table in tables(found, measure)),
-        *starmap(by_seed, found.items()),
-    ]
+def markdown(design: Design, found: dict[str, Column]) -> str:
+    runs = [run for column in found.values() for some in column.values() for run in some]
+    taken = {"curve", *(key for run in runs for key in run.scores)}
+    every = []
+    for measure in MEASURES:
+        if measure in taken:
+            every += tables(design, found, measure)
+    every += [by_seed(design, title, column) for title, column in found.items()]
     sections = [f"## {table.title}\n\n{table.markdown()}" for table in every]
     return "\n".join(
         [f"# The study's tables\n\nWritten by `reframe study`.\n{legend(found)}\n", *sections]

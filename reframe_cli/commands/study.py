@@ -1,4 +1,4 @@
-"""Measure which parts of the method do the work, on the tiny model. It takes over an hour."""
+"""Compare methods on the tiny model, over five seeds. It takes up to an hour or two."""
 
 import argparse
 from importlib.util import find_spec
@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="*",
         default=[],
         metavar="KEY=VALUE",
-        help="such as seeds=1,2 tasks=crowded",
+        help="such as study=boxes seeds=1,2",
     )
     parser.add_argument(
         "--out",
@@ -54,17 +54,18 @@ def run(arguments: argparse.Namespace) -> None:
     if not arguments.summary:
         run_study(read_protocol(arguments.settings), out, report)
     results = Results.read(out / "results.json")
+    design = results.protocol.design
     found = summary.columns(results)
     if not found:
         raise InputError(
             f"No seed has finished in {out}. Run the study without --summary to go on with it."
         )
-    write_whole(out / "tables.md", summary.markdown(found))
+    write_whole(out / "tables.md", summary.markdown(design, found))
     drawn = find_spec("matplotlib")
     if drawn:
         from reframe_algos.study.figure import draw_curves
 
-        draw_curves(found, out / "curves.png")
+        draw_curves(design, found, out / "curves.png")
     else:
         stderr.print(
             "The figure needs matplotlib, and then this command with --summary. "
@@ -73,7 +74,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.json:
         print(results.model_dump_json())
         return
-    for table in summary.tables(found, "accuracy"):
+    for table in summary.tables(design, found, "accuracy"):
         print_table(table.header, table.rows, f"\n{table.title}")
     print(f"\n{summary.legend(found)}\n\nEvery measure: {out / 'tables.md'}")
     if drawn:

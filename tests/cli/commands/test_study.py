@@ -12,12 +12,15 @@ from PIL import Image
 
 from reframe_algos.demo import base, neglect, tower
 from reframe_algos.study import runner, summary
-from reframe_algos.study.protocol import BASES, CONDITIONS, Protocol
+from reframe_algos.study.parts import PARTS
+from reframe_algos.study.protocol import Protocol, read_protocol
 from reframe_algos.study.results import Results, RunScores
 from reframe_cli.commands import study
 from reframe_cli.main import main
 
 DOCS = Path(__file__).parents[3] / "docs"
+BASES = PARTS.variants
+CONDITIONS = PARTS.conditions
 TOY = [
     "seeds=3",
     "tasks=crowded",
@@ -46,7 +49,7 @@ def made_up(accuracy, seeds=(1, 2, 3)):
 def cells(results, measure="accuracy"):
     return {
         row[0]: row[1]
-        for table in summary.tables(summary.columns(results), measure)
+        for table in summary.tables(PARTS, summary.columns(results), measure)
         for row in table.rows
     }
 
@@ -94,18 +97,25 @@ def test_a_toy_study_is_stopped_and_resumed(tmp_path, monkeypatch, capsys):
         tmp_path / "seed-3/neglect/crowded/grpo/model"
     )
     assert (student["seed"], student["data"]) == (3, "drawn:crowded,size=tiny,seed=3")
-    assert student["eval"] == {
-        "data": "drawn:crowded,size=tiny,seed=3,split=test,rows=4",
-        "holdout": 0,
-        "every": 1,
-        "limit": 2,
-    }
+    assert student["eval"]["data"] == "drawn:crowded,size=tiny,seed=3,split=test,rows=4"
+    assert (student["eval"]["every"], student["eval"]["limit"]) == (1, 2)
 
     assert main(words) == 0
     assert "Dropout only" in capsys.readouterr().out
     assert len(trained) == 2 * len(CONDITIONS) + 1
     assert main([*words, "held_out=5"]) == 2
     assert "holds a study with held_out=4, not 5" in capsys.readouterr().err
+
+
+def test_two_stages_share_one_budget_and_only_training_rows_lose_their_boxes(tmp_path, monkeypatch):
+    monkeypatch.setattr(runner.SeedRunner, "_model", lambda self, name: tmp_path / name)
+    monkeypatch.setattr(runner, "load_recipe", lambda name, **keys: keys)
+    seed = runner.SeedRunner(read_protocol(["study=boxes"]), tmp_path, "crowded", 31, "tenth")
+    recipes = {name: seed.recipe(name) for name in ("gd_grpo", "sft", "warm_up", "both")}
+    assert [recipe["steps"] for recipe in recipes.values()] == [60, 120, 40, 40]
+    assert recipes["both"]["model"] == tmp_path / "warm_up"
+    assert recipes["both"]["data"] == "drawn:crowded,size=tiny,seed=31,rows=1000,evidence=10"
+    assert "evidence" not in recipes["both"]["eval"]["data"]
 
 
 @pytest.mark.parametrize(
