@@ -1,11 +1,11 @@
 """A run that an earlier release began goes on under the rules that it was made with."""
 
+import re
 import shutil
 from pathlib import Path
 
 import pytest
 import torch
-import yaml
 
 from reframe_algos import load_recipe, train
 from reframe_env import InputError
@@ -57,9 +57,8 @@ def test_only_the_stored_run_keeps_the_old_defaults_and_shipped_recipes():
 
 def test_a_stored_warm_up_keeps_its_weight_on_not_calling():
     path = Path("run/recipe.yaml")
-    stored = yaml.safe_load(path.read_text())
-    stored["algorithm"] = {"name": "sft", "mode": None, "updates_per_batch": 1, "other_modes": []}
-    path.write_text(yaml.safe_dump(stored, sort_keys=False))
+    warm_up = "algorithm: {name: sft, mode: null, updates_per_batch: 1, other_modes: []}\n"
+    path.write_text(re.sub(r"algorithm:\n(  .*\n)+", warm_up, path.read_text()))
     keys = RECIPE | {"algorithm": "sft"}
     assert load_recipe(keys, out="new").algorithm.no_call_weight < 1
     train(keys, out="run")
