@@ -28,6 +28,10 @@ class Layout:
     def scorer(self, scorer: Scorer) -> Scorer:
         return scorer
 
+    def full(self, tensor: Tensor) -> Tensor:
+        """Return the whole of a tensor, on every rank."""
+        return tensor
+
     def to_float(self, scalar: Tensor) -> float:
         return scalar.item()
 

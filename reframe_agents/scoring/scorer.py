@@ -52,6 +52,11 @@ class Scorer:
         turns = [turn for turn in turns if turn.ids]
         return self.one_pass(model, turns, partial(self._read, model, turns, reader))
 
+    def states(self, model: Model, turns: Sequence[Turn]) -> Tensor:
+        """Return [ids, hidden] what the head reads to predict each id. It needs a fast path."""
+        turns = [turn for turn in turns if turn.ids]
+        return self.one_pass(model, turns, partial(self._states, model, turns))
+
     def one_pass(self, model: Model, turns: Sequence[Turn], work: Callable[[], Tensor]) -> Tensor:
         """Run a model on some turns. A scorer of sharded models keeps the ranks in step here."""
         if not turns:

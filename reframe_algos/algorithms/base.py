@@ -2,18 +2,53 @@
 
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Protocol, get_args
 
 from pydantic import BaseModel, PositiveInt
 from torch import Tensor
 
-from reframe_agents import Policy, Trajectory, Turn
-from reframe_env import Call, Episode, EpisodeSpec, Move, Sample
+from reframe_agents import Policy, Rollouts, Trajectory, Turn
+from reframe_agents.models.segments import Segment
+from reframe_algos.algorithms.divergences import Divergence
+from reframe_env import Call, Episode, EpisodeSpec, InputError, Move, Sample
 from reframe_env.rules.state import Mode
 
-Score = Callable[[str, Sequence[Turn]], list[Tensor]]
-"""Returns the log-probability of each turn's ids, under a model named in `frozen_models`."""
+AVERAGE = "average"
+"""The name of the student's moving average, as a model that scores or teaches."""
+
+
+class Score(Protocol):
+    """What the trainer lends an algorithm while it makes targets."""
+
+    @property
+    def rollouts(self) -> Rollouts:
+        """The trainer's own, for writing other contexts in the model's tokens. Do not play them."""
+
+    def __call__(self, name: str, turns: Sequence[Turn], /) -> list[Tensor]:
+        """Return the log-probability of each turn's ids, under a frozen model or `AVERAGE`."""
+
+
+@dataclass(frozen=True)
+class Teacher:
+    """A model whose whole next-token distribution the student's is compared with, at each token.
+
+    Attributes:
+        name: One of `frozen_models`, or `AVERAGE`.
+        divergence: `reverse-kl` or `jsd`.
+        context: What it is shown before the turn, if not what the student was.
+    """
+
+    name: str
+    divergence: Divergence
+    context: tuple[Segment, ...] | None = None
+
+    def __post_init__(self) -> None:
+        if self.divergence not in get_args(Divergence):
+            raise InputError(
+                f"A teacher's divergence is {self.divergence!r}. Give reverse-kl or jsd."
+            )
 
 
 @dataclass(frozen=True)
@@ -25,11 +60,13 @@ class Target:
     Attributes:
         sequence: Targets of one question that have the same number here make up one sequence, for
             `Tokens.sequence_log_ratios`.
+        teacher: Whom the turn is compared with, for `Tokens.divergences`.
     """
 
     turn: Turn
     values: Mapping[str, Tensor | float]
     sequence: int | None = None
+    teacher: Teacher | None = None
 
 
 @dataclass(frozen=True)
@@ -37,7 +74,7 @@ class Tokens:
     """The ids of a micro-batch's targets, side by side. Every tensor is [tokens].
 
     Attributes:
-        logprobs: Under the weights being trained. Only this has a gradient.
+        logprobs: Under the weights being trained. Only this and `divergences` have a gradient.
         old_logprobs: Under the weights as they were before the batch's first update.
         sampler_logprobs: As the sampler reported them, or else `old_logprobs`.
         turns: Which target each token belongs to, from 0. A micro-batch holds only whole turns.
@@ -45,6 +82,8 @@ class Tokens:
         stale: Whether older weights than those of `old_logprobs` played the episodes.
         sequence_log_ratios: The mean of `logprobs - old_logprobs` over the token's whole sequence,
             even where that spans micro-batches. None if the targets name no sequences.
+        divergences: From each token's teacher, or 0 where it has none. None if no target of the
+            batch has one.
     """
 
     logprobs: Tensor
@@ -54,6 +93,7 @@ class Tokens:
     values: Mapping[str, Tensor]
     stale: bool = False
     sequence_log_ratios: Tensor | None = None
+    divergences: Tensor | None = None
 
 
 @dataclass(frozen=True)
@@ -79,6 +119,16 @@ class Algorithm(BaseModel, ABC, frozen=True, extra="forbid"):
     def frozen_models(self) -> Mapping[str, str | None]:
         """The models that `targets` scores with: a hub id or folder, or None for the first one."""
         return {}
+
+    @property
+    def moving_average(self) -> float | None:
+        """How far the model `AVERAGE` moves towards the student after each step, if it is kept."""
+        return None
+
+    @property
+    def needs_answers(self) -> bool:
+        """Whether a row that has no answer is unfit to train on."""
+        return True
 
     @property
     def demonstrator(self) -> Policy | None:

@@ -4,6 +4,7 @@ The teachers then score an answer given with the evidence in view, and not one g
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from pydantic import Field
 
@@ -36,7 +37,7 @@ class OgMopd(Mopd, frozen=True):
             strict=True,
         )
         return [
-            Target(target.turn, {**target.values, "injected_weight": weight})
+            replace(target, values={**target.values, "injected_weight": weight})
             for target, weight in weighted
         ]
 

@@ -12,6 +12,7 @@ from reframe_algos.algorithms.grpo import Grpo
 from reframe_algos.algorithms.mopd import Mopd
 from reframe_algos.algorithms.objectives import PRESETS
 from reframe_algos.algorithms.og_mopd import OgMopd
+from reframe_algos.algorithms.self_distillation import SelfDistillation
 from reframe_algos.algorithms.sft import Sft
 from reframe_env import InputError
 from reframe_env.errors import explain, suggest
@@ -24,6 +25,7 @@ ALGORITHMS: dict[str, type[Algorithm]] = {
     "gd-grpo": GdGrpo,
     "mopd": Mopd,
     "og-mopd": OgMopd,
+    "self-distillation": SelfDistillation,
     "sft": Sft,
 }
 

@@ -91,6 +91,9 @@ class Sharded(Layout):
         # Row by row, a pass holds one turn, so checkpointing it would save nothing.
         return _InStep(replace(scorer, checkpointing=scorer.checkpointing and scorer.tree), self)
 
+    def full(self, tensor: Tensor) -> Tensor:
+        return _full(tensor)
+
     def to_float(self, scalar: Tensor) -> float:
         return _full(scalar).item()
 

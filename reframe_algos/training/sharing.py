@@ -1,18 +1,20 @@
 """Sharing a batch's work between ranks. A question is never split, so its prefix stays shared."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from torch import Tensor
 
-from reframe_agents import Trajectory, Turn
+from reframe_agents import Rollouts, Trajectory, Turn
 from reframe_agents.scoring.scorer import Scorer
-from reframe_algos.algorithms.base import Algorithm, Score, Target
+from reframe_algos.algorithms.base import Algorithm, Target
 from reframe_algos.algorithms.rewards import describe_error
 from reframe_algos.team import Team
 from reframe_env import InputError
+
+_ScoreHere = Callable[[str, Sequence[Turn]], list[Tensor]]
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,7 @@ def arrange_batch(played: Sequence[Trajectory], ranks: dict[str, int], size: int
 
 
 def share_targets(
-    team: Team, algorithm: Algorithm, batch: Gathered, score: Score
+    team: Team, algorithm: Algorithm, batch: Gathered, score: _ScoreHere, rollouts: Rollouts
 ) -> tuple[list[Target], Share]:
     """Return the batch's targets, on the leader alone, and this rank's share of them.
 
@@ -86,7 +88,8 @@ def share_targets(
     are those of a single process. Whatever it asks to have scored is shared out.
     """
     if team.leads:
-        targets = team.together(lambda: _make_targets(team, algorithm, batch, score))
+        everywhere = _ScoreEverywhere(team, batch, score, rollouts)
+        targets = team.together(lambda: _make_targets(team, algorithm, batch, everywhere))
     else:
         targets = team.together(lambda: _score_on_request(team, score))
     shares = [Share() for _ in range(team.size)]
@@ -130,35 +133,46 @@ def _trades(
             yield _Trade(max(loads[busiest] - moved, loads[rank] + moved), given, rank, taken)
 
 
-def _make_targets(team: Team, algorithm: Algorithm, batch: Gathered, score: Score) -> list[Target]:
-    is_scoring = False
+class _ScoreEverywhere:
+    """The leader's `Score`, which has each turn scored by the rank that owns its question."""
 
-    def score_everywhere(name: str, turns: Sequence[Turn]) -> list[Tensor]:
-        nonlocal is_scoring
-        owners = [batch.ranks[question] for question in batch.questions_of(turns)]
+    def __init__(self, team: Team, batch: Gathered, score: _ScoreHere, rollouts: Rollouts) -> None:
+        self.rollouts = rollouts
+        self.is_scoring = False
+        self._team = team
+        self._batch = batch
+        self._score = score
+
+    def __call__(self, name: str, turns: Sequence[Turn]) -> list[Tensor]:
+        team = self._team
+        owners = [self._batch.ranks[question] for question in self._batch.questions_of(turns)]
         shares: list[list[Turn]] = [[] for _ in range(team.size)]
         for turn, owner in zip(turns, owners, strict=True):
             shares[owner].append(turn)
-        is_scoring = True
+        self.is_scoring = True
         request = team.scatter([(name, share) for share in shares])
-        scores = [iter(part) for part in team.gather(score(*request))]
-        is_scoring = False
+        scores = [iter(part) for part in team.gather(self._score(*request))]
+        self.is_scoring = False
         return [next(scores[owner]) for owner in owners]
 
+
+def _make_targets(
+    team: Team, algorithm: Algorithm, batch: Gathered, score: _ScoreEverywhere
+) -> list[Target]:
     def dismiss_the_others() -> None:
         team.scatter([None] * team.size)
 
     try:
         targets = []
         if batch.trajectories:
-            targets = algorithm.targets(batch.trajectories, score_everywhere)
+            targets = algorithm.targets(batch.trajectories, score)
     except (InputError, OSError):
         dismiss_the_others()
         raise
     except Exception as error:
         # Within a pass the ranks are out of step, and all are started again. Outside one, the
         # fault is the algorithm's own, and the others must hear of it to save a checkpoint.
-        if is_scoring or team.size == 1:
+        if score.is_scoring or team.size == 1:
             raise
         dismiss_the_others()
         raise InputError(f"The algorithm's targets raised {describe_error(error)}") from error
@@ -166,7 +180,7 @@ def _make_targets(team: Team, algorithm: Algorithm, batch: Gathered, score: Scor
     return targets
 
 
-def _score_on_request(team: Team, score: Score) -> list[Target]:
+def _score_on_request(team: Team, score: _ScoreHere) -> list[Target]:
     while True:
         request: tuple[str, list[Turn]] | None = team.scatter([])
         if request is None:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -11,10 +12,11 @@ from torch.nn import functional
 
 from reframe_agents import Mark, Turn
 from reframe_agents.models.model import Model
-from reframe_agents.scoring.scorer import Scorer
-from reframe_algos.algorithms.base import Algorithm, Target, Tokens
+from reframe_agents.scoring.scorer import Reader, Scorer
+from reframe_algos.algorithms.base import Algorithm, Loss, Target, Tokens
 from reframe_algos.team import ALONE, Team
 from reframe_algos.training.sequences import SequenceRatios
+from reframe_algos.training.teachers import Comparison, TeacherModels, with_divergences
 
 
 @torch.no_grad()
@@ -36,6 +38,7 @@ class Update:
     Args:
         questions: The id of each target's question.
         stale: Whether the episodes were played before the last optimiser step.
+        teachers: The models that the targets' teachers name.
     """
 
     def __init__(
@@ -47,6 +50,7 @@ class Update:
         questions: Sequence[str] = (),
         *,
         stale: bool = False,
+        teachers: TeacherModels | None = None,
     ) -> None:
         kept = [place for place, target in enumerate(targets) if target.turn.ids]
         targets = [targets[place] for place in kept]
@@ -60,6 +64,7 @@ class Update:
         self._old: dict[int, Tensor] = {}
         self._suspects: set[str] = set()
         self._ratios = SequenceRatios(self.micro_batches)
+        self._comparison = Comparison(self.micro_batches, teachers, scorer, team)
         self._max_tokens = max_tokens
 
     def backward(self, model: Model, algorithm: Algorithm) -> dict[str, float]:
@@ -68,29 +73,14 @@ class Update:
         counts: dict[str, float] = defaultdict(float)
         self._suspects = set()
         self._score_split_sequences(model)
-        for number, targets in enumerate(self.micro_batches):
-            turns = [target.turn for target in targets]
-            columns = self.scorer.read(model, turns, _logprobs_and_entropy)
-            if not targets:  # this rank only keeps in step with those that have more to do
-                columns.sum().backward()
-                continue
-            logprobs, entropy = columns.T.contiguous()
-            old = self._old.setdefault(number, logprobs.detach())
-            tokens, reported = _tokens(targets, logprobs, old)
-            ratios = self._ratios.of(number, logprobs.detach() - old)
-            tokens = replace(tokens, stale=self.stale, sequence_log_ratios=ratios)
-            loss = algorithm.loss(tokens)
-            logprobs.retain_grad()
-            torch.stack(list(loss.terms.values())).sum().backward()
-            self._suspects |= {self._questions[number][turn] for turn in _not_finite(tokens)}
-            for name, term in loss.terms.items():
-                sums[f"loss/{name}"] += term.item()
-            gap = (tokens.old_logprobs - tokens.sampler_logprobs)[reported].abs()
-            trained = _column(list(map(_is_trained, turns)), turns, old.device).bool()
-            measured = {"entropy": entropy[trained], **loss.metrics, "sampler_gap": gap}
-            for name, values in measured.items():
-                sums[name] += values.detach().double().sum().item()
-                counts[name] += values.numel()
+        with self._comparison.heads():
+            for number in range(len(self.micro_batches)):
+                loss = self._backward_one(number, model, algorithm)
+                for name, term in loss.terms.items():
+                    sums[f"loss/{name}"] += term.item()
+                for name, values in loss.metrics.items():
+                    sums[name] += values.detach().double().sum().item()
+                    counts[name] += values.numel()
         parts = self.team.all_gather((sums, counts))
         sums = _added(part_sums for part_sums, _ in parts)
         counts = _added(part_counts for _, part_counts in parts)
@@ -106,6 +96,36 @@ class Update:
         suspects = set().union(*self.team.all_gather(self._suspects))
         everyone = set().union(*self.team.all_gather(set().union(*self._questions)))
         return sorted(suspects or everyone)
+
+    def _backward_one(self, number: int, model: Model, algorithm: Algorithm) -> Loss:
+        """Add a micro-batch's gradient. Return its loss, with our metrics beside its own."""
+        targets = self.micro_batches[number]
+        turns = [target.turn for target in targets]
+        reader: Reader = _logprobs_and_entropy
+        if self._comparison.names:
+            reader = partial(with_divergences, reader, self._comparison.stretches(number))
+        columns = self.scorer.read(model, turns, reader)
+        if not targets:  # this rank only keeps in step with those that have more to do
+            columns.sum().backward()
+            return Loss({})
+
+        logprobs, entropy, *compared = columns.T.contiguous()
+        old = self._old.setdefault(number, logprobs.detach())
+        tokens, reported = _tokens(targets, logprobs, old)
+        tokens = replace(
+            tokens,
+            stale=self.stale,
+            sequence_log_ratios=self._ratios.of(number, logprobs.detach() - old),
+            divergences=compared[0] if compared else None,
+        )
+        loss = algorithm.loss(tokens)
+        logprobs.retain_grad()
+        torch.stack(list(loss.terms.values())).sum().backward()
+        self._suspects |= {self._questions[number][turn] for turn in _not_finite(tokens)}
+
+        gap = (tokens.old_logprobs - tokens.sampler_logprobs)[reported].abs()
+        trained = _column(list(map(_is_trained, turns)), turns, old.device).bool()
+        return Loss(loss.terms, {"entropy": entropy[trained], **loss.metrics, "sampler_gap": gap})
 
     def _score_split_sequences(self, model: Model) -> None:
         """Spend a pass on the sequences that span micro-batches, once the weights have moved."""
@@ -148,6 +168,7 @@ def _tokens(targets: Sequence[Target], logprobs: Tensor, old: Tensor) -> tuple[T
 
 def _not_finite(tokens: Tokens) -> list[int]:
     columns = [tokens.logprobs.detach(), *tokens.values.values(), tokens.logprobs.grad]
+    columns.append(tokens.divergences)
     finite = torch.stack([column for column in columns if column is not None]).isfinite().all(0)
     return tokens.turns[~finite].unique().tolist()
 
