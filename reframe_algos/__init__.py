@@ -8,11 +8,20 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from reframe_algos.algorithms.base import Algorithm, Loss, Target, Tokens
+    from reframe_algos.algorithms.base import (
+        AVERAGE,
+        Algorithm,
+        Loss,
+        Score,
+        Target,
+        Teacher,
+        Tokens,
+    )
     from reframe_algos.algorithms.gd_grpo import GdGrpo
     from reframe_algos.algorithms.grpo import Grpo
     from reframe_algos.algorithms.mopd import Mopd
     from reframe_algos.algorithms.og_mopd import OgMopd
+    from reframe_algos.algorithms.self_distillation import SelfDistillation
     from reframe_algos.algorithms.sft import Sft
     from reframe_algos.launch import train
     from reframe_algos.recipes.reading import load_recipe
@@ -20,6 +29,7 @@ if TYPE_CHECKING:
     from reframe_algos.runs.loggers.base import Logger, RunInfo
 
 __all__ = [
+    "AVERAGE",
     "Algorithm",
     "GdGrpo",
     "Grpo",
@@ -29,14 +39,18 @@ __all__ = [
     "OgMopd",
     "Recipe",
     "RunInfo",
+    "Score",
+    "SelfDistillation",
     "Sft",
     "Target",
+    "Teacher",
     "Tokens",
     "load_recipe",
     "train",
 ]
 
 _MODULES = {
+    "AVERAGE": "algorithms.base",
     "Algorithm": "algorithms.base",
     "GdGrpo": "algorithms.gd_grpo",
     "Grpo": "algorithms.grpo",
@@ -46,8 +60,11 @@ _MODULES = {
     "OgMopd": "algorithms.og_mopd",
     "Recipe": "recipes.schema",
     "RunInfo": "runs.loggers.base",
+    "Score": "algorithms.base",
+    "SelfDistillation": "algorithms.self_distillation",
     "Sft": "algorithms.sft",
     "Target": "algorithms.base",
+    "Teacher": "algorithms.base",
     "Tokens": "algorithms.base",
     "load_recipe": "recipes.reading",
     "train": "launch",

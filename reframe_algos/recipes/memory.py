@@ -167,6 +167,8 @@ class _Worker:
             "optimiser": 2 * self._trained_bytes(),
             "reference and teachers": self._frozen_bytes(),
         }
+        if recipe.algorithm.moving_average is not None:
+            sizes["moving average"] = self._trained_bytes()
         if self.on_gpu and recipe.resize != "pillow":
             sizes["cached pixels"] = _PIXEL_CACHES * recipe.env.cache_mb * 2**20
         return sizes

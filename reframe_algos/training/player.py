@@ -67,7 +67,8 @@ class Player:
 
         Done ahead of the rollouts, so that a bad file is never blamed on the model.
         """
-        require_answer(sample)
+        if self.recipe.algorithm.needs_answers:
+            require_answer(sample)
         episode = Episode(EpisodeSpec(sample, self.recipe.algorithm.mode), self.recipe.env)
         context = self.rollouts.context(episode, self.rollouts.dialect.conversation(episode, ()))
         self.model.vision.renderer.render(episode.originals)

@@ -198,7 +198,8 @@ def _measure_load(recipe: Recipe, samples: Sequence[Sample], chat: Chat) -> Load
     for index in range(0, len(samples), math.ceil(len(samples) / _ROWS_TRIED)):
         try:
             sample = samples[index]
-            require_answer(sample)
+            if algorithm.needs_answers:
+                require_answer(sample)
             specs = algorithm.episodes([sample], progress=0, rng=random.Random(0))
             for trajectory in rollouts.play(
                 [replace(spec, drop_original=False) for spec in specs[:1]]

@@ -28,7 +28,7 @@ from reframe_env import InputError
 from reframe_env.errors import suggest
 
 # A divergence holds about seven tensors the size of its input. With a chunk cut into this many
-# blocks, and half a chunk of the teacher's logits at a time, it takes no more than log_softmax does.
+# blocks, and half a chunk of the teacher's logits at a time, it takes what log_softmax does.
 _BLOCKS_PER_CHUNK = 16
 _SMALLEST_BLOCK = 2**18  # logits; below this, more blocks would only cost time
 

@@ -25,6 +25,7 @@ from reframe_algos.runs import checkpoint
 from reframe_algos.runs.folder import RunFolder
 from reframe_algos.team import ALONE, Team
 from reframe_algos.training import guards
+from reframe_algos.training.average import MovingAverage
 from reframe_algos.training.batches import Batch, Batches
 from reframe_algos.training.loading import load_models, start_sampler
 from reframe_algos.training.metrics import Metrics, episode_metrics, timed
@@ -36,6 +37,7 @@ from reframe_algos.training.resuming import find_start
 from reframe_algos.training.rows import load_rows
 from reframe_algos.training.sharing import gather_batch, share_targets
 from reframe_algos.training.stopping import Stop, Stopped
+from reframe_algos.training.teachers import TeacherModels
 from reframe_algos.training.update import Update, score_turns
 from reframe_algos.training.validation import validate
 
@@ -98,6 +100,9 @@ class Trainer:
         if start.checkpoint:
             checkpoint.restore_optimizer(start.checkpoint, self.model, self.optimizer)
             self.overlap.replies = checkpoint.read_replies(start.checkpoint)
+        rate = self.algorithm.moving_average
+        average = None if rate is None else MovingAverage(self.weights, self.optimizer, rate)
+        self.teachers = TeacherModels(self.model, self.frozen, average)
 
     @property
     def done(self) -> int:
@@ -231,7 +236,9 @@ class Trainer:
         """Let the algorithm say what to learn from the batch, and share that between the ranks."""
         metrics: Metrics = {}
         with timed(metrics, "targets"):
-            everything, own = share_targets(self.team, self.algorithm, graded.batch, self.score)
+            everything, own = share_targets(
+                self.team, self.algorithm, graded.batch, self.score, self.rollouts
+            )
             update = Update(
                 own.targets,
                 self.scorer,
@@ -239,6 +246,7 @@ class Trainer:
                 self.team,
                 own.questions,
                 stale=graded.stale,
+                teachers=self.teachers,
             )
         return Targets(everything, update, metrics)
 
@@ -286,8 +294,9 @@ class Trainer:
         return metrics | found.metrics
 
     def score(self, name: str, turns: Sequence[Turn]) -> list[Tensor]:
-        """Return a frozen model's log-probabilities for each turn."""
-        return score_turns(self.scorer, self.frozen[name], turns, self.recipe.micro_batch_tokens)
+        """Return each turn's log-probabilities under a frozen model, or the moving average."""
+        with self.teachers.use(name) as model:
+            return score_turns(self.scorer, model, turns, self.recipe.micro_batch_tokens)
 
     def close(self) -> None:
         self.engine.close()

@@ -10,8 +10,7 @@ from reframe_agents import Mark, Reply, Scorer, load_model
 from reframe_agents.models.frozen import load_frozen
 from reframe_agents.models.loading import Lora
 from reframe_agents.scoring import scorer as scoring
-from reframe_algos import Algorithm, Loss, Mopd, OgMopd, Target
-from reframe_algos.algorithms.base import Teacher
+from reframe_algos import Algorithm, Loss, Mopd, OgMopd, Target, Teacher
 from reframe_algos.algorithms.mopd import mean_weights
 from reframe_algos.training.teachers import TeacherModels
 from reframe_algos.training.update import Update, score_turns
