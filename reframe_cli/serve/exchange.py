@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import traceback
 from collections.abc import AsyncIterator, Mapping
 from typing import Any
 
@@ -64,8 +65,8 @@ class Exchange:
             # Only a client that is still there will read this.
             return ApiError(503, "The server is stopping. Try again once it has started.")
         except ApiError as error:
-            # A copy, since the error's tracebacks would keep the body until a garbage collection.
-            return ApiError(error.status, str(error), param=error.param, code=error.code)
+            _clear_frames(error)
+            return error
         finally:
             self._chunks.put_nowait(None)
             if self._watcher:
@@ -128,6 +129,13 @@ def json_response(
 def error_response(error: ApiError) -> Response:
     headers = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
     return json_response(error.as_json(), error.status, headers.get(error.status))
+
+
+def _clear_frames(error: BaseException | None) -> None:
+    """Free the body now. Tracebacks hold it in cycles, until some later garbage collection."""
+    while error:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__context__
 
 
 def _event(content: Json) -> str:
