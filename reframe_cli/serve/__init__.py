@@ -1,8 +1,10 @@
 """Put a model, with its tools, behind OpenAI's chat API."""
 
 import argparse
+import ctypes
 import math
 import os
+import platform
 import re
 import signal
 import sys
@@ -21,6 +23,7 @@ from reframe_env.plugins import require_extra
 KEY_VARIABLE = "REFRAME_SERVE_KEY"
 # Nothing of a client's pictures outlasts its request, and no other request could use it.
 _SERVER_SETTINGS = {"disk_cache_mb": 0}
+_M_ARENA_MAX = -8  # from glibc's malloc.h
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -79,6 +82,7 @@ def run(arguments: argparse.Namespace) -> None:
     from reframe_cli.serve.service import Service, ServiceOptions
 
     with listen(host, arguments.port) as listener:
+        _share_one_heap()
         policy = options.read_policy(arguments, settings, temperature=arguments.temperature)
         service_options = ServiceOptions(
             model_name=hide_secrets(arguments.served_model or arguments.model),
@@ -100,6 +104,16 @@ def run(arguments: argparse.Namespace) -> None:
                 service.scheduler.run()
         finally:
             close_policy(policy)
+
+
+def _share_one_heap() -> None:
+    """Have all threads reuse each other's freed memory.
+
+    glibc gives each a heap of its own, and each would keep the room of the largest pictures that
+    it ever decoded: hundreds of megabytes in all.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 def _announce(url: str, model: str, *, as_json: bool) -> None:

@@ -73,7 +73,10 @@ class Scheduler:
         return True
 
     def _play_apart(self) -> None:
-        """Ask again for every unanswered turn, in ever smaller groups while those fail."""
+        """Ask again for every unanswered turn, in ever smaller groups while those fail.
+
+        Unlike a run, a server outlives any kind of error, and not only an engine's.
+        """
         with self._changed:
             requests = list(self._jobs)
             self._waiting.clear()

@@ -4,6 +4,7 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 
 import openai
+import psutil
 import pytest
 
 from reframe_agents import load_policy
@@ -13,6 +14,7 @@ from tests.cli.serve.servers import (
     Echo,
     Held,
     body,
+    command,
     embedded,
     image_bytes,
     picture,
@@ -20,6 +22,7 @@ from tests.cli.serve.servers import (
     until,
 )
 from tests.helpers import write_video
+from tests.perf_scripts import run
 
 
 @pytest.fixture
@@ -187,3 +190,24 @@ def test_nothing_of_a_request_is_kept(checkpoints, tmp_path, uploads):
             assert not server.service.scheduler._jobs
     assert not list(uploads.iterdir())
     assert not (tmp_path / "cache").exists()
+
+
+@pytest.mark.slow
+def test_the_commands_memory_does_not_grow_with_requests():
+    photo = body(embedded(image_bytes(size=(2000, 1500), kind="JPEG")), "A?")
+    rubbish = body(embedded(bytes(20 * 2**20)), "A?")
+    words = ["--model", "random", "env.image_tokens=16"]
+    with command(*words) as server, ThreadPoolExecutor(4) as pool:
+        process = psutil.Process(server.process.pid)
+        server.ask()
+        before = process.memory_info().rss
+        for _ in range(5):
+            assert {status for status, _ in pool.map(server.send, [photo] * 8)} == {200}
+            assert [server.send(rubbish)[0] for _ in range(2)] == [400, 400]
+        # The photographs' pixels come to 460 MB, and the refused bodies to 270.
+        assert process.memory_info().rss - before < 150 * 2**20
+
+
+@pytest.mark.slow
+def test_the_benchmark_runs_and_finds_the_same_answers():
+    assert run("serve")["same_answers"]

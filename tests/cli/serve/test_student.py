@@ -62,7 +62,7 @@ def accuracy(student, folder):
         words = ["--model", student, "--data", folder / "rows.jsonl", "--out", folder / "eval"]
         assert main(["eval", *map(str, words), "--json"]) == 0
     accuracy = json.loads(out.getvalue())["accuracy"]
-    assert accuracy > 85  # which takes the tools: without them the student has about 60
+    assert accuracy > 85  # which takes the tools
     return accuracy
 
 
@@ -72,7 +72,7 @@ def server(student, folder):
         yield running
 
 
-def test_the_official_client(server, folder, accuracy, record_property):
+def test_the_official_client(server, folder, accuracy):
     def is_right(line):
         row = json.loads(line)
         kind = "video" if row["video"] else "image"
@@ -81,7 +81,7 @@ def test_the_official_client(server, folder, accuracy, record_property):
 
     with ThreadPoolExecutor(16) as pool:
         right = sum(pool.map(is_right, (folder / "rows.jsonl").read_text().splitlines()))
-    record_property("accuracies", (100 * right / NUM_ROWS, accuracy))
+    print(f"the official client: {100 * right / NUM_ROWS}; reframe eval: {accuracy}")
     assert 100 * right / NUM_ROWS == pytest.approx(accuracy, abs=1)
 
 
@@ -89,7 +89,7 @@ def test_the_official_client(server, folder, accuracy, record_property):
     not LMMS_PYTHON.exists() or [name for _, name in socket.if_nameindex()] != ["lo"],
     reason="lmms-eval needs its own environment, and loopback alone: run `make test-harness`",
 )
-def test_lmms_eval(server, folder, accuracy, tmp_path, record_property):
+def test_lmms_eval(server, folder, accuracy, tmp_path):
     words = [
         *("--model", "openai"),
         *("--model_args", f"model=student,base_url={server.url},pass_video_url=True"),
@@ -109,5 +109,5 @@ def test_lmms_eval(server, folder, accuracy, tmp_path, record_property):
     written = list(tmp_path.rglob("*_results.json"))
     assert written, done.stdout[-3000:] + done.stderr[-3000:]
     score = 100 * json.loads(written[0].read_text())["results"]["drawn"]["exact_match,none"]
-    record_property("accuracies", (score, accuracy))
+    print(f"lmms-eval: {score}; reframe eval: {accuracy}")
     assert score == pytest.approx(accuracy, abs=1)
