@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import socket
 import sqlite3
 import subprocess
 import sys
@@ -91,15 +92,25 @@ def test_what_is_not_a_logger_is_refused(name, message):
 
 
 @pytest.mark.tracker
+@pytest.mark.slow
 def test_the_real_trackers_keep_a_resumed_run_as_one_on_this_machine(recipe, tmp_path, monkeypatch):
     monkeypatch.setenv("TRACKIO_DIR", str(tmp_path / "trackio"))
+    listener = socket.create_server(("127.0.0.1", 0))  # it stands in for both makers' servers
+    listener.setblocking(False)
+    for variable in ("HF_ENDPOINT", "WANDB_BASE_URL"):
+        monkeypatch.setenv(variable, f"http://127.0.0.1:{listener.getsockname()[1]}")
+    monkeypatch.delenv("HF_HUB_OFFLINE", raising=False)
     (tmp_path / "r.yaml").write_text(json.dumps(recipe, default=str))
     command = [sys.executable, "-m", "reframe_cli", "train", str(tmp_path / "r.yaml"), "--json"]
     for steps in (2, 3):
         words = [f"model={recipe['model']}", "loggers=wandb,trackio", f"steps={steps}"]
-        ended = subprocess.run([*command, *words], capture_output=True, text=True, check=True)
+        ended = subprocess.run(
+            [*command, *words], capture_output=True, text=True, check=True, timeout=600
+        )
         assert json.loads(ended.stdout)["out"] == str(recipe["out"])
         assert "Warning: the logger" not in ended.stderr
+    with listener, pytest.raises(BlockingIOError):  # nothing has connected
+        listener.accept()
     losses = {row["step"]: row["loss"] for row in metrics_of(recipe["out"] / "model")}
 
     with closing(sqlite3.connect(tmp_path / "trackio" / "reframe.db")) as database:

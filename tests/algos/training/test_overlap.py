@@ -26,6 +26,7 @@ class Copy:
 
     def __init__(self, recipe, model, before_reply):
         self.trained = model
+        self.chat = model.chat
         self.own = load_model(recipe.model, recipe.env, device="cpu", train=True)
         self.before_reply = before_reply
 
