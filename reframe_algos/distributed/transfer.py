@@ -31,7 +31,8 @@ def pack(weights: Iterable[tuple[str, Tensor]]) -> Iterator[list[Packed]]:
     bucket: list[Packed] = []
     held_bytes = 0
     for name, weight in weights:
-        data = weight.detach().reshape(-1).view(torch.uint8).numpy(force=True)
+        # A copy, since FSDP can no longer free a storage that NumPy has been given.
+        data = weight.detach().to("cpu", copy=True).reshape(-1).view(torch.uint8).numpy()
         bucket.append(Packed(name, weight.dtype, tuple(weight.shape), data))
         held_bytes += data.nbytes
         if held_bytes >= BUCKET_BYTES:
