@@ -47,10 +47,10 @@ class ReleasedPolicy:
             )
             hidden = prefill.run(model, np.array([path[-1] for path in prefill.tree.paths]))
             self.memory = prefill.memory
-            self._decode(drafts, hidden, _Decoding(prefill.memory, model.device))
+            self._decode(drafts, hidden, ReleasedDecoding(prefill.memory, model.device))
         return [self.drafter.reply(draft, None) for draft in drafts]
 
-    def _decode(self, live: list[Draft], hidden: Tensor, decoding: "_Decoding") -> None:
+    def _decode(self, live: list[Draft], hidden: Tensor, decoding: "ReleasedDecoding") -> None:
         model = self.model
         decoder = model.adapter.decoder
         while True:
@@ -66,7 +66,7 @@ class ReleasedPolicy:
             hidden = decoder.norm(run_layers(model, embeds, decoding.advance(), decoding))
 
 
-class _Decoding:
+class ReleasedDecoding:
     """Decodes from a prefill's memory, and leaves that as it was for the next turn.
 
     Each sequence's keys are its prompt's, padded to the longest, followed by those that it has

@@ -20,6 +20,7 @@ _NORMS = {
     "Qwen3VLMoeTextRMSNorm",
 }
 _ZERO_CENTRED_NORMS = {"Qwen3_5RMSNorm", "Qwen3_5MoeRMSNorm"}  # these scale by 1 + weight
+_EXPERTS = {"Qwen3_5MoeExperts", "Qwen3VLMoeTextExperts"}
 _UNIT_EPS = 1e-6  # under the root, where the delta rule makes unit vectors
 
 
@@ -44,6 +45,8 @@ def lean(module: Any, dtype: torch.dtype) -> Any:
         return _Norm(module.weight.float(), module.variance_epsilon, dtype)
     if name in _ZERO_CENTRED_NORMS:
         return _Norm(1 + module.weight.float(), module.eps, dtype)
+    if name == "ParamWrapper" and type(module.get_base_layer()).__name__ in _EXPERTS:
+        return _Experts(module)
     if hasattr(module, "base_layer"):
         return _lean_adapted(module, dtype)
     if type(module) is nn.Linear and module.weight.dtype != dtype:
@@ -55,24 +58,32 @@ def lean(module: Any, dtype: torch.dtype) -> Any:
         for key, child in module._modules.items()
     }
     twin = object.__new__(type(module))  # not copy.copy, which FSDP's classes do not allow
-    # The children are plain attributes too, which are found sooner than a module's own.
-    vars(twin).update(vars(module), **children, _modules=children)
+    # Plain attributes are found before a module's own table of children, which takes only modules.
+    modules = {key: child for key, child in children.items() if isinstance(child, nn.Module)}
+    vars(twin).update(vars(module), **children, _modules=module._modules | modules)
     return twin
 
 
 def _lean_adapted(layer: Any, dtype: torch.dtype) -> Any:
     """Return the twin of one of PEFT's layers, which is itself unless it is plain LoRA."""
     base = layer.base_layer
-    if type(base) is not nn.Linear or not hasattr(layer, "lora_A") or layer.merged:
+    if type(base) is not nn.Linear or not hasattr(layer, "lora_A"):
         return layer
-    active = [name for name in layer.active_adapters if name in layer.lora_A]
-    if layer.disable_adapters or not active:
+    active = _adapters_on(layer)
+    if not active:
         return lean(base, dtype)
     name, *others = active
     if others or name in layer.lora_variant or layer.lora_B[name].bias is not None:
         return layer
     up = layer.lora_B[name].weight * layer.scaling[name]
     return _LowRank(base, layer.lora_A[name].weight, up, dtype)
+
+
+def _adapters_on(layer: Any) -> list[str]:
+    """Return the LoRA adapters that one of PEFT's layers adds to its base."""
+    if layer.disable_adapters or layer.merged:
+        return []
+    return [name for name in layer.active_adapters if name in layer.lora_A]
 
 
 class _Linear:
@@ -101,6 +112,39 @@ class _LowRank(_Linear):
         return outputs.view(*inputs.shape[:-1], -1)
 
 
+class _Experts:
+    """Routed experts with LoRA beside them. PEFT would merge it into every expert at each call."""
+
+    def __init__(self, wrapper: Any) -> None:
+        self.experts = wrapper.get_base_layer()
+        # For each stack of weights, its updates: [experts, out, rank] and [experts, rank, in].
+        self.updates: dict[str, list[tuple[Tensor, Tensor]]] = {"gate_up_proj": [], "down_proj": []}
+        while wrapper is not self.experts:  # there is a wrapper for each stack
+            for name in _adapters_on(wrapper):
+                up, down, scaling = wrapper.get_delta_factors(name)
+                self.updates[wrapper.parameter_name].append((up.detach() * scaling, down.detach()))
+            wrapper = wrapper.base_layer
+        self.numbers = torch.arange(self.experts.num_experts, device=self.experts.down_proj.device)
+
+    def __call__(self, hidden: Tensor, chosen: Tensor, shares: Tensor) -> Tensor:
+        """Mix the outputs of each row's `chosen` experts [rows, choices] by their `shares`."""
+        routes, order = chosen.flatten().sort()
+        ends = torch.searchsorted(routes, self.numbers, right=True, out_int32=True)
+
+        def project(name: str, inputs: Tensor) -> Tensor:
+            weight = getattr(self.experts, name)
+            inputs = inputs.to(weight.dtype)
+            outputs = functional.grouped_mm(inputs, weight.mT, offs=ends)
+            for up, down in self.updates[name]:
+                outputs = outputs + (up[routes] @ (down[routes] @ inputs[..., None]))[..., 0]
+            return outputs
+
+        gate, value = project("gate_up_proj", hidden[order // chosen.shape[1]]).chunk(2, dim=-1)
+        outputs = project("down_proj", self.experts.act_fn(gate) * value)
+        by_row = outputs.index_copy(0, order, outputs).unflatten(0, chosen.shape)
+        return (by_row * shares[..., None]).sum(1).to(hidden.dtype)
+
+
 class _Norm:
     """RMS norm, in float32: x / sqrt(mean(x^2) + eps) is sqrt(n) x / hypot(|x|, sqrt(n eps))."""
 
@@ -111,7 +155,8 @@ class _Norm:
         self.dtype = dtype
 
     def __call__(self, inputs: Tensor) -> Tensor:
-        return _unit(inputs, self.floor).mul_(self.scale).to(self.dtype)
+        outputs = torch.empty_like(inputs, dtype=self.dtype)  # the product rounds, with no cast
+        return torch.mul(_unit(inputs, self.floor), self.scale, out=outputs)
 
 
 class _DeltaNet:
