@@ -49,7 +49,7 @@ def lean(module: Any, dtype: torch.dtype) -> Any:
         return _Experts(module)
     if hasattr(module, "base_layer"):
         return _lean_adapted(module, dtype)
-    if type(module) is nn.Linear and module.weight.dtype != dtype:
+    if isinstance(module, nn.Linear) and module.weight.dtype == torch.float32 != dtype:
         return _Linear(module, dtype)
     if not module._modules:
         return module
@@ -67,7 +67,7 @@ def lean(module: Any, dtype: torch.dtype) -> Any:
 def _lean_adapted(layer: Any, dtype: torch.dtype) -> Any:
     """Return the twin of one of PEFT's layers, which is itself unless it is plain LoRA."""
     base = layer.base_layer
-    if type(base) is not nn.Linear or not hasattr(layer, "lora_A"):
+    if not isinstance(base, nn.Linear) or not hasattr(layer, "lora_A"):
         return layer
     active = _adapters_on(layer)
     if not active:
@@ -97,17 +97,17 @@ class _Linear:
         return functional.linear(inputs, self.weight, self.bias)
 
 
-class _LowRank(_Linear):
+class _LowRank:
     """A linear layer with LoRA beside it. Merged into bfloat16, a small update would round away."""
 
     def __init__(self, base: nn.Linear, down: Tensor, up: Tensor, dtype: torch.dtype) -> None:
-        super().__init__(base, dtype)
+        self.base = lean(base, dtype)
         self.down = down.detach().to(dtype)
         self.up = up.detach().to(dtype).T
 
     def __call__(self, inputs: Tensor) -> Tensor:
         flat = inputs.flatten(0, -2)
-        outputs = functional.linear(flat, self.weight, self.bias)
+        outputs = self.base(flat)
         outputs.addmm_(functional.linear(flat, self.down), self.up)
         return outputs.view(*inputs.shape[:-1], -1)
 
