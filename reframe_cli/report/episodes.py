@@ -1,162 +1,198 @@
-"""A group's records as the page shows them. Each is played again, and no tool is run."""
+"""A question and its rollouts, as the page shows them."""
 
-import sys
-from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import PureWindowsPath
 from typing import Any
 
-from reframe_agents.records.replay import play_log
-from reframe_agents.records.schema import Record, StoredTurn, read_record
-from reframe_cli.report.album import Album
-from reframe_cli.report.runs import is_number
-from reframe_env import Dialect, Episode, InputError, Sample, Settings
-from reframe_env.dialects.registry import load_dialect
+from reframe_agents.records.schema import StoredTurn
+from reframe_cli.report.causes import looks_closer
+from reframe_cli.report.playback import Playback
+from reframe_cli.report.values import clip, is_number, label, short_key
+from reframe_env import Sample, View
+from reframe_env.files.privacy import without_home
 from reframe_env.rules import gate
-from reframe_env.rules.attempt import Attempt
+from reframe_env.rules.attempt import Attempt, Picture
 from reframe_env.rules.rewards import reward_of
-from reframe_env.rules.settings import SHIPPED_DIALECTS
 from reframe_env.rules.tools import preview
+from reframe_env.tools.spans import extent
 from reframe_env.turns import Played
 
-MAX_TEXT_CHARS = 16_000
 MAX_TOKENS = 4096
-_LARGE_PX = 1024
-_MEDIUM_PX = 512
-_SMALL_PX = 320
-_STRIP_PX = 192
+_MAX_ANSWERS = 8
+_MAX_FILES = 16
+_PATH_PARTS = 3
+
+Number = Callable[[View], int]
+"""Gives a view's number among the page's pictures."""
 
 
-def describe_group(rows: Sequence[Mapping[str, Any]], album: Album) -> dict[str, Any]:
-    """Return a question, with its pictures and evidence, and each of its rollouts."""
-    records = [read_record(row) for row in rows]
-    sample = records[0].sample
-    settings, dialect = _rules(records[0])
-    evidence = sample.evidence
-    is_video = sample.modality == "video"
-    side_px = _side_px(sample)
-    roots = _box_roots(sample)
-    telling = roots[0] if evidence.boxes else evidence.original_frames or evidence.frames or (1,)
-    episodes = []
-    for record in records:
-        start = Episode(record.spec(sample), settings)
-        played = play_log(start, record, dialect, preview) if dialect else []
-        episodes.append(_episode(record, start, played, album))
+def describe_group(
+    episodes: Sequence[Playback], number: Number, recipe: Mapping[str, str]
+) -> dict[str, Any]:
+    """Return a question, with its pictures and evidence, and each of its rollouts.
+
+    Its `same` is what it shares with the same question in another run. Its `key` covers the
+    rollouts too, so that a link never opens others.
+    """
+    first = episodes[0]
+    sample = first.record.sample
+    files = _files(sample)
+    names = [file.rpartition("/")[2] for file in files]
+    same = short_key(sample.id, sample.question, sample.answers, names)
+    said = [[turn.text for turn in episode.record.turns] for episode in episodes]
+    originals = [
+        {"picture": number(view), "time": _rounded(view.source.time_s)}
+        for view in first.start.originals
+    ]
     return {
-        "id": _clip(sample.id, 200),
-        "question": _clip(sample.question),
-        "answers": [_clip(answer, 500) for answer in sample.answers[:8]],
-        "video": is_video,
-        "originals": [
-            {"picture": album.add(view, side_px, settings), "time": _short(view.source.time_s)}
-            for view in start.originals
-        ],
-        "boxes": [
-            {"root": root, "box": box}
-            for box, on in zip(evidence.boxes, roots, strict=True)
-            for root in on
-        ],
-        "frames": evidence.frames,
-        "cover": min(max(1, telling[len(telling) // 2]), len(sample.sources)),
-        "unread": dialect is None and _clip(records[0].settings["dialect"], 200),
-        "episodes": episodes,
+        "id": label(sample.id),
+        "same": same,
+        "key": short_key(same, said),
+        "question": clip(sample.question),
+        "answers": [clip(answer, 500) for answer in sample.answers[:_MAX_ANSWERS]],
+        "files": files,
+        "cells": list(first.cells.items()),
+        "video": sample.modality == "video",
+        "originals": originals,
+        **_evidence(sample),
+        "grader": label(first.record.settings.get("grader", "auto")),
+        "unread": None if first.played else label(first.record.settings["dialect"]),
+        "episodes": [_episode(episode, number, recipe) for episode in episodes],
     }
 
 
-def _side_px(sample: Sample) -> int:
-    """Return how large the originals are drawn: the more there are, the smaller."""
-    if sample.modality == "video":
-        return _STRIP_PX
-    return _LARGE_PX if len(sample.sources) <= 4 else _MEDIUM_PX
+def _files(sample: Sample) -> list[str]:
+    """Return the ends of the media's paths, which is how a row names them."""
+    sources = [source for source in sample.sources if source.kind in ("image", "video")]
+    locations = list(dict.fromkeys(source.location for source in sources))[:_MAX_FILES]
+    files = []
+    for location in without_home(locations):
+        parts = PureWindowsPath(location).parts  # which takes both kinds of slash
+        files.append(label("/".join(parts[1:][-_PATH_PARTS:])))
+    return files
 
 
-def _box_roots(sample: Sample) -> list[tuple[int, ...]]:
-    """Return, for each evidence box, the originals on which to draw it."""
+def _evidence(sample: Sample) -> dict[str, Any]:
+    """Return where the answer is, and the original that best stands for the question."""
+    evidence = sample.evidence
+    boxes = []
+    for place, box in enumerate(evidence.boxes):
+        tight = evidence.original_boxes[place : place + 1]
+        for root in _roots_of_box(sample, place):
+            boxes.append({"root": root, "box": box, "tight": tight[0] if tight else None})
+    telling = evidence.original_frames or evidence.frames or (1,)
+    if evidence.boxes:
+        telling = _roots_of_box(sample, 0)
+    cover = min(max(1, telling[len(telling) // 2]), len(sample.sources))
+    return {"boxes": boxes, "frames": evidence.frames, "spans": evidence.spans_s, "cover": cover}
+
+
+def _roots_of_box(sample: Sample, place: int) -> tuple[int, ...]:
+    """Return the originals on which an evidence box is drawn."""
     evidence = sample.evidence
     if evidence.box_images:
-        return [(image,) for image in evidence.box_images]
+        return (evidence.box_images[place],)
     if sample.modality == "video" and evidence.frames:
-        return [evidence.frames] * len(evidence.boxes)
-    return [(1,)] * len(evidence.boxes)
+        return evidence.frames
+    return (1,)
 
 
-def _rules(record: Record) -> tuple[Settings, Dialect | None]:
-    """A stored name causes no import: a user's dialect is used only if it is loaded already."""
-    name = record.settings.get("dialect", SHIPPED_DIALECTS[0])
-    module, _, attribute = name.partition(":")
-    if name in SHIPPED_DIALECTS or attribute in getattr(sys.modules.get(module), "__dict__", ()):
-        settings = record.played_under({"dialect": name})
-        return settings, _load_dialect(settings)
-    return record.played_under({"dialect": SHIPPED_DIALECTS[0]}), None
-
-
-_load_dialect = lru_cache(maxsize=16)(load_dialect)
-
-
-def _episode(
-    record: Record, start: Episode, played: Sequence[Played], album: Album
-) -> dict[str, Any]:
-    if record.reward is None:
-        raise InputError("It has no reward.")
-    turns: list[dict[str, Any]] = [{"text": _clip(turn.text)} for turn in record.turns]
+def _episode(episode: Playback, number: Number, recipe: Mapping[str, str]) -> dict[str, Any]:
+    record = episode.record
+    turns = [{"text": clip(turn.text), **_training(turn)} for turn in record.turns]
     shown = {
-        "drops": start.spec.drops,
-        "reward": {name: round(value, 4) for name, value in record.reward},
-        "prediction": _clip(record.prediction, 500),
+        "drops": episode.start.spec.drops,
+        "grade": episode.grade,
+        "cause": episode.cause,
+        "reward": dict(episode.reward),
+        "trained": _trained_reward(episode, recipe),
+        "prediction": clip(record.prediction, 500),
         "stop": record.stop_reason[:40],
         "turns": turns,
     }
-    if played:
-        outcome = reward_of(played[-1].after, record.reward.answer)
-        shown |= {
-            "faults": outcome.faults,
-            "iou": round(outcome.iou, 3) if outcome.valid_calls else None,
-        }
-        for turn, again, route in zip(turns, played, gate.routes(played[-1].after), strict=False):
-            turn |= _played(again, album) | {"route": route}
-    for turn, stored in zip(turns, record.turns, strict=True):
-        turn |= _training(stored)
+    if episode.played:
+        ended = episode.played[-1].after
+        outcome = reward_of(ended, episode.reward.answer)
+        shown["faults"] = outcome.faults
+        shown["iou"] = outcome.iou if outcome.valid_calls else None
+        for turn, played, route in zip(turns, episode.played, gate.routes(ended), strict=False):
+            turn |= _played(played, number) | {"route": route}
     return shown
 
 
-def _played(turn: Played, album: Album) -> dict[str, Any]:
-    shown: dict[str, Any] = {"text": _clip(turn.proposed.text)}
-    own = turn.proposed.call
-    settings = turn.before.settings
+def _trained_reward(episode: Playback, recipe: Mapping[str, str]) -> float | None:
+    """Return the reward from which the episode's advantage was made, if that is known."""
+    values = [turn.values for turn in episode.record.turns if "advantage" in turn.values]
+    if not values:
+        return None
+    if is_number(values[0].get("reward")):
+        return values[0]["reward"]
+    # Release 0.1.0 did not log it, and what a user's own function gave there is lost.
+    if recipe.get("algorithm.reward") != "null":
+        return None
+    if recipe.get("algorithm.name") not in ("grpo", "gd-grpo"):
+        return None
+    is_shaped = recipe.get("algorithm.shaping") == "true"
+    return episode.reward.total if is_shaped else episode.reward.answer
+
+
+def _played(turn: Played, number: Number) -> dict[str, Any]:
+    shown: dict[str, Any] = {"text": clip(turn.proposed.text)}
+    sample = turn.before.sample
     if not turn.after.done:
-        shown["call"] = _call(turn.after.attempts[-1], album, settings)
-        shown["hides"] = turn.after.dropped > turn.before.dropped
+        shown["call"] = _call(turn.after.attempts[-1], sample, number)
+        shown["hides"] = turn.after.dropped and not turn.before.dropped
     repair = turn.repair
     if repair:
+        own = turn.proposed.call
         verdict = gate.review(turn.before, turn.proposed)
-        shown["text"] = _clip(repair.kept)
+        shown["text"] = clip(repair.kept)
         shown["repair"] = {
-            "cut": _clip(turn.proposed.text.removeprefix(repair.kept)),
-            "injected": _clip(repair.injected),
-            "rejected": own and _call(preview(turn.before, own), album, settings),
+            "cut": clip(turn.proposed.text.removeprefix(repair.kept)),
+            "injected": clip(repair.injected),
+            "rejected": _call(preview(turn.before, own), sample, number) if own else None,
             "iou": verdict.iou if verdict.replacement else None,
             "needed": verdict.needed_iou,
         }
     return shown
 
 
-def _call(attempt: Attempt, album: Album, settings: Settings) -> dict[str, Any]:
+def _call(attempt: Attempt, sample: Sample, number: Number) -> dict[str, Any]:
     return {
-        "name": _clip(attempt.call.name, 60),
-        "error": attempt.error and _clip(attempt.reason or attempt.error, 1000),
-        "output": _clip(attempt.text, 2000),
-        "pictures": [
-            {
-                "picture": album.add(
-                    picture.view, _MEDIUM_PX if len(attempt.pictures) <= 4 else _SMALL_PX, settings
-                ),
-                "id": picture.id,
-                "root": picture.root,
-                "time": None if attempt.pure else _short(picture.view.source.time_s),
-                "box": [round(side, 1) for side in picture.root_box] if picture.box else None,
-            }
-            for picture in attempt.pictures
-        ],
+        "name": clip(attempt.call.name, 60),
+        "error": attempt.error and clip(attempt.reason or attempt.error, 1000),
+        "output": clip(attempt.output),
+        "overlap": attempt.overlap if is_number(attempt.overlap) else None,
+        "span": _span(attempt, sample),
+        "pictures": [_returned(picture, attempt, sample, number) for picture in attempt.pictures],
     }
+
+
+def _span(attempt: Attempt, sample: Sample) -> list[float] | None:
+    """Return the seconds of the video that a call such as `zoom` asked for and got."""
+    ends = [attempt.call.arguments.get(key) for key in ("start_s", "end_s")]
+    if sample.modality != "video" or attempt.error or not all(map(is_number, ends)):
+        return None
+    first_s, last_s = extent(sample)
+    return [min(max(end, first_s), last_s) for end in ends if end is not None]
+
+
+def _returned(picture: Picture, attempt: Attempt, sample: Sample, number: Number) -> dict[str, Any]:
+    """Its `root` is the original to mark. A zoomed frame has none, and nor has a tool's own."""
+    source = picture.view.source
+    shown: dict[str, Any] = {
+        "picture": number(picture.view),
+        "id": picture.id,
+        "caption": clip(picture.caption),
+        "degrees": picture.view.degrees,
+        "time": _rounded(source.time_s),
+        "isFrame": picture.box is None,
+    }
+    is_of_original = picture.root > 0 and source == sample.sources[picture.root - 1]
+    if is_of_original and looks_closer(attempt):
+        shown["root"] = picture.root
+        shown["box"] = [round(side, 1) for side in picture.root_box] if picture.box else None
+    return shown
 
 
 def _training(turn: StoredTurn) -> dict[str, Any]:
@@ -164,7 +200,7 @@ def _training(turn: StoredTurn) -> dict[str, Any]:
     shown: dict[str, Any] = {}
     advantage = turn.values.get("advantage")
     if is_number(advantage):
-        shown["advantage"] = _short(advantage)
+        shown["advantage"] = advantage  # the page rounds it, and rounding twice would be off
     teacher = turn.values.get("teacher")
     if isinstance(teacher, list) and turn.pieces:
         # A repair leaves behind the log-probabilities of the tokens that it cut.
@@ -172,20 +208,12 @@ def _training(turn: StoredTurn) -> dict[str, Any]:
         student = [*sampled, *[None] * (len(turn.pieces) - len(sampled))]
         tokens = zip(turn.pieces[:MAX_TOKENS], turn.marks, student, teacher, strict=False)
         shown["tokens"] = [
-            [piece[:200], mark, _short(own), _short(theirs)] for piece, mark, own, theirs in tokens
+            [piece[:200], mark, _rounded(own), _rounded(theirs)]
+            for piece, mark, own, theirs in tokens
         ]
         shown["more"] = max(0, len(turn.pieces) - MAX_TOKENS)
     return shown
 
 
-def _short(value: Any) -> float | None:
-    return round(value, 3) if is_number(value) else None
-
-
-def _clip(text: str, most: int = MAX_TEXT_CHARS) -> str:
-    """Keep both ends of a long text, since a call or an answer comes last."""
-    if len(text) <= most:
-        return text
-    return (
-        f"{text[: most // 2]} [… {len(text) - most:,} characters left out …] {text[-(most // 2) :]}"
-    )
+def _rounded(value: Any) -> float | None:
+    return round(value, 4) if is_number(value) else None

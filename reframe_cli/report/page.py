@@ -1,171 +1,203 @@
 """Gathering runs into one page, within its limits of size and work."""
 
-import base64
-import hashlib
-import json
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import repeat
 from pathlib import Path
-from string import Template
 from typing import Any
 
-from reframe_agents.runtime.progress import progress_bar
-from reframe_cli.report.album import Album
+from reframe_agents.evaluation.manifest import Manifest
+from reframe_agents.runtime.progress import stderr
+from reframe_cli.output import printable
+from reframe_cli.report.album import ENTRY_BYTES, Album
+from reframe_cli.report.document import embed, html_of, keep_if_fuller, require_free
 from reframe_cli.report.episodes import describe_group
-from reframe_cli.report.groups import is_whole, offer_groups, take_turns
+from reframe_cli.report.evaluations import Evaluation, read_evaluation
+from reframe_cli.report.failures import count_failures
+from reframe_cli.report.groups import DAMAGE, Group, Logs, read_logs, take_turns
+from reframe_cli.report.limits import Limits
+from reframe_cli.report.playback import play_back
 from reframe_cli.report.results import result_rows
-from reframe_cli.report.runs import Run, find_runs, label, read_curves, read_recipe, read_results
+from reframe_cli.report.runs import Run, find_runs, read_curves, read_results, unique_names
+from reframe_cli.report.settings import conditions_of, read_recipe
 from reframe_env import InputError
 from reframe_env.files.privacy import without_home
 from reframe_env.files.writing import write_whole
 
-MAX_BYTES = 19_000_000
-MAX_EPISODES = 3000
-MAX_DECODED_PX = 2 * 10**9
-_MAX_POINTS = 150_000
-_MAX_READ_BYTES = 2**27
+MAX_ROLLOUTS = 32
+_TEXT_SHARE = 0.5  # of the room for episodes. Their pictures have the rest
 _MAX_MISFITS = 8
-_NOTES_BYTES = 4096  # for what is found missing in a run while its episodes are read
-_ASSETS = Path(__file__).parent / "assets"
-_SCRIPTS = ("dom", "words", "results", "curves", "pictures", "episode", "browser", "main")
-_SIGNATURE = b'<meta name="generator" content="reframe report">'
+_NOTES_BYTES = 3000  # for what is found missing in a run while its episodes are read
 
 
-def write_page(folders: Sequence[Path], path: Path) -> None:
+@dataclass(frozen=True)
+class _Contents:
+    """What has been read from a run's folder."""
+
+    run: Run
+    results: dict[str, Any]
+    evaluation: Evaluation | None
+    recipe: dict[str, str]
+    logs: Logs
+
+
+def write_page(
+    folders: Sequence[Path],
+    path: Path,
+    limits: Limits,
+    *,
+    ids: Sequence[str] = (),
+    media_root: Path | None = None,
+) -> None:
     runs = find_runs(folders)
-    _require_free(path)
-    results = {run.path: read_results(run) for run in runs}
-    runs = _in_order_of_training(runs, results)
+    require_free(path)
+    contents = _in_order_of_training([_read(run, limits, len(runs), ids) for run in runs])
+    _require_questions(contents, ids)
+    manifests = [each.evaluation.manifest for each in contents if each.evaluation]
+    max_points = limits.curve_points // len(runs)
     data: dict[str, Any] = {
-        "title": ", ".join(label(folder.resolve().name) for folder in dict.fromkeys(folders)),
-        "results": [row for run in runs for row in result_rows(run, results[run.path])],
-        "runs": [
-            {
-                "name": run.name,
-                "recipe": read_recipe(run),
-                "curves": read_curves(run, _MAX_POINTS // len(runs)),
-                "finished": (run.path / "model").exists() or (run.path / "results.json").exists(),
-                "regraded": any(results[run.path].get(key) for key in ("benchmarks", "judge")),
-                "notes": run.notes,
-            }
-            for run in runs
-        ],
+        "title": ", ".join(unique_names(list(dict.fromkeys(map(Path.resolve, folders))))),
+        "maxMb": limits.max_mb,
+        "onlyIds": bool(ids),
+        "results": [row for each in contents for row in result_rows(each.run, each.results)],
+        "runs": [_describe_run(each, manifests, max_points) for each in contents],
     }
     data = without_home(data)
-    room = MAX_BYTES - len(_html(data).encode()) - _NOTES_BYTES * len(runs)
+    room = limits.page_bytes - len(html_of(data).encode()) - _NOTES_BYTES * len(runs)
     if room < 0:
         raise InputError(
-            f"These {len(runs)} runs' curves and settings alone overfill a report. "
-            "Give fewer folders."
+            f"These {len(runs)} runs' curves, scores and settings alone overfill a report of "
+            f"{limits.max_mb} MB. Give fewer folders, or a larger --max-mb."
         )
-    episodes = _episodes(runs, room)
-    for shown, run in zip(data["runs"], runs, strict=True):  # reading the episodes adds notes
-        shown["notes"] = without_home(run.notes)
-    html = _html(data | episodes)
+
+    album = Album(media_root)
+    data["groups"] = _choose_groups(contents, album, _TEXT_SHARE * room, limits, ids)
+    room -= len(embed(data["groups"])) + ENTRY_BYTES * len(album)
+    data |= album.draw(room, limits.decoded_px)
+    for shown, each in zip(data["runs"], contents, strict=True):
+        shown["notes"] = without_home(each.run.notes)
+
+    html = html_of(data)
     path.parent.mkdir(parents=True, exist_ok=True)
+    if album.missing:
+        _tell_of_missing(list(album.missing.values()), keep_if_fuller(path, html))
     write_whole(path, html)
 
 
-def _require_free(path: Path) -> None:
-    if path.is_dir():
-        raise InputError(f"{path} is a folder. Give a file's name, such as {path / 'report.html'}.")
-    if path.exists() and not _is_replaceable(path):
-        raise InputError(f"{path} exists and is not a report. Give another --out, or remove it.")
+def _read(run: Run, limits: Limits, num_runs: int, ids: Sequence[str]) -> _Contents:
+    results = read_results(run)
+    evaluation = read_evaluation(run, results)
+    recipe = read_recipe(run)
+    if ids:  # those questions may be anywhere
+        logs = read_logs(run)
+    else:
+        logs = read_logs(run, max_steps=limits.logs, max_bytes=limits.read_bytes / num_runs)
+    return _Contents(run, evaluation.results if evaluation else results, evaluation, recipe, logs)
 
 
-def _is_replaceable(path: Path) -> bool:
-    """Return whether a path is an earlier report, or an empty file."""
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        start = file.read(1024)
-    return not start or _SIGNATURE in start
-
-
-def _in_order_of_training(runs: list[Run], results: dict[Path, dict[str, Any]]) -> list[Run]:
+def _in_order_of_training(contents: list[_Contents]) -> list[_Contents]:
     """Put a demo's stages in the order of its results."""
     order: list[Path] = []
-    for run in runs:
-        stages = results[run.path].get("models")
-        order += [
-            run.path,
-            *(run.path / name for name in (stages if isinstance(stages, dict) else ())),
-        ]
-    return sorted(runs, key=lambda run: order.index(run.path))
+    for each in contents:
+        order.append(each.run.path)
+        stages = each.results.get("models")
+        if isinstance(stages, dict):
+            order += [each.run.path / name for name in stages]
+    return sorted(contents, key=lambda each: order.index(each.run.path))
 
 
-def _episodes(runs: Sequence[Run], room: int) -> dict[str, Any]:
-    """Take groups from each run in turn, until the room or the allowed work is used up."""
-    offers = [offer_groups(run, _MAX_READ_BYTES // len(runs)) for run in runs]
-    queue = take_turns(
-        zip([place] * MAX_EPISODES, offer, strict=False) for place, offer in enumerate(offers)
-    )
-    album = Album()
+def _require_questions(contents: Sequence[_Contents], ids: Sequence[str]) -> None:
+    if not ids:
+        return
+    found = {group.id for each in contents for group in each.logs.offer(ids)}
+    for wanted in ids:
+        if wanted not in found:
+            raise InputError(
+                f"--id {wanted}: these runs logged no episode of that question. "
+                "Give an id as the report or predictions.jsonl shows it."
+            )
+
+
+def _describe_run(each: _Contents, manifests: list[Manifest], max_points: int) -> dict[str, Any]:
+    run = each.run
+    shown = {
+        "name": run.name,
+        "recipe": each.recipe,
+        "conditions": {},
+        "curves": read_curves(run, max_points),
+        "finished": (run.path / "model").exists() or bool(each.results),
+        "logged": each.logs.num_episodes if each.logs.is_whole else None,
+        "failures": count_failures(run, each.logs, each.evaluation),
+    }
+    if each.evaluation:
+        unasked = each.results.get("unasked", 0)
+        shown["conditions"] = conditions_of(each.evaluation.manifest, manifests)
+        shown["finished"] = not unasked
+        shown["asked"] = each.evaluation.total - unasked
+        shown["total"] = each.evaluation.total
+        shown["unanswered"] = len(each.evaluation.unanswered)
+        shown["benchmark"] = each.evaluation.is_benchmark
+        shown["judged"] = each.evaluation.manifest.judge is not None
+    return shown
+
+
+def _choose_groups(
+    contents: Sequence[_Contents], album: Album, room: float, limits: Limits, ids: Sequence[str]
+) -> list[dict[str, Any]]:
+    """Take groups from each run in turn, until there is no room for more."""
+    offers = [zip(repeat(place), each.logs.offer(ids)) for place, each in enumerate(contents)]
     groups = []
     count = 0
     misfits = 0
-    with progress_bar("report", MAX_EPISODES) as report:
-        for place, group in queue:
-            if (
-                count >= MAX_EPISODES
-                or album.decoded_px > MAX_DECODED_PX
-                or misfits >= _MAX_MISFITS
-            ):
-                break
-            report(count, "episodes")
-            kept = len(album.pictures)
-            try:
-                shown = describe_group([json.loads(line) for line in group.lines], album)
-                shown |= {
-                    "run": place,
-                    "step": group.step,
-                    "log": group.path.stem,
-                    "line": group.number,
-                }
-                size = len(_embed([shown, album.encode_new()]))
-            except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError) as error:
-                cause = str(error) if isinstance(error, InputError) else "It is damaged."
-                runs[place].note(f"Line {group.number} of {group.path.name} is left out. {cause}")
-                album.forget(kept)
-                continue
-            if size > room:
-                misfits += 1
-                album.forget(kept)
-                continue
-            groups.append(shown)
-            room = room - size
-            count = count + len(group.lines)
-    groups.sort(key=lambda group: (group["run"], group["log"], group["line"]))
-    counts = [
-        sum(len(group["episodes"]) for group in groups if group["run"] == place)
-        for place in range(len(runs))
-    ]
+    for place, group in take_turns(offers):
+        if count >= limits.episodes or misfits >= _MAX_MISFITS:
+            break
+        kept = len(album)
+        try:
+            shown = _describe(group, contents[place], album) | {"run": place}
+            size = len(embed(shown)) + ENTRY_BYTES * (len(album) - kept)
+        except DAMAGE as error:
+            contents[place].run.note(group.why_left_out(error))
+            album.forget(kept)
+            continue
+        if size > room:
+            misfits += 1
+            album.forget(kept)
+            continue
+        groups.append(shown)
+        room -= size
+        count += len(shown["episodes"])
+    return sorted(groups, key=lambda group: (group["run"], group["log"], group["line"]))
+
+
+def _describe(group: Group, contents: _Contents, album: Album) -> dict[str, Any]:
+    log = group.path.stem
+    records = group.records(MAX_ROLLOUTS)
+    episodes = [play_back(record, log, contents.evaluation) for record in records]
+    if contents.evaluation:
+        known = contents.evaluation.media_of(log, records[0])
+        album.expect(records[0].sample.sources, contents.run.path, known)
+    number = partial(
+        album.add,
+        settings=episodes[0].start.settings,
+        run_folder=contents.run.path,
+        urgent=any(episode.cause for episode in episodes),
+    )
     return {
-        "groups": groups,
-        "whole": list(map(is_whole, runs, counts)),
-        "pictures": album.pictures,
+        **describe_group(episodes, number, contents.recipe),
+        "rollouts": len(group.offsets),
+        "step": group.step,
+        "log": log,
+        "line": group.number,
     }
 
 
-def _embed(data: Any) -> str:
-    """Return ASCII JSON that cannot end the element that holds it."""
-    return json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
-
-
-def _html(data: dict[str, Any]) -> str:
-    """The page's policy lets only its own script and style run, and lets it load nothing."""
-    script = "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
-    style = _asset("page.css")
-    script_hash, style_hash = (
-        base64.b64encode(hashlib.sha256(t.encode()).digest()).decode() for t in (script, style)
+def _tell_of_missing(problems: Sequence[str], earlier: Path | None) -> None:
+    text = (
+        f"The report has blanks in place of {len(problems):,} file(s). {problems[0]} "
+        "If they have moved, run reframe report with --media-root DIR."
     )
-    return Template(_asset("page.html")).substitute(
-        data=_embed(data),
-        script=script,
-        style=style,
-        script_hash=script_hash,
-        style_hash=style_hash,
-    )
-
-
-def _asset(name: str) -> str:
-    return (_ASSETS / name).read_text(encoding="utf-8")
+    if earlier:
+        text += f" The earlier report has more pictures, and is kept as {earlier}."
+    stderr.print(printable(text))

@@ -4,20 +4,29 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from reframe_agents.evaluation.intervals import interval
-from reframe_cli.report.runs import Run, is_number, label
+from reframe_cli.report.runs import Run
+from reframe_cli.report.values import is_number, label
 
 _SCORES = (
-    *(
-        "accuracy",
-        "image_accuracy",
-        "video_accuracy",
-        "direct_accuracy",
-        "tool_gain",
-        "dependence",
-        "video_dependence",
-    ),
-    *("judged_accuracy", "judged_direct_accuracy", "judged_tool_gain"),
-    *("call_rate", "iou", "invalid_rate", "unreadable_rate", "visual_tokens"),
+    "accuracy",
+    "image_accuracy",
+    "video_accuracy",
+    "direct_accuracy",
+    "tool_gain",
+    "video_tool_gain",
+    "dependence",
+    "video_dependence",
+    "judged_accuracy",
+    "judged_direct_accuracy",
+    "judged_tool_gain",
+    "call_rate",
+    "failed_call_rate",
+    "hold_rate",
+    "fixed_hold_rate",
+    "iou",
+    "invalid_rate",
+    "unreadable_rate",
+    "visual_tokens",
 )
 _CONDITIONS = ("direct", "natural", "gt", "random", "blank")
 _MAX_ROWS = 64
@@ -26,35 +35,46 @@ _MAX_RECOUNTED = 10**6
 
 def result_rows(run: Run, results: Mapping[str, Any]) -> list[dict[str, Any]]:
     """Return a row for each model of a demo, or for an evaluation and each of its parts."""
-    rows = [
-        _row(name, scores, ("image_accuracy", "video_accuracy"))
-        for name, scores in _entries(results, "models")
-    ]
-    if results.get("neglect") and rows:
-        rows[0]["about"] = "with planted neglect"
+    rows = [*_demo_rows(run, results), *_evaluation_rows(run, results)]
+    return [row for row in rows if row["scores"] or row["failed"] or row["unasked"]]
+
+
+def _demo_rows(run: Run, results: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Rows with the same `test` answered the same questions, so that they can be ranked."""
+    rows = []
+    for name, scores in _entries(results, "models"):
+        row = _row(name, scores, ("image_accuracy", "video_accuracy"))
+        row |= {"stage": name, "test": run.name}
+        if name == "base" and results.get("neglect"):
+            row["about"] = "with planted neglect"
+        # The demo measures the gain on images alone, where an evaluation takes all its questions.
+        if "tool_gain" in row["scores"]:
+            row["scores"]["image_tool_gain"] = row["scores"].pop("tool_gain")
+        rows.append(row)
+    return rows
+
+
+def _evaluation_rows(run: Run, results: Mapping[str, Any]) -> list[dict[str, Any]]:
     benchmarks = _entries(results, "benchmarks")
     suites = _entries(results, "suites")
-    data = (
-        f"{len(benchmarks)} benchmarks (their mean)"
-        if len(benchmarks) > 1
-        else results.get("benchmark")
-    )
-    about = " on ".join(
-        label(name) for name in (results.get("model"), data or results.get("data")) if name
-    )
+    data = results.get("benchmark") or results.get("data")
+    test = data and label([data, results.get("n")])
+    if len(benchmarks) > 1:
+        data = f"{len(benchmarks)} benchmarks (their mean)"
+    about = " on ".join(label(name) for name in (results.get("model"), data) if name)
     if results.get("judge"):
         about += f", judged by {label(results['judge'])}"
-    whole = _row(run.name, results, () if benchmarks else ("accuracy", "direct_accuracy")) | {
-        "about": about
-    }
-    rows.append(whole | _caveats(benchmarks[0][1]) if len(benchmarks) == 1 else whole)
-    rows += [
-        _row(f"{name} suite", scores) | {"part": True} for name, scores in suites if len(suites) > 1
-    ]
-    rows += [
-        _row(name, scores) | {"part": True} for name, scores in benchmarks if len(benchmarks) > 1
-    ]
-    return [row for row in rows if row["scores"] or row["failed"]]
+
+    whole = _row(run.name, results, () if benchmarks else ("accuracy", "direct_accuracy"))
+    whole |= {"about": about, "test": test}
+    if len(benchmarks) == 1:
+        whole |= _caveats(benchmarks[0][1])
+    parts = []
+    if len(suites) > 1:
+        parts += [_row(f"{name} suite", scores) for name, scores in suites]
+    if len(benchmarks) > 1:
+        parts += [_row(name, scores) for name, scores in benchmarks]
+    return [whole, *(row | {"part": True} for row in parts)]
 
 
 def _entries(results: Mapping[str, Any], key: str) -> list[tuple[str, dict[str, Any]]]:

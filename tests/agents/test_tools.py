@@ -69,7 +69,7 @@ print(json.dumps(list(replay(pathlib.Path({str(path)!r}), {{}}))))
         assert [one["error"] for one in result["calls"]] == errors
     assert trajectories[-1].outcome.observation == 0.4
     page = (tmp_path / "run" / "report.html").read_text()
-    assert "Negative:" in page and "no engine" in page and '"missing"' not in page
+    assert "Negative:" in page and "no engine" in page and '"problem":' not in page
 
 
 def test_logged_turns_run_the_tools_that_the_user_names_and_no_others(tmp_path):

@@ -2,9 +2,12 @@
 
 import json
 import re
+from unittest.mock import patch
 
 from reframe_agents import Reply, Rollouts
+from reframe_agents.baselines import OraclePolicy
 from reframe_agents.records.schema import write_records
+from reframe_cli.main import main
 from reframe_cli.report import write_report
 from reframe_env import EpisodeSpec, Settings, load_dataset
 from reframe_env.dialects.qwen_calls import write_block
@@ -49,6 +52,20 @@ def read_lines(path):
     return [json.loads(line) for line in path.read_text().splitlines()]
 
 
-def data_of(*folders):
+def data_of(*folders, **options):
     """Write the folders' report, and return what its script is given."""
-    return json.loads(re.search(r'id="data">(.*?)</script>', write_report(folders).read_text())[1])
+    page = write_report(folders, **options).read_text()
+    return json.loads(re.search(r'id="data">(.*?)</script>', page)[1])
+
+
+def evaluate(folder, rows, scripts, *words):
+    """Run `reframe eval` on rows beside `folder`, where each id's turns are in `scripts`."""
+    data = folder.with_name("rows.jsonl")
+    write_lines(data, rows)
+
+    def turn(self, context):
+        return scripts[context.episode.sample.id][len(context.episode.attempts)]
+
+    with patch.object(OraclePolicy, "_turn", turn):
+        arguments = ["--model", "oracle", "--data", str(data), "--out", str(folder), *words]
+        return main(["eval", *arguments])

@@ -13,7 +13,8 @@ import pytest
 from PIL import Image
 
 from reframe_cli.main import main
-from reframe_cli.report import groups, page, report_on, runs, write_report
+from reframe_cli.report import report_on, runs, write_report
+from reframe_cli.report.limits import Limits
 from reframe_env import InputError, load_dataset
 from reframe_env.media.renderer import PillowRenderer
 from tests import awkward_media
@@ -57,6 +58,10 @@ def folder(tmp_path):
     return tmp_path / "run"
 
 
+def decoded(picture):
+    return Image.open(io.BytesIO(base64.b64decode(picture["src"].partition(",")[2])))
+
+
 def photographs(folder, count, side=600):
     for number in range(count):
         pixels = np.random.default_rng(number).integers(0, 256, (side, side, 3), dtype=np.uint8)
@@ -92,6 +97,9 @@ def test_the_command_writes_into_the_first_folder_or_where_it_is_told_and_loads_
         (["run", "--out", "empty"], "empty is a folder"),
         (["run", "--out", "run/metrics.jsonl"], "exists and is not a report"),
         (["run", "--dialect", "nowhere:Mine"], "cannot be imported"),
+        (["run", "--id", "nobody"], "--id nobody: these runs logged no episode"),
+        (["run", "--max-mb", "0"], "Give a number from 1 to 400"),
+        (["run", "--media-root", "nowhere"], "nowhere is not a folder"),
     ],
 )
 def test_a_mistake_is_a_message_and_changes_nothing(folder, monkeypatch, capsys, words, message):
@@ -134,10 +142,7 @@ def test_pictures_are_the_very_pixels_that_the_agent_saw(tmp_path):
     views = replace(episode, attempts=()).originals[0], episode.returned[0].view
     assert len(data["pictures"]) == 2
     for number, pixels in zip(numbers, PillowRenderer(settings).render(views), strict=True):
-        shown = Image.open(
-            io.BytesIO(base64.b64decode(data["pictures"][number]["src"].partition(",")[2]))
-        )
-        assert np.array_equal(shown, pixels)
+        assert np.array_equal(decoded(data["pictures"][number]), pixels)
 
 
 @pytest.mark.skipif(find_spec("decord") is None, reason="the decord extra is not installed")
@@ -172,7 +177,7 @@ def test_folders_from_the_first_release_open_and_get_intervals(tmp_path):
     assert data["results"][0]["scores"] == {
         "image_accuracy": pytest.approx([50, 46, 54], abs=0.2),  # 1.96 standard errors of 2.04
         "video_accuracy": pytest.approx([100, 99.4, 100], abs=0.02),
-        "tool_gain": [3],
+        "image_tool_gain": [3],
     }
     turn = data["groups"][0]["episodes"][0]["turns"][0]
     assert turn["repair"]["rejected"] is None and "tokens" not in turn
@@ -187,6 +192,9 @@ def test_runs_with_one_name_are_told_apart_and_too_many_are_refused(tmp_path, mo
         "b/grpo",
         "mopd",
     ]
+    assert data_of(tmp_path / "a/grpo", tmp_path / "b/grpo")["title"] == "a/grpo, b/grpo"
+    (tmp_path / "recipe.yaml").write_text("seed: 1")  # a user's own, beside their runs
+    assert len(data_of(tmp_path)["runs"]) == 3
     monkeypatch.setattr(runs, "MAX_RUNS", 2)
     with pytest.raises(InputError, match="There are 3 runs"):
         write_report([tmp_path])
@@ -238,10 +246,10 @@ def test_a_stored_dialect_is_imported_only_when_the_user_names_it(folder, tmp_pa
     del sys.modules["report_dialect"]
 
 
-def test_a_long_run_fits_in_20_mb_and_is_covered_from_its_first_step_to_its_last(tmp_path):
-    samples = photographs(tmp_path, 80)
-    settings = SETTINGS.replace(image_tokens=400)
-    long_reply = "é" * 100_000 + WRONG
+def test_a_long_run_fits_its_size_and_is_covered_from_its_first_step_to_its_last(tmp_path):
+    samples = photographs(tmp_path, 80, side=200)
+    settings = SETTINGS.replace(image_tokens=36)
+    long_reply = "é" * 17_000 + WRONG
     for number in range(40):
         log(
             tmp_path,
@@ -253,7 +261,7 @@ def test_a_long_run_fits_in_20_mb_and_is_covered_from_its_first_step_to_its_last
             path,
             [
                 row | {"sample": row["sample"] | {"id": str(n)}}
-                for n, row in enumerate(read_lines(path) * 6)
+                for n, row in enumerate(read_lines(path) * 4)
             ],
         )
     rows = (
@@ -261,11 +269,12 @@ def test_a_long_run_fits_in_20_mb_and_is_covered_from_its_first_step_to_its_last
         for step in range(1, 20_001)
     )
     write_lines(tmp_path / "metrics.jsonl", rows)
-    data = data_of(tmp_path)
-    assert 18e6 < (tmp_path / "report.html").stat().st_size < 20e6
+    data = data_of(tmp_path, max_mb=5)
+    assert 2.5e6 < (tmp_path / "report.html").stat().st_size < 5e6
     steps = sorted({group["step"] for group in data["groups"]})
-    assert (steps[0], steps[-1], len(steps), data["whole"]) == (1, 19_501, groups.MAX_LOGS, [False])
-    assert max(np.diff(steps)) <= 2500
+    assert (steps[0], steps[-1], len(steps)) == (1, 19_501, Limits(5).logs)
+    assert data["runs"][0]["logged"] is None
+    assert max(np.diff(steps)) <= 10_000
     assert data["groups"][0]["episodes"][0]["turns"][0]["text"].endswith("é" + WRONG)
     curves = data["runs"][0]["curves"]
     assert list(curves) == ["loss"] and len(curves["loss"]) == 400
@@ -277,20 +286,22 @@ def test_rare_outcomes_are_kept_when_few_episodes_fit(tmp_path, monkeypatch):
     failed = play(IMAGES[30], crop(9, 9, 0, 0), WRONG)
     repaired = play(IMAGES[31], WRONG, WRONG, gate=True)
     log(tmp_path, 1, [*common, failed, repaired])
-    assert data_of(tmp_path)["whole"] == [True]
-    monkeypatch.setattr(page, "MAX_EPISODES", 3)
+    assert len(data_of(tmp_path)["groups"]) == 32
+    monkeypatch.setattr(Limits, "episodes", 3)
     data = data_of(tmp_path)
     assert [group["id"] for group in data["groups"]] == [IMAGES[n].id for n in (0, 30, 31)]
-    assert data["whole"] == [False]
+    assert data["runs"][0]["logged"] == 32
 
 
 def test_reading_and_decoding_stop_at_their_limits(tmp_path, monkeypatch):
     path = log(tmp_path, 1, [play(sample, WRONG) for sample in photographs(tmp_path, 6, side=100)])
-    monkeypatch.setattr(page, "MAX_DECODED_PX", 35_000)
-    assert len(data_of(tmp_path)["groups"]) == 4
-    monkeypatch.setattr(page, "_MAX_READ_BYTES", path.stat().st_size // 4)
+    monkeypatch.setattr(Limits, "decoded_px", 35_000)
+    assert ["src" in picture for picture in data_of(tmp_path)["pictures"]] == [True] * 4 + [
+        False
+    ] * 2
+    monkeypatch.setattr(Limits, "read_bytes", path.stat().st_size // 4)
     data = data_of(tmp_path)
-    assert (len(data["groups"]), data["whole"]) == (2, [False])
+    assert (len(data["groups"]), data["runs"][0]["logged"]) == (2, None)
 
 
 def test_media_that_moved_or_changed_are_marked(tmp_path):
@@ -299,7 +310,55 @@ def test_media_that_moved_or_changed_are_marked(tmp_path):
     Image.new("RGB", (100, 100)).save(tmp_path / "2.bmp")
     Image.new("RGB", (50, 100)).save(tmp_path / "3.bmp")
     kinds = [sorted(picture.keys() - {"size"}) for picture in data_of(tmp_path)["pictures"]]
-    assert kinds == [["src"], ["missing"], ["changed", "src"], ["missing"]]
+    assert kinds == [["src"], ["problem"], ["changed", "src"], ["problem"]]
+
+
+def test_a_renamed_project_keeps_its_pictures_and_takes_no_namesake(tmp_path):
+    (media := tmp_path / "project" / "media").mkdir(parents=True)
+    trajectories = [play(sample, WRONG) for sample in photographs(media, 2, side=100)]
+    log(tmp_path / "project" / "runs" / "one", 1, trajectories)
+    before = data_of(tmp_path / "project" / "runs" / "one")["pictures"]
+    moved = (tmp_path / "project").rename(tmp_path / "renamed")
+    (moved / "runs" / "media").mkdir()
+    Image.new("RGB", (100, 100)).save(moved / "runs" / "media" / "0.bmp")
+    assert data_of(moved / "runs" / "one")["pictures"] == before
+
+
+def test_a_report_that_has_its_pictures_is_not_lost_to_one_with_blanks(tmp_path, capsys):
+    (media := tmp_path / "media").mkdir()
+    log(run := tmp_path / "run", 1, [play(photographs(media, 1, side=100)[0], WRONG)])
+    good = write_report([run]).read_bytes()
+    elsewhere = media.rename(tmp_path / "elsewhere")
+    for _ in range(2):
+        assert main(["report", str(run)]) == 0
+        assert "--media-root" in capsys.readouterr().err
+    assert [path.read_bytes() for path in run.glob("report-earlier-*.html")] == [good]
+    assert main(["report", str(run), "--media-root", str(elsewhere)]) == 0
+    assert (run / "report.html").read_bytes() == good
+
+
+def test_wrong_answers_keep_their_full_size_when_not_all_can_and_any_can_be_asked_for(tmp_path):
+    settings = SETTINGS.replace(image_tokens=400)
+    samples = photographs(tmp_path, 6, side=640)
+    replies = [r"\boxed{a}"] * 5 + [WRONG]
+    played = [play(*case, settings=settings) for case in zip(samples, replies, strict=True)]
+    log(tmp_path, 1, played)
+
+    def stored_sizes(**options):
+        data = data_of(tmp_path, max_mb=2, **options)
+        assert (tmp_path / "report.html").stat().st_size < 2e6
+        sizes = []
+        for group in data["groups"]:
+            picture = data["pictures"][group["originals"][0]["picture"]]
+            size = list(decoded(picture).size) if "src" in picture else None
+            assert picture.get("reduced", False) == (size not in (None, picture["size"]))
+            sizes.append(size)
+        return sizes
+
+    full = list(played[0].episode.originals[0].size)
+    sizes = stored_sizes()
+    assert len(sizes) == 6 and sizes[5] == full != sizes[4]
+    assert stored_sizes(ids=[samples[4].id]) == [full]
 
 
 def test_eval_writes_a_report_with_each_benchmarks_own_scores_and_intervals(tmp_path):
@@ -321,7 +380,12 @@ def test_eval_writes_a_report_with_each_benchmarks_own_scores_and_intervals(tmp_
         data["results"], [results, *map(results["benchmarks"].get, names)], strict=True
     ):
         assert row["scores"]["accuracy"] == [stored["accuracy"], *stored["intervals"]["accuracy"]]
-    assert {group["log"] for group in data["groups"]} == set(names) and data["runs"][0]["regraded"]
+    assert {group["log"] for group in data["groups"]} == set(names)
+    columns = {
+        column["name"]: column["values"] for column in data["runs"][0]["failures"]["columns"]
+    }
+    assert {value["value"] for value in columns["benchmark"]} == set(names)
+    assert "(blank)" not in {value["value"] for value in columns["category"]}
 
 
 def test_eval_and_ask_folders_on_a_real_photograph_and_video(real, tmp_path):

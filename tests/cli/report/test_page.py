@@ -7,9 +7,9 @@ from dataclasses import replace
 import pytest
 from PIL import Image
 
-from reframe_cli.report import write_report
 from reframe_env import load_dataset
 from tests.browser import NARROW, WIDE, browser, overflows, page  # noqa: F401
+from tests.cli.report.reading import go_to, listed, open_id, show, texts
 from tests.cli.report.runs import (
     IMAGES,
     SETTINGS,
@@ -21,23 +21,13 @@ from tests.cli.report.runs import (
     read_lines,
     write_lines,
 )
-from tests.deep import BRIEF, DEEP
 from tests.helpers import crop, select
-from tests.own_tools import call
 
 HOSTILE = (
     "</script><script>alert(1)</script><img src=x onerror=alert(2)>"
     "<!-- **bold** [a](javascript:alert(3)) $data &lt;"
 )
 BOX = (100, 200, 400, 700)
-
-
-def show(page, *folders, tab=""):
-    page.goto(f"{write_report(folders).as_uri()}#{tab}")
-
-
-def texts(page, selector):
-    return [" ".join(text.split()) for text in page.locator(selector).all_inner_texts()]
 
 
 def box_of(page, mark):
@@ -166,8 +156,7 @@ def test_curves_are_overlaid_and_can_be_read_and_hidden(page, runs):
     assert chart.locator(".raw").count() == 0
     page.click("text=1 more metric")
     page.wait_for_selector("[data-metric=lr] .line", state="attached")
-    page.click("text=Settings")
-    page.wait_for_selector(".settings")
+    go_to(page, "Settings")
     assert texts(page, ".settings tbody tr") == ["algorithm.name rl distil", "seed 0"]
 
 
@@ -200,6 +189,7 @@ def test_a_rollout_shows_its_boxes_what_came_back_what_dropout_hid_and_its_rewar
     page.keyboard.press("Escape")
     page.click("[aria-label^='Rollout 3']")
     assert "over 50%" in page.inner_text(".step.failed")
+    assert texts(page, ".rollout .number") == ["1", "3", "2"]
     assert texts(page, ".reward td:last-child") == [
         "+1.00",
         "0.00",
@@ -232,10 +222,10 @@ def test_a_repair_shows_the_rejected_call_and_the_injected_one(page, runs):
 
 
 def test_filters_narrow_the_list_and_open_a_rollout_that_matches(page, runs):
-    def listed(*presses):
+    def count(*presses):
         for press in presses:
-            page.click(f".filters >> text={press}")
-        return page.locator(".questions button").count()
+            page.click(f".filters .chip:has-text('{press}')")
+        return len(listed(page))
 
     show(page, *runs, tab="episodes")
     assert texts(page, ".filters .chip") == [
@@ -244,24 +234,27 @@ def test_filters_narrow_the_list_and_open_a_rollout_that_matches(page, runs):
         "Failed calls1",
         "Dropout1",
     ]
-    assert (listed(), listed("Wrong answers")) == (3, 2)
+    assert (count(), count("Wrong answers")) == (3, 2)
     assert texts(page, ".step h4")[-1] == "Wrong answer"
-    assert listed("Failed calls") == 0 and page.is_visible(".empty")
-    assert listed("Wrong answers") == 1 and page.is_visible(".step.failed")
-    assert (listed("Failed calls", "Dropout"), listed("Dropout", "Repairs")) == (1, 0)
+    unmatched = page.locator(".rollout.unmatched .earned")
+    assert unmatched.count() == 2  # and nothing fades them
+    assert unmatched.first.evaluate("e => getComputedStyle(e.parentNode).opacity") == "1"
+    assert count("Failed calls") == 0 and page.is_visible(".empty")
+    assert count("Wrong answers") == 1 and page.is_visible(".step.failed")
+    assert (count("Failed calls", "Dropout"), count("Dropout", "Repairs")) == (1, 0)
     page.select_option("[aria-label=Run]", label="distil")
-    assert listed() == 1
+    assert count() == 1
     page.select_option("[aria-label=Run]", label="rl")
     page.select_option("[aria-label=Step]", label="Step 11")
-    assert listed("Repairs") == 1 and IMAGES[1].id in page.inner_text(".detail header")
+    assert count("Repairs") == 1 and IMAGES[1].id in page.inner_text(".detail header")
     page.select_option("[aria-label=Step]", label="All steps")
     page.fill("[type=search]", "TARGET_FRAMES")
-    assert listed() == 1 and page.is_visible(".strip")
+    assert count() == 1 and page.is_visible(".strip")
 
 
 def test_a_link_opens_its_question_and_brings_it_into_sight_in_the_list(page, tmp_path):
     log(tmp_path, 1, [play(sample, WRONG) for sample in IMAGES[:40]])
-    show(page, tmp_path, tab="episodes/30")
+    show(page, tmp_path, tab=f"episodes?id={IMAGES[30].id}")
     assert IMAGES[30].id in page.inner_text(".detail header")
     assert (
         0 < page.locator(".questions [aria-current=true]").bounding_box()["y"] < WIDE["height"] - 50
@@ -270,16 +263,103 @@ def test_a_link_opens_its_question_and_brings_it_into_sight_in_the_list(page, tm
 
 def test_no_view_scrolls_sideways_on_a_phone(page, runs):
     page.set_viewport_size(NARROW)
-    for tab in ("overview", "settings", "episodes/0", "episodes/1", "episodes/3"):
-        page.goto("about:blank")
-        show(page, *runs, tab=tab)
+    show(page, *runs)
+    for tab in ("Overview", "Failures", "Settings", "Episodes"):
+        go_to(page, tab)
         assert page.locator("main .card").count() and not overflows(page), tab
+    page.keyboard.press("ArrowRight")
+    assert page.is_visible(".strip") and not overflows(page)
+    page.select_option("[aria-label=Run]", label="distil")
+    page.select_option("[aria-label='Compare with']", label="Beside rl")
+    assert page.is_visible(".sides") and not overflows(page)
+
+
+def test_a_phone_can_tap_a_chart_and_see_every_runs_settings(browser, runs):
+    with browser.new_context(viewport=NARROW, has_touch=True, is_mobile=True) as phone:
+        page = phone.new_page()
+        show(page, *runs)
+        chart = page.locator("[data-metric='reward/answer'] svg")
+        chart.tap(position={"x": chart.bounding_box()["width"] - 5, "y": 50})
+        assert texts(page, ".tip") == ["Step 10 rl 100% distil 50%"]
+        go_to(page, "Settings")
+        cells = [cell.bounding_box() for cell in page.locator(".settings td[data-label]").all()]
+        assert len(cells) == 2
+        assert all(cell["x"] + cell["width"] <= NARROW["width"] for cell in cells)
+
+
+def test_a_rollout_is_few_presses_of_tab_away_however_long_the_list(page, tmp_path):
+    log(tmp_path, 1, [play(sample, WRONG) for sample in IMAGES[:40] for _ in range(2)])
+    show(page, tmp_path, tab="episodes")
+    page.focus("[type=search]")
+    page.keyboard.press("Tab")
+    page.keyboard.press("ArrowDown")
+    assert open_id(page) == IMAGES[1].id
+    page.keyboard.press("Tab")
+    assert page.locator(".rollout:focus").count() == 1
+
+
+def test_the_demos_table_says_what_its_models_are_and_which_is_best(page, tmp_path):
+    accuracies = {"base": (60, 60), "video_rl": (65, 99), "og_mopd": (99, 98)}
+    models = {
+        name: {"image_accuracy": image, "video_accuracy": video, "tool_gain": 0.0}
+        for name, (image, video) in accuracies.items()
+    }
+    write_lines(tmp_path / "results.json", [{"version": 1, "models": models}])
+    show(page, tmp_path)
+    assert texts(page, "thead th") == ["Images", "Video", "Tool gain on images"]
+    assert "video specialist" in texts(page, "tbody th")[1]
+    (best,) = texts(page, "tbody th:has(.badge)")
+    assert best.startswith("og_mopd")
+
+
+def test_curves_that_count_injected_calls_stand_apart_from_what_the_model_learnt(page, tmp_path):
+    newer = {"entropy": 0.5, "clipped_rate": 0.1, "silent_rate": 0.2, "reward/trained": 0.7}
+    rows = [
+        {"version": 1, "step": 1, "repair_rate": 0.75, "reward/answer": 0.95, **newer},
+        {"version": 1, "step": 2, "repair_rate": 0.05, "reward/answer": 0.9, **newer},
+    ]
+    write_lines(tmp_path / "metrics.jsonl", rows)
+    show(page, tmp_path)
+    assert texts(page, ".chart figcaption b") == [
+        "Needs no help",
+        "Reward trained on",
+        "Entropy",
+        "Clipped tokens",
+        "Silent groups",
+    ]
+    chart = page.locator("[data-metric=unaided_rate] svg")
+    chart.hover(position={"x": chart.bounding_box()["width"] - 5, "y": 50})
+    assert page.inner_text(".tip:not(:empty) div b") == "95%"
+    page.click("text=Counting injected calls")
+    page.wait_for_selector(".helped [data-metric='reward/answer']")
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "values", "shown"),
+    [
+        ({"name": "grpo", "reward": "gone:mine"}, {"reward": 7.5}, "reward 7.50"),
+        ({"name": "grpo", "reward": None}, {}, "reward 1.00"),  # as release 0.1.0 logged these
+        ({"name": "gd-grpo", "reward": None, "shaping": True}, {}, "reward 1.70"),
+        ({"name": "grpo", "reward": "gone:mine"}, {}, "shaped 1.70"),
+    ],
+)
+def test_a_card_shows_the_reward_that_was_trained_on(page, tmp_path, algorithm, values, shown):
+    path = log(tmp_path, 1, [play(IMAGES[0], fetch(IMAGES[0]), IMAGES[0].answers[0])])
+    (record,) = read_lines(path)
+    record["turns"][0]["values"] = {"advantage": -0.0245, **values}
+    write_lines(path, [record, record])
+    (tmp_path / "recipe.yaml").write_text(json.dumps({"algorithm": algorithm}))
+    show(page, tmp_path)
+    assert texts(page, ".row:has(.earned)") == [shown] * 2
+    assert texts(page, ".advantage") == ["\u22120.02"] * 2
+    assert ("What gone:mine gave it" in page.inner_text(".reward")) == bool(values)
 
 
 def test_html_scripts_and_markdown_show_as_text(page, tmp_path):
     folder = tmp_path / "<img src=x onerror=alert(4)>"
     text = HOSTILE + "\u2028\ud800" + "w" * 300
     sample = replace(IMAGES[0], id=HOSTILE, question=f"{HOSTILE}\n{HOSTILE}", answers=(HOSTILE,))
+    sample = replace(sample, extra={HOSTILE: HOSTILE, "__proto__": "constructor"})
     call = "<tool_call><function=<b onclick=alert(5)></function></tool_call>"
     path = log(folder, 1, [play(sample, call, text + rf"\boxed{{<i>{HOSTILE[:8]}}}")])
     (record,) = read_lines(path)
@@ -300,7 +380,10 @@ def test_html_scripts_and_markdown_show_as_text(page, tmp_path):
     places = {
         "overview": ["tbody th small", "figcaption"],
         "settings": ["tbody th", "tbody td"],
+        "failures": ["option", ".split tbody th"],
         "episodes": [
+            ".id",
+            ".facts",
             ".asked",
             ".detail header small",
             ".question h2",
@@ -311,7 +394,6 @@ def test_html_scripts_and_markdown_show_as_text(page, tmp_path):
         ],
     }
     for tab, selectors in places.items():
-        page.goto("about:blank")
         show(page, folder, tab=tab)
         if tab == "overview":
             page.click("summary")
@@ -322,7 +404,8 @@ def test_html_scripts_and_markdown_show_as_text(page, tmp_path):
             )
         assert page.inner_text("h1") == folder.name and not overflows(page)
         assert page.locator("script").count() == 2
-        assert page.locator("img:not([src^='data:']), main a, [onclick], [onerror]").count() == 0
+        foreign = "img:not([src^='data:']), a:not([href^='#']), [onclick], [onerror]"
+        assert page.locator(foreign).count() == 0
     assert texts(page, ".step.failed h4") == ["The <b onclick=alert(5) call failed"]
 
 
@@ -343,19 +426,9 @@ def test_boxes_are_still_drawn_when_the_picture_has_moved_away(page, tmp_path):
     )  # it has no known answer
 
 
-def test_a_run_that_has_only_just_started_says_so(page, tmp_path):
-    (tmp_path / "metrics.jsonl").touch()
+@pytest.mark.parametrize(("name", "text"), [("metrics.jsonl", ""), ("recipe.yaml", "seed: 3")])
+def test_a_run_that_has_only_just_started_says_so(page, tmp_path, name, text):
+    (tmp_path / name).write_text(text)
     show(page, tmp_path)
-    assert page.inner_text("main") == "Nothing has been logged yet."
-
-
-def test_a_tools_own_picture_and_zoomed_frames_are_shown(page, tmp_path):
-    turns = (call("invert"), call("zoom", start_s=0, end_s=6), WRONG)
-    own = play(IMAGES[0], *turns, settings=DEEP)
-    log(tmp_path / "own", 1, [own])
-    log(tmp_path / "zoomed", 1, [play(BRIEF, *turns[1:], settings=DEEP)])
-    for run, captions in {"own": ["Image 2"], "zoomed": ["1 s", "4 s"]}.items():
-        show(page, tmp_path / run)
-        page.wait_for_selector(".returned figcaption")
-        shown = texts(page, ".returned figcaption")
-        assert all(text.startswith(start) for text, start in zip(shown, captions, strict=True))
+    assert page.inner_text(".empty") == "Nothing has been logged yet."
+    assert texts(page, ".settings tr") == (["seed 3"] if text else [])
