@@ -13,6 +13,7 @@ from reframe_agents.models.location import Location, locate
 from reframe_agents.models.lora import OWN_LORA, Lora, continue_lora, load_adapter, start_lora
 from reframe_agents.models.model import Model
 from reframe_agents.models.notes import require_notes_read, was_trained_generic
+from reframe_agents.models.onednn import use_onednn
 from reframe_agents.models.precision import uses_bfloat16
 from reframe_agents.models.pretrained import (
     explained,
@@ -78,6 +79,7 @@ def load_model(
     else:
         peft = start_lora(family, lora, train_vision)
     network.eval()  # no dropout, so that the sampler and the scorer agree
+    use_onednn(network)
     if family.fast:
         install_hooks(family.decoder)
     on_torch = resize == "torch" or (resize == "auto" and where.type == "cuda")
