@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from reframe_agents.models.adapter import Adapter
 from reframe_agents.models.segments import Visual
@@ -15,6 +15,14 @@ _START = "<|vision_start|>"
 _END = "<|vision_end|>"
 
 
+class _PatchProjection(nn.Conv3d):
+    """A kernel that covers its whole input is a matrix product, which is several times faster."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        output = nn.functional.linear(input.flatten(1), self.weight.flatten(1), self.bias)
+        return output[:, :, None, None, None]
+
+
 class QwenAdapter(Adapter):
     grid_positions = True
     processor_options: ClassVar[dict[str, Any]] = {"do_resize": False}
@@ -22,6 +30,8 @@ class QwenAdapter(Adapter):
     def __init__(self, network: Any, processor: Any, settings: Settings) -> None:
         super().__init__(network, processor, settings)
         self.visual = network.model.visual
+        if type(self.visual.patch_embed.proj) is nn.Conv3d:
+            self.visual.patch_embed.proj.__class__ = _PatchProjection
         vision = network.config.vision_config
         self.patch_px = vision.patch_size
         self.merge = vision.spatial_merge_size
@@ -59,7 +69,8 @@ class QwenAdapter(Adapter):
             torch.stack([pictures[p].expand(self.depth, -1, -1, -1) for p in group])
             for group in by_size.values()
         ]
-        patches = torch.cat([self._patches(stack.to(self.visual.device)) for stack in stacks])
+        parts = [self._patches(stack.to(self.visual.device)) for stack in stacks]
+        patches = torch.cat(parts) if len(parts) > 1 else parts[0]  # which spares a large copy
         grids = [
             [len(group), h // self.patch_px, w // self.patch_px]
             for (h, w), group in by_size.items()

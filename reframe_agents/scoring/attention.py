@@ -55,9 +55,10 @@ class TreeAttention:
             keys = torch.from_numpy(pad_paths([branch.path for branch in branches])).to(device)
             mask: Tensor | None = None
             if forks.any() and padded:
-                depths = torch.from_numpy(pad_runs(forks, lengths)[0]).to(device)
+                distinct = forks[:1] if (forks == forks[0]).all() else forks  # siblings share one
+                depths = torch.from_numpy(distinct[:, None] + np.arange(lengths.max())).to(device)
                 hidden = torch.arange(keys.shape[1], device=device) > depths[:, None, :, None]
-                mask = torch.zeros(hidden.shape, device=device).masked_fill_(hidden, -torch.inf)
+                mask = torch.where(hidden, -torch.inf, 0.0)
             elif forks.any():
                 mask = causal_lower_right(queries.shape[1], keys.shape[1])
             self.batches.append(_Batch(queries, keys, mask))

@@ -8,6 +8,7 @@ the token's key by a share beta, and reads it with the query:
 
 from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -26,13 +27,15 @@ def delta_rule(
 ) -> tuple[Tensor, Tensor]:
     """Return the outputs and the last state.
 
-    The inputs are [rows, tokens, heads, size], and the gates [rows, tokens, heads].
+    The inputs are [rows, tokens, heads, size], and the gates [rows, tokens, heads]. Several
+    neighbouring heads of `value` may share one of `query` and `key`.
     """
     kernel = fused_kernel() if query.is_cuda else None
     if kernel:
+        values_per_key = value.shape[2] // key.shape[2]
         return kernel(
-            query,
-            key,
+            query.repeat_interleave(values_per_key, dim=2),
+            key.repeat_interleave(values_per_key, dim=2),
             value,
             g=log_decay,
             beta=beta,
@@ -41,7 +44,7 @@ def delta_rule(
             use_qk_l2norm_in_kernel=True,
         )
     with torch.autocast(query.device.type, enabled=False):
-        query = _unit(query) * query.shape[-1] ** -0.5
+        query = _unit(query, length=query.shape[-1] ** -0.5)
         key = _unit(key)
         output, state = _in_chunks(
             query, key, value.float(), log_decay[..., None], beta[..., None].float(), state
@@ -61,9 +64,9 @@ def delta_step(
         return ((query @ state)[:, :, 0] * key.shape[-1] ** -0.5).to(value.dtype)
 
 
-def _unit(vectors: Tensor) -> Tensor:
+def _unit(vectors: Tensor, length: float = 1.0) -> Tensor:
     vectors = vectors.float()
-    return vectors * (vectors.square().sum(-1, keepdim=True) + 1e-6).rsqrt()
+    return vectors * ((vectors.square().sum(-1, keepdim=True) + 1e-6).rsqrt() * length)
 
 
 def _in_chunks(
@@ -75,42 +78,61 @@ def _in_chunks(
     triangular solve undoes. Only the state passes from chunk to chunk. transformers' own version
     indexes chunks inside that loop, which makes its backward pass quadratic in the length.
     """
-    length = query.shape[1]
-    count = -(-length // min(_MAX_CHUNK, max(16, key.shape[-1])))
+    rows, length, key_heads, key_size = key.shape
+    count = -(-length // min(_MAX_CHUNK, max(16, key_size)))
     size = -(-length // count)
-    query, key, value, log_decay, beta = (  # [chunks, rows, heads, size of a chunk, ...]
-        functional.pad(x, (0, 0, 0, 0, 0, count * size - length))
-        .unflatten(1, (count, size))
-        .permute(1, 0, 3, 2, 4)
-        .contiguous()
+    # Each becomes [rows, key heads, the heads that share one, chunks, tokens of a chunk, ...].
+    query, key, value, log_decay, beta = (
+        functional.pad(x.transpose(1, 2), (0, 0, 0, count * size - length)).reshape(
+            rows, key_heads, -1, count, size, x.shape[-1]
+        )
         for x in (query, key, value, log_decay, beta)
     )
     total = log_decay.cumsum(-2)
-    between = (total - total.mT).clamp(_MIN_LOG, 0).exp().tril()
     since_start = total.clamp_min(_MIN_LOG).exp()
     until_end = (total[..., -1:, :] - total).clamp_min(_MIN_LOG).exp()
+    between = _Between.apply(total)
     identity = torch.eye(size, device=key.device)
     dependence = key @ key.mT * between * beta
     inverse = torch.linalg.solve_triangular(dependence, identity, upper=False, unitriangular=True)
-    mixing = inverse * beta.mT
-    chunks = zip(
-        mixing @ value,
-        (mixing * since_start.mT) @ key,
-        key * until_end,
-        since_start[..., -1:, :],
-        strict=True,
-    )
+    parts = (value, key * since_start, inverse * beta.mT, key * until_end, since_start[..., -1:, :])
 
+    state = state.flatten(0, 1)
     states = []
     corrections = []
-    for fresh, recalled, written, decay in chunks:
+    for fresh, reading, mixing, writing, decay in zip(
+        *(part.flatten(0, 2).unbind(1) for part in parts), strict=True
+    ):
         states.append(state)
-        corrections.append(fresh - recalled @ state)
-        state = state * decay + written.mT @ corrections[-1]
-    from_earlier_chunks = (query @ torch.stack(states)) * since_start
-    from_own_chunk = (query @ key.mT * between) @ torch.stack(corrections)
-    output = from_earlier_chunks + from_own_chunk
-    return output.permute(1, 0, 3, 2, 4).flatten(1, 2)[:, :length], state
+        corrections.append(torch.bmm(mixing, torch.baddbmm(fresh, reading, state, alpha=-1)))
+        state = torch.baddbmm(state * decay, writing.mT, corrections[-1])
+    from_earlier_chunks = torch.bmm(
+        (query * since_start).flatten(0, 3), torch.stack(states, 1).flatten(0, 1)
+    )
+    output = from_earlier_chunks.baddbmm_(
+        (query @ key.mT * between).flatten(0, 3), torch.stack(corrections, 1).flatten(0, 1)
+    )
+    output = output.view(rows, -1, count * size, output.shape[-1])
+    return output.transpose(1, 2)[:, :length], state.unflatten(0, (rows, -1))
+
+
+class _Between(torch.autograd.Function):
+    """From running sums of log decays [..., tokens, 1], the decay from each token to each later.
+
+    Autograd would keep three such squares where one is enough.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, total: Tensor) -> Tensor:
+        between = (total - total.mT).clamp_(_MIN_LOG, 0).exp_().tril_()
+        ctx.save_for_backward(between)
+        return between
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        (between,) = ctx.saved_tensors
+        of_logs = gradient * between
+        return (of_logs.sum(-1) - of_logs.sum(-2))[..., None]
 
 
 @cache

@@ -6,6 +6,7 @@ between two forks must start from the recurrent state in which its parent ended.
 
 from collections import defaultdict
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,8 +22,9 @@ _CALL_COST = 128  # padded tokens that take as long as one more call
 class TreeConvolution:
     """A causal convolution along each token's ancestors.
 
-    It reads from a table of rows: zeros, then the last inputs of each earlier row, then the tree's
-    own inputs.
+    A token's ancestors are its neighbours in the packed sequence, except at the start of a branch.
+    Those few tokens read from a table of rows: zeros, then the last inputs of each earlier row,
+    then the tree's own inputs.
     """
 
     def __init__(self, tree: Tree, width: int, num_anchors: int, device: torch.device) -> None:
@@ -39,9 +41,18 @@ class TreeConvolution:
         lineage = [np.arange(first_own, len(parents))]
         for _ in range(reach):
             lineage.insert(0, parents[lineage[0]])
-        # [width, tokens], oldest first
-        self.lineage = torch.from_numpy(np.stack(lineage)).to(device)
-        self.row_ends = torch.tensor([path[-1] - tree.start for path in tree.paths], device=device)
+        ancestors = np.stack(lineage)  # [width, tokens], oldest first
+        neighbours = ancestors[-1] - np.arange(width)[::-1, None]
+        starts = np.flatnonzero((ancestors != neighbours).any(0) | (ancestors[0] < first_own))
+        row_ends = [path[-1] - tree.start for path in tree.paths]
+        reads = np.concatenate([ancestors[:, starts].ravel(), ancestors[1:, row_ends].T.ravel()])
+        # The table holds only those of the tree's inputs that are read from it.
+        own = np.unique(reads[reads >= first_own])
+        reads = np.where(reads < first_own, reads, first_own + np.searchsorted(own, reads))
+        self.own = torch.from_numpy(own - first_own).to(device)
+        self.starts = torch.from_numpy(starts).to(device)
+        self.windows = torch.from_numpy(reads[: width * len(starts)]).to(device)
+        self.tails = torch.from_numpy(reads[width * len(starts) :]).to(device)
 
     def __call__(
         self, inputs: Tensor, weight: Tensor, earlier: Tensor | None
@@ -51,14 +62,37 @@ class TreeConvolution:
         Those are [rows, width - 1, channels], as `earlier` is.
         """
         zeros = inputs.new_zeros(1, inputs.shape[1])
-        table = torch.cat(
-            [zeros, inputs] if earlier is None else [zeros, earlier.flatten(0, 1), inputs]
-        )
+        own = inputs.index_select(0, self.own)
+        table = torch.cat([zeros, own] if earlier is None else [zeros, earlier.flatten(0, 1), own])
         taps = weight.T.contiguous().to(inputs.dtype)
+        windows = table.index_select(0, self.windows).unflatten(0, (len(taps), -1))
+        at_starts = (windows * taps[:, None]).sum(0).to(inputs.dtype)
+        output = _Convolution.apply(inputs, taps).index_copy_(0, self.starts, at_starts)
+        return output, table.detach().index_select(0, self.tails).unflatten(0, (-1, len(taps) - 1))
+
+
+class _Convolution(torch.autograd.Function):
+    """A causal convolution of [tokens, channels] with [width, channels], summed in place."""
+
+    @staticmethod
+    def forward(ctx: Any, inputs: Tensor, taps: Tensor) -> Tensor:
+        ctx.save_for_backward(inputs if ctx.needs_input_grad[1] else None, taps)
         output = inputs * taps[-1]
-        for ancestors, tap in zip(self.lineage[:-1], taps[:-1], strict=True):
-            output = torch.addcmul(output, table.index_select(0, ancestors), tap)
-        return output, table.detach()[self.lineage[1:, self.row_ends].T]
+        for lag in range(1, taps.shape[0]):
+            output[lag:].addcmul_(inputs[:-lag], taps[-1 - lag])
+        return output
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor | None]:
+        inputs, taps = ctx.saved_tensors
+        lags = range(1, taps.shape[0])
+        of_inputs = gradient * taps[-1]
+        for lag in lags:
+            of_inputs[:-lag].addcmul_(gradient[lag:], taps[-1 - lag])
+        if inputs is None:
+            return of_inputs, None
+        of_taps = [(gradient[lag:] * inputs[:-lag]).sum(0) for lag in reversed(lags)]
+        return of_inputs, torch.stack([*of_taps, (gradient * inputs).sum(0)])
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,8 +164,6 @@ class TreeRecurrence:
         """
         heads = value.shape[1]
         sizes = [batch.real.numel() for batch in self.batches]
-        query = query.repeat_interleave(heads // query.shape[1], dim=1)
-        key = key.repeat_interleave(heads // key.shape[1], dim=1)
         states = {~0: value.new_zeros(heads, key.shape[2], value.shape[2], dtype=torch.float32)}
         if earlier is not None:
             states |= {~(anchor + 1): state for anchor, state in enumerate(earlier)}
