@@ -28,6 +28,7 @@ _NOTES = "reframe.json"
 _PROMPTS = "prompts.yaml"
 _CARRIERS = (CONFIG, "tokenizer_config.json")
 _KEY = "reframe"
+_GENERIC_IN_VERSION_1 = ("qwen3_5_moe", "qwen3_vl_moe")  # these have had an adapter only since
 
 # Hub ids that could not be reached when their settings were last asked for.
 _unread: set[str] = set()
@@ -76,7 +77,11 @@ def read_notes(model: str) -> dict[str, Any]:
 def was_trained_generic(model: Location) -> bool:
     """Whether a model learned from pictures as its own processor lays them out, tiles and all."""
     notes = model.json(_NOTES) or _carried_notes(model)
-    return isinstance(notes, Mapping) and notes.get("generic") is True
+    if not isinstance(notes, Mapping):
+        return False
+    if notes.get("version") == 1:
+        return base_of(model).json(CONFIG).get("model_type") in _GENERIC_IN_VERSION_1
+    return notes.get("generic") is True
 
 
 def require_notes_read(model: Location) -> None:

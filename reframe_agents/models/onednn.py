@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-# oneDNN compiles a kernel for each shape, which a smaller product does not repay.
-_MIN_WEIGHTS = 2**15
-_MIN_TOKENS = 64
-_MIN_MULTIPLICATIONS = 2**25
+_MIN_WEIGHTS = 2**15  # a smaller layer gains nothing
+# oneDNN compiles a kernel for each shape, and keeps about a megabyte for each. So it is given
+# blocks of these many tokens alone, and MKL takes the rest.
+_BLOCKS = (1024, 256)
 
 
 def use_onednn(network: nn.Module) -> None:
@@ -22,20 +22,21 @@ def use_onednn(network: nn.Module) -> None:
         return
     for layer in network.modules():
         if type(layer) is nn.Linear and _is_large_float32(layer.weight):
-            layer.__class__ = _Linear
+            layer.__class__ = OneDnnLinear
 
 
 def _is_large_float32(weight: Tensor) -> bool:
     return weight.is_cpu and weight.dtype == torch.float32 and weight.numel() >= _MIN_WEIGHTS
 
 
-class _Linear(nn.Linear):
+class OneDnnLinear(nn.Linear):
+    """Computes what `nn.Linear` does."""
+
     def forward(self, input: Tensor) -> Tensor:
         tokens = input.shape[:-1].numel()
-        if tokens < _MIN_TOKENS or tokens * self.weight.numel() < _MIN_MULTIPLICATIONS:
+        if tokens < _BLOCKS[-1] or not input.is_cpu or input.dtype != torch.float32:
             return super().forward(input)
-        is_plain = input.is_cpu and input.dtype == torch.float32
-        if not is_plain or torch.is_autocast_enabled("cpu") or not torch.backends.mkldnn.enabled:
+        if torch.is_autocast_enabled("cpu") or not torch.backends.mkldnn.enabled:
             return super().forward(input)
         output = _Product.apply(input.reshape(tokens, -1), self.weight, self.bias)
         return output.unflatten(0, input.shape[:-1])
@@ -58,13 +59,38 @@ class _Product(torch.autograd.Function):
         )
 
 
-def _weight_gradient(gradient: Tensor, inputs: Tensor) -> Tensor:
-    # The first operand is copied into its transpose, so that is the narrower one.
-    if gradient.shape[1] <= inputs.shape[1]:
-        return _linear(gradient.T, inputs.T)
-    return _linear(inputs.T, gradient.T).T
-
-
 def _linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """Return inputs @ weight.T + bias, by the operator that `torch.compile` uses on a CPU."""
+    """Return inputs @ weight.T + bias."""
+    output = inputs.new_empty(inputs.shape[0], weight.shape[0])
+    *blocks, rest = _blocks(inputs.shape[0])
+    for block in blocks:
+        output[block] = _onednn(inputs[block], weight, bias)
+    output[rest] = nn.functional.linear(inputs[rest], weight, bias)
+    return output
+
+
+def _weight_gradient(gradient: Tensor, inputs: Tensor) -> Tensor:
+    """Return gradient.T @ inputs."""
+    if gradient.shape[1] > inputs.shape[1]:  # the first is copied, so let that be the narrower
+        return _weight_gradient(inputs, gradient).T
+    *blocks, rest = _blocks(inputs.shape[0])
+    total = gradient[rest].T @ inputs[rest]
+    for block in blocks:
+        total += _onednn(gradient[block].T, inputs[block].T)
+    return total
+
+
+def _blocks(tokens: int) -> list[slice]:
+    """Return slices of the sizes in `_BLOCKS`, and last what is left, which may be nothing."""
+    blocks = []
+    start = 0
+    for size in _BLOCKS:
+        while start + size <= tokens:
+            blocks.append(slice(start, start + size))
+            start += size
+    return [*blocks, slice(start, tokens)]
+
+
+def _onednn(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    # The operator into which `torch.compile` turns a linear layer on a CPU.
     return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")

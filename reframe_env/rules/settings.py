@@ -88,6 +88,8 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
         box_units: What the model counts boxes in. `pixels` are those of the picture as shown.
         forgiving_calls: Mend the spelling of a call that is nearly right.
         thinking: Open a `<think>` block before each turn, if the chat template has one.
+        padded_results: Put newlines inside the tags around a tool's result, as Qwen's chat
+            template does. The paper does not.
         lenient_rivals: Read the rival agents' habits as their own harnesses do.
         context_tokens: A longer question is refused, and a result that does not fit truncates the
             episode. It needs a tokenizer.
@@ -161,7 +163,7 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     box_units: OfModel[Literal["thousandths", "pixels"]] = "thousandths"
     forgiving_calls: OfModel[bool] = False
     thinking: OfModel[bool] = False
-    padded_results: OfModel[bool] = True  # newlines inside <tool_response>, as Qwen's template has
+    padded_results: OfModel[bool] = True
     lenient_rivals: OfRun[bool] = True
     context_tokens: OfModel[PositiveInt] = 32768
     turn_tokens: OfModel[PositiveInt] = 2048

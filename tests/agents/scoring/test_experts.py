@@ -1,5 +1,7 @@
 """Qwen's mixture-of-experts classes on the fast path, against their own forward passes."""
 
+import shutil
+
 import pytest
 import torch
 
@@ -32,6 +34,12 @@ def model(request, folder):
     assert model.adapter.fast
     assert any(".experts." in name for name in model.trained_parameters())
     return model
+
+
+def test_a_model_that_the_first_release_trained_keeps_its_layout(folder, tmp_path):
+    trained = shutil.copytree(folder, tmp_path / "model")
+    (trained / "reframe.json").write_text('{"version": 1, "env": {}}')
+    assert not load(trained).adapter.fast
 
 
 def test_the_tree_gives_the_scores_and_gradients_of_rows(model):

@@ -242,3 +242,28 @@ def test_the_chunked_delta_rule_is_the_one_token_at_a_time(length, decay_rate):
     ]
     assert torch.allclose(output, torch.stack(steps, 1), atol=1e-5)
     assert torch.allclose(last, state, atol=1e-5)
+
+
+@pytest.mark.parametrize("decay_rate", [0.1, 30])
+def test_the_chunked_delta_rule_has_the_gradients_of_its_equation(decay_rate):
+    torch.manual_seed(0)
+    query, key = torch.randn(2, 2, 37, 2, 8)
+    gates = (-decay_rate * torch.rand(2, 37, 4), torch.rand(2, 37, 4))
+    inputs = [query, key, torch.randn(2, 37, 4, 6), *gates, torch.randn(2, 4, 8, 6)]
+    query, key, value, log_decay, beta, state = (x.requires_grad_() for x in inputs)
+    found = delta_rule(*inputs)
+
+    query, key = (x.repeat_interleave(2, dim=2) for x in (query, key))
+    query, key = (torch.nn.functional.normalize(x, dim=-1)[..., None, :] for x in (query, key))
+    outputs = []
+    for n in range(37):
+        state = state * log_decay[:, n, :, None, None].exp()
+        miss = value[:, n, :, None] - key[:, n] @ state
+        state = state + beta[:, n, :, None, None] * key[:, n].mT @ miss
+        outputs.append((query[:, n] @ state)[:, :, 0] / 8**0.5)
+    expected = (torch.stack(outputs, 1), state)
+
+    pulls = [torch.randn_like(x) for x in expected]
+    gradients = (torch.autograd.grad(results, inputs, pulls) for results in (found, expected))
+    for ours, plain in zip(*gradients, strict=True):
+        assert torch.allclose(ours, plain, atol=1e-4)

@@ -1,0 +1,48 @@
+import copy
+
+import pytest
+import torch
+from torch import nn
+
+from reframe_agents.models.onednn import use_onednn
+from tests.helpers import relative_error
+
+pytestmark = pytest.mark.skipif(
+    torch.backends.cpu.get_cpu_capability() != "AVX512", reason="this CPU has no AVX-512"
+)
+
+
+def products_of(layer, inputs):
+    """Return the output and the gradients, and whether oneDNN made them."""
+    output = layer(inputs)
+    wanted = [x for x in (inputs, *layer.parameters()) if x.requires_grad]
+    pull = torch.randn(output.shape, generator=torch.Generator().manual_seed(0))
+    used = "_Product" in output.grad_fn.next_functions[0][0].name()
+    return [output, *torch.autograd.grad(output, wanted, pull.to(output.dtype))], used
+
+
+@pytest.mark.parametrize(("width", "outputs", "tokens"), [(130, 270, 701), (270, 130, 128)])
+@pytest.mark.parametrize("frozen", ["", "weight", "inputs"])
+@pytest.mark.parametrize("bias", [False, True])
+def test_outputs_and_gradients_are_torchs_own(width, outputs, tokens, frozen, bias):
+    torch.manual_seed(0)
+    plain = nn.Linear(width, outputs, bias=bias).requires_grad_(frozen != "weight")
+    fast = copy.deepcopy(plain)
+    use_onednn(fast)
+    inputs = torch.randn(2, width, tokens).mT.requires_grad_(frozen != "inputs")
+    expected, _ = products_of(plain, inputs)
+    found, used = products_of(fast, inputs)
+    assert used
+    assert max(map(relative_error, found, expected)) < 1e-5
+
+
+def test_small_products_autocast_and_torchs_switch_are_left_to_torch(monkeypatch):
+    layer = nn.Linear(256, 256)
+    use_onednn(layer)
+    inputs = torch.randn(1, 1000, 256)
+    assert products_of(layer, inputs)[1]
+    assert not products_of(layer, inputs[:, :8])[1]
+    with torch.autocast("cpu", torch.bfloat16):
+        assert layer(inputs).dtype == torch.bfloat16
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
+    assert not products_of(layer, inputs)[1]
