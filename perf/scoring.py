@@ -32,7 +32,7 @@ def main() -> None:
     side, shape = (128, "toy") if arguments.quick else (1024, arguments.shape)
     with tempfile.TemporaryDirectory() as scratch:
         folder = write_model(Path(scratch, "model"), shape, arguments.device)
-        large = shape == "9B"  # which fits one card only with LoRA
+        large = shape == "9B"  # which fits one card only with LoRA and checkpointing
         model = load_model(
             folder, Settings(), device=arguments.device, train=True, lora=Lora() if large else None
         )
@@ -58,7 +58,7 @@ def main() -> None:
             student = replace(model, vision=vision)
             frozen = replace(reference, vision=vision)
             # a row at a time needs no padding
-            scorer = Scorer(tree=tree)
+            scorer = Scorer(tree=tree, checkpointing=large)
             budget = 16384 if tree else 1
             targets = GdGrpo().targets(
                 trajectories, lambda _, turns: score_turns(scorer, frozen, turns, budget)

@@ -99,7 +99,7 @@ def receipt_case(arguments: argparse.Namespace, scratch: Path) -> Case:
     for sample in load_dataset(path):
         image = sample.sources[0].location
         rows.setdefault(
-            image, {"image": image, "question": sample.question, "answer": sample.answer}
+            image, {"image": image, "question": sample.question, "answer": sample.answers[0]}
         )
         if len(rows) > arguments.repeats:
             break
@@ -297,7 +297,7 @@ def _trl_rows(ours: Trainer, case: Case) -> datasets.Dataset:
             {"role": "user", "content": sample.question},
         ]
         rows.append(
-            {"prompt": prompt, "image": sample.sources[0].location, "answer": sample.answer}
+            {"prompt": prompt, "image": sample.sources[0].location, "answer": sample.answers[0]}
         )
     return datasets.Dataset.from_list(rows).cast_column("image", datasets.Image())
 

@@ -1,12 +1,30 @@
 """Each benchmark, scaled down, so that none can rot. Nothing here looks at a time."""
 
+import pytest
+
 from tests.perf_scripts import run
 
 
-def test_both_trainers_get_prompts_of_one_length(tmp_path):
+def assert_same_prompts(case):
+    assert case["prompt_tokens"]["trl"] == case["prompt_tokens"]["ours"]
+    assert min(case["generated_tokens"].values()) > 0
+
+
+def test_both_trainers_get_the_same_work(tmp_path):
     results = run("step_vs_trl", "--keep", tmp_path)
-    assert results["prompt_tokens"]["trl"] == results["prompt_tokens"]["ours"]
-    assert min(results["generated_tokens"].values()) > 0
+    assert_same_prompts(results)
+    long = results["long"]
+    assert_same_prompts(long)
+    assert long["call_rate"] == {"trl": 1, "ours": 1}
+    assert long["failed_call_rate"] == {"trl": 0, "ours": 0}
+    # TRL also draws the end of the turn after a call.
+    assert long["generated_tokens"]["trl"] == long["generated_tokens"]["ours"] + 1
+
+
+@pytest.mark.slow
+def test_both_trainers_get_the_same_receipt(real, smolvlm):
+    results = run("step_vs_trl", "--case", "receipt", "--receipts", real / "receipts")
+    assert_same_prompts(results["receipt"])
 
 
 def test_both_scorers_get_the_same_gradient():
