@@ -39,20 +39,19 @@ lint: .venv/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# RECEIPTS=PATH adds the case with a real model to step_vs_trl.
 perf: .venv/.installed-dev
-	for script in step_vs_trl scoring env growth video memory; do $(BIN)/python perf/$$script.py --json || exit; done
+	$(BIN)/python perf/step_vs_trl.py --json --repeats 3 $(if $(RECEIPTS),--receipts "$(RECEIPTS)")
+	for script in rollout decode serve scoring env growth video memory; do $(BIN)/python perf/$$script.py --json || exit; done
 
-# Installs nothing and needs no network. It uses .venv if `make test` has set that up, and $(PYTHON) if not.
-GPU_PYTHON = PYTHONPATH=. HF_HUB_OFFLINE=1 $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON))
+# Installs nothing and needs no network. It uses PYTHON if you give that, or else .venv, or else python3.
+GPU = $(if $(filter file,$(origin PYTHON)),,PYTHON='$(PYTHON)') sh tools/gpu
 gpu:
-	$(GPU_PYTHON) -c "import sys, torch; sys.exit(None if torch.cuda.is_available() else 'There is no CUDA device.')"
-	$(GPU_PYTHON) -m pytest -m gpu
-	$(GPU_PYTHON) perf/env.py --json --device cuda
-	$(GPU_PYTHON) perf/step_vs_trl.py --json --device cuda --repeats 3
-	$(GPU_PYTHON) perf/growth.py --json --device cuda --repeats 1
-	$(GPU_PYTHON) perf/scoring.py --json --device cuda --repeats 2 --shape 9B
-	$(GPU_PYTHON) perf/memory.py --json --device cuda --shape 45M
-	$(GPU_PYTHON) perf/paper_step.py --json --device cuda
+	$(GPU)
+
+# One part alone: gpu-tests, gpu-step, gpu-rollout, gpu-trl, gpu-scoring or gpu-rest.
+gpu-%:
+	$(GPU) $*
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
