@@ -94,7 +94,7 @@ class Service:
             attachments = Attachments(folder, self.options.media_root, self._rollouts.settings)
             held.enter_context(_as_api_error(attachments))
 
-            with SpooledTemporaryFile(_BODY_IN_MEMORY_BYTES, dir=folder) as file:
+            with SpooledTemporaryFile(_BODY_IN_MEMORY_BYTES) as file:
                 async for chunk in body:
                     file.write(chunk)
                 completion, episodes = await to_thread.run_sync(
