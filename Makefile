@@ -2,9 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 RLLIB := .venv/rllib
 INSPECT := .venv/inspect
+LMMS := .venv/lmms-eval
 VLLM_VENV ?= .venv-vllm
 
-.PHONY: demo test test-ray test-rllib test-inspect test-slow test-vllm lint perf gpu
+.PHONY: demo test test-ray test-rllib test-inspect test-harness test-install test-slow test-vllm lint perf gpu
 
 demo: .venv/.installed
 	$(BIN)/reframe demo
@@ -22,6 +23,13 @@ test-rllib: $(RLLIB)/.installed
 # Inspect lowers fsspec and python-dateutil, so it too has a folder of its own.
 test-inspect: $(INSPECT)/.installed
 	PYTHONPATH=$(abspath $(INSPECT)) tools/loopback $(BIN)/pytest tests/env/integrations/test_inspect.py
+
+# These two need the demo's student. A demo that has finished is not trained again.
+test-harness: $(LMMS)/.installed demo
+	tools/loopback $(BIN)/pytest tests/cli/serve/test_student.py
+
+test-install: .venv/.installed-dev demo
+	$(BIN)/pytest tests/test_install.py
 
 test-slow: .venv/.installed-dev
 	$(BIN)/pytest -m "slow and not ray"
@@ -72,6 +80,13 @@ $(RLLIB)/.installed: .venv/.installed-dev
 $(INSPECT)/.installed: .venv/.installed-dev
 	rm -rf $(INSPECT)
 	$(BIN)/python -m pip install --quiet --no-compile --target $(INSPECT) "inspect-ai>=0.3.298"
+	touch $@
+
+# lmms-eval needs an older PyAV than ours, and imports a module that filelock 4 has dropped.
+$(LMMS)/.installed: .venv/.installed-dev
+	rm -rf $(LMMS)
+	tools/layered-venv $(BIN)/python $(LMMS)
+	$(LMMS)/bin/python -m pip install --quiet --no-compile lmms-eval==0.7.3 "filelock<4"
 	touch $@
 
 $(VLLM_VENV)/.installed-dev: pyproject.toml
