@@ -46,6 +46,7 @@ _FRAMES_A_STEP = 2  # Qwen3.5 and Qwen3-VL merge a video's candidate frames in p
 _THIN_BOX = 50  # on the grid of 1000
 _LONG_ANSWER_WORDS = 30
 _SYNONYMS = dict.fromkeys(("label", "gt", "target", "output"), "answer")
+_MORE_MEDIA = re.compile(r"image_?\d+|videos")
 _SHEET_MARK = "Reframe's contact sheet"
 
 
@@ -186,6 +187,8 @@ def _unread_fields(row: dict[str, Any]) -> Iterator[str]:
     """Other fields are welcome. Note one that looks like a slip for a field that the row lacks."""
     unread = row.keys() - READ - set(option_columns(row))
     for name in sorted(unread):
+        if _MORE_MEDIA.fullmatch(name) and not fields.is_absent(row[name]):
+            yield f"The field {name!r} is not read. List all of a row's pictures in 'image'."
         nearest = _nearest_field(name)
         if nearest and fields.is_absent(row.get(nearest)) and not fields.is_absent(row[name]):
             yield f"The field {name!r} is not read. Did you mean {nearest!r}?"
@@ -202,6 +205,12 @@ def _sample_notices(sample: Sample, row: dict[str, Any]) -> Iterator[str]:
         yield "There is no answer. That suits `reframe predict`, but not training or scoring."
     elif min(len(answer.split()) for answer in sample.answers) > _LONG_ANSWER_WORDS:
         yield "The answer is a long text, which no reply will match. Set env.grader=judge."
+    is_listed = isinstance(row.get("answer"), list) or row.get("extra_answers")
+    if not fields.is_absent(row.get("answers")) and not is_listed:
+        yield (
+            "The field 'answers' is not read, since there is an 'answer'. To accept them too, "
+            "put ,extra_answers=answers after the file's name."
+        )
     if row.get("system") and str(row["system"]) not in sample.question:
         yield (
             "What a system turn says of manner, format and tools gives way to our own prompt. "

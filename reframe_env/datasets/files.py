@@ -25,6 +25,7 @@ from reframe_env.rules.settings import Settings
 # The columns that a sample holds in its own fields. All others go into `Sample.extra`.
 READ = {"id", "qid", "question", "answer", "image", "images", *own_rows.MARKS, *reframe_100k.MARKS}
 _ROWS_FOR_STYLE = 1000
+_ROWS_FOR_LAYOUT = 1000
 
 
 class _LayoutError(InputError):
@@ -117,12 +118,12 @@ class FileDataset(RowDataset):
         table: tuple[object, ...] = (self.path, self.encoding)
         if self.name.reading != Reading():
             table += (self.name.reading,)
-        return table, fields.named_files(self.rows.outlined(), self.root)
+        return table, fields.named_files(self.rows.media(), self.root)
 
     def require_known_layout(self) -> None:
         """Raise if no row has the columns of a question, for a caller that would skip them all."""
         first = None
-        for index in range(len(self)):
+        for index in range(min(len(self), _ROWS_FOR_LAYOUT)):
             try:
                 place, row = self.rows[index]
                 with error_context(place):

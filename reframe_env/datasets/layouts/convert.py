@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +49,7 @@ class ForeignRow:
         """Return how many questions it holds. With an answer beside them, the last is the one."""
         if self.answer_column or not (self.turns or self.row.get("history")):
             return 1
-        exchanges = self._chat().exchanges
+        exchanges = self._chat.exchanges
         is_prompt = exchanges[-1].reply is None
         return 1 if is_prompt else len(exchanges)
 
@@ -60,7 +61,7 @@ class ForeignRow:
         """
         if fields.is_blank(self.row.get(self.question_column)):
             return self.row
-        chat = self._chat()
+        chat = self._chat
         count = self.count()
         place = part if count > 1 else len(chat.exchanges) - 1
         self._refuse_other_tasks(chat)
@@ -84,6 +85,12 @@ class ForeignRow:
             own[name] = _options_in_words(own[name], names)
         return own | files
 
+    def files(self, root: Path) -> dict[str, Any]:
+        """Return the `image` and `video` of all its questions, at a fraction of their cost."""
+        row = self.row | media.implied_media(self.row, root)
+        return self._media(row, self._chat, len(self._chat.exchanges) - 1, root)[0]
+
+    @cached_property
     def _chat(self) -> Chat:
         name = self.question_column
         given = self.row.get(name)
@@ -123,6 +130,7 @@ class ForeignRow:
         if numbered:
             pictures = _numbered_pictures(row, numbered, chat)
             return {"image": list(pictures.values())}, placeholders.image_names(list(pictures))
+        media.refuse_two_places(row)
         column = "images" if fields.is_absent(row.get("image")) else "image"
         listed = media.listed_files(row.get(column), column, root)
         frames = media.listed_files(row.get("video"), "video", root)
@@ -191,6 +199,8 @@ def is_foreign(row: Mapping[str, Any], reading: Reading) -> bool:
         return any(name in row for name in QUESTIONS[1:])
     if isinstance(question, list):
         return as_turns(question) is not None
+    if "answers" in row and fields.is_blank(row.get("answer")):
+        return True
     if "answer" not in row and _answer_column(row, reading):
         return True
     if not fields.is_absent(row.get("image")) or not fields.is_absent(row.get("video")):

@@ -5,36 +5,40 @@ question may go with them, so a sentence is removed only if every word of it is 
 """
 
 import re
+from collections.abc import Callable
 
 from reframe_env.errors import InputError
 
 _TAG = r"</?(?:think|thinking|answer|tool_call|tools|reason|reasoning)>"
 _THEIR_TAG = re.compile(_TAG, re.IGNORECASE)
 _FORMAT = re.compile(
-    rf"{_TAG}|\\+boxed\b|####|\*\*\w+_\w+\*\*|\b\w+_tool\b|step[- ]by[- ]step|internal monologue",
+    rf"{_TAG}|\\\\?boxed\b|####|\*\*\w+_\w+\*\*|\b\w+_tool\b|step[- ]by[- ]step|internal monologue",
     re.IGNORECASE,
 )
 _WORDS = """
-    a about after all also always an and answer answers are as at be before between box braces by
-    call can carefully choice conclude detailed e enclose enclosed end exactly example final finally
-    first follow following follows for format formatted g give here i if in include inside into is
-    it its last let let's letter line mind must necessary need needed of on only option option's
-    otherwise output place placed please present problem process provide put question reason
-    reasoning reply respectively respond response result return s should show single solution solve
-    step steps strictly tag tags that the then these think thinking this thought thoughts through to
-    tool tools us use using with within wrap wrapped write you your
+    a about after all also always an and answer answers are as at b be before between box braces by
+    c call can carefully choice conclude d detailed do e enclose enclosed end ensure etc exactly
+    example final finally first follow following follows for format formatted g give here i if in
+    include inside into is it its last let let's letter line make mind must necessary need needed
+    not number of on only option option's or otherwise output phrase place placed please present
+    problem process provide put question reason reasoning reply respectively respond response result
+    return s short should show single solution solve start starting step steps strictly sure tag
+    tags that the then these think thinking this thought thoughts through to tool tools us use using
+    way with within word wrap wrapped write you your
 """
 _FORMAT_WORDS = frozenset(_WORDS.split())
 # Scripts often add an instruction to a question that has no full stop, or to its last option.
 _OPENING = re.compile(r"\b(?:You|Please|Let's|Think|First|Put|Output|Provide|Format|The)\b")
 _MAX_INSTRUCTION_CHARS = 500
 _BREAK = re.compile(r"((?<=[.?!])(?<!\.\.)(?<!e\.g\.)(?<!i\.e\.)[ \t]+|\n+)")
-_MANNER = re.compile(
-    r"\b(?:assistant|ai|chatbot|helpful|expert|agent|qwen|brief(?:ly)?|concise(?:ly)?|terse"
-    r"|carefully|thinks?|reason(?:ing)?|tools?)\b"
-    r"|^(?:please )?(?:answer|solve) the (?:user's |following )?(?:question|problem)s?\W*$",
-    re.IGNORECASE,
-)
+_PERSONA = """
+    accurate accurately ai alibaba answering asks assistant brief briefly careful chat chatbot clear
+    clearly cloud concise concisely conversation created curious expert friendly gives good harmless
+    helpful honest human image images keep language large model multimodal picture pictures polite
+    precise provides questions qwen smart solves terse thinks useful user user's video videos vision
+    visual who
+"""
+_MANNER_WORDS = _FORMAT_WORDS | frozenset(_PERSONA.split())
 _TOOL_GUIDE = re.compile(r"<tools>|<tool_call>|<code>|```")
 
 
@@ -42,14 +46,7 @@ def without_instructions(question: str) -> str:
     """Return a question without its sentences on format, or raise if one cannot be told apart."""
     if not _FORMAT.search(question):
         return question
-    pieces = _BREAK.split(question)
-    kept = ""
-    for sentence, gap in zip(pieces[::2], [*pieces[1::2], ""], strict=True):
-        rest = _before_instruction(sentence)
-        if rest or not sentence:
-            kept += rest + gap
-        elif "\n" in gap and not kept.endswith("\n"):
-            kept = kept.rstrip() + gap
+    kept = _each_sentence(question, _before_instruction)
     tag = _THEIR_TAG.search(kept)
     if tag:
         raise InputError(
@@ -57,20 +54,35 @@ def without_instructions(question: str) -> str:
             "be told from the question's own. Put question=COLUMN after the file's name if a "
             "column has the bare question, or instructions=keep to ask it as it is."
         )
-    return kept.strip()
+    return kept
 
 
 def task_in(system: str) -> str:
     """Return what a system turn says about the task itself, such as the units of an answer."""
     if _TOOL_GUIDE.search(system):
         return ""
-    sentences = (sentence.strip() for sentence in _BREAK.split(system)[::2])
-    about_the_task = [
-        sentence
-        for sentence in sentences
-        if sentence and not _FORMAT.search(sentence) and not _MANNER.search(sentence)
-    ]
-    return " ".join(about_the_task)
+    return _each_sentence(system, lambda sentence: "" if _is_manner(sentence) else sentence)
+
+
+def _each_sentence(text: str, rest_of: Callable[[str], str]) -> str:
+    """Return what `rest_of` leaves of each sentence, on the lines that they were on."""
+    pieces = _BREAK.split(text)
+    kept = ""
+    for sentence, gap in zip(pieces[::2], [*pieces[1::2], ""], strict=True):
+        rest = rest_of(sentence)
+        if rest or not sentence:
+            kept += rest + gap
+        elif "\n" in gap and not kept.endswith("\n"):
+            kept = kept.rstrip() + gap
+    return kept.strip()
+
+
+def _is_manner(sentence: str) -> bool:
+    return bool(_THEIR_TAG.search(sentence)) or _MANNER_WORDS.issuperset(_words(sentence))
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"\w+(?:'s)?", _FORMAT.sub(" ", text).lower())
 
 
 def _before_instruction(sentence: str) -> str:
@@ -79,7 +91,6 @@ def _before_instruction(sentence: str) -> str:
     earliest = max(0, len(sentence) - _MAX_INSTRUCTION_CHARS)
     for start in (0, *(found.start() for found in _OPENING.finditer(sentence, earliest))):
         rest = sentence[start:]
-        words = re.findall(r"\w+(?:'s)?", _FORMAT.sub(" ", rest).lower())
-        if _FORMAT.search(rest) and _FORMAT_WORDS.issuperset(words):
+        if _FORMAT.search(rest) and _FORMAT_WORDS.issuperset(_words(rest)):
             return sentence[:start].rstrip()
     return sentence

@@ -23,6 +23,21 @@ def numbered_columns(row: Mapping[str, Any]) -> dict[int, str]:
     return dict(sorted((int(match[1]), match[0]) for match in found))
 
 
+def refuse_two_places(row: Mapping[str, Any]) -> None:
+    """Raise if a row has pictures in two kinds of column, of which one would be lost."""
+    kinds = {"image_N" if _NUMBERED.fullmatch(name) else name: name for name in _filled(row)}
+    names = [kinds[kind] for kind in ("image", "images", "image_N") if kind in kinds]
+    if len(names) > 1 and row[names[1]] not in (row[names[0]], [row[names[0]]]):
+        raise InputError(
+            f"it has pictures in both {names[0]} and {names[1]}. List them all in one, or set "
+            f"one aside: put ,_{names[1]}={names[1]} after the file's name."
+        )
+
+
+def _filled(row: Mapping[str, Any]) -> list[str]:
+    return [name for name in row if name.startswith("image") and not fields.is_absent(row[name])]
+
+
 def has_media(row: Mapping[str, Any]) -> bool:
     return not all(fields.is_absent(row.get(name)) for name in fields.MEDIA)
 

@@ -13,7 +13,7 @@ _MARK = re.compile(
     r"<(?:image|video)(?:[ _]?(\d{1,3}))?>"
     r"|(?:<\|vision_start\|>)?<\|(?:image|video)_pad\|>(?:<\|vision_end\|>)?"
 )
-_SPACED_MARK = re.compile(rf"[ \t]*+(?:{_MARK.pattern})[ \t]*+")
+_SPACED_MARK = re.compile(rf"[ \t]{{0,20}}+(?:{_MARK.pattern})[ \t]*+")
 _RUN = re.compile(rf"(?:(?:{_MARK.pattern})\s*+)++")
 _ENDS_A_SENTENCE = tuple("\n.?!:\u3002\uff1f")
 

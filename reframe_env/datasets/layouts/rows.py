@@ -58,17 +58,17 @@ class QuestionRows(Rows):
         return number, index - self._starts[number]
 
     def sound(self) -> Iterator[dict[str, Any]]:
-        return self._sound(self.records)
-
-    def outlined(self) -> Iterator[dict[str, Any]]:
-        """Yield the sound rows, perhaps without their embedded media."""
-        return self._sound(self.outline)
-
-    def _sound(self, records: Sequence[Record]) -> Iterator[dict[str, Any]]:
-        for number, record in enumerate(records):
+        for number, record in enumerate(self.records):
             for part in range(self._count_at(number)):
                 with suppress(InputError):
                     yield self._convert(record, number, part)[1]
+
+    def media(self) -> Iterator[dict[str, Any]]:
+        """Yield at least the fields of media of each sound record, perhaps without their bytes."""
+        for row in Rows(self.outline).sound():
+            with suppress(InputError):
+                is_ours = not is_foreign(row, self.reading)
+                yield row if is_ours else ForeignRow(row, self.reading).files(self.root)
 
     def _convert(self, record: Record, number: int, part: int) -> Row:
         place, row = as_row(*record)

@@ -50,11 +50,11 @@ def lines(name):
         "curate --model oracle --data rows.jsonl --out curated",
         "check data rows.jsonl",
         "play --model oracle --data rows.jsonl",
-        "train demo/image-rl model=absent data=rows.jsonl out=run",
+        "train demo/image-rl model={model} data=rows.jsonl out=run",
     ],
 )
-def test_an_unknown_layout_fails_with_the_line_that_maps_it(command, capsys):
-    assert main(shlex.split(command)) in (1, 2)
+def test_an_unknown_layout_fails_with_the_line_that_maps_it(command, checkpoints, capsys):
+    assert main(shlex.split(command.format(model=checkpoints["qwen3_vl"]))) in (1, 2)
     assert "rows.jsonl,question=q,image=img,answer=gt" in "".join(capsys.readouterr())
 
 
@@ -85,6 +85,16 @@ def test_ground_writes_rows_that_read_the_same_with_no_map(data, checkpoints):
         assert (after.id, after.question) == (before.id, before.question)
         assert (after.answers, after.sources) == (before.answers, before.sources)
         assert after.evidence == before.evidence or not before.evidence.boxes
+
+
+def test_train_takes_a_map_and_is_not_finished_under_another(checkpoints, capsys):
+    command = ["train", "demo/image-rl", f"model={checkpoints['qwen3_vl']}", "out=run", "steps=1"]
+    command += ["questions=1", "algorithm.rollouts=2", "env.turn_tokens=2", "device=cpu"]
+    assert main([*command, f"data={MAPPED}"]) == 0
+    sample = lines("run/trajectories/step-0000001.jsonl")[0]["sample"]
+    assert sample["evidence"]["original_boxes"] == [THEIRS["bbox"]]
+    assert main([*command, f"data={MAPPED.replace('answer=gt', 'answer=img')}"]) == 2
+    assert "answer=img" in capsys.readouterr().err
 
 
 def test_check_data_takes_a_users_tool_and_notes_a_call_of_its_that_fails(capsys):

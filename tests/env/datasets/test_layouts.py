@@ -157,6 +157,7 @@ def test_instructions_that_cannot_be_taken_out_are_refused_with_two_ways_on():
     ("system", "kept"),
     [
         ("You are a helpful assistant. Be brief.", ""),
+        ("You are a helpful AI.\nName the tool:\n- saw\n- axe", "Name the tool:\n- saw\n- axe\n\n"),
         ("Zoom where you must.\n<tools>{}</tools>", ""),
         ("You are an expert. Prices are in euros. Use <answer> tags.", "Prices are in euros.\n\n"),
     ],
@@ -272,6 +273,11 @@ def test_textvqas_own_json_finds_its_pictures_by_id():
     assert sample.extra["answers"] == ["a", "b", "b"]
 
 
+def test_a_test_split_with_no_answers_keeps_its_ids():
+    [sample] = load_dataset([LAYOUTS["DocVQA"] | {"answers": None}])
+    assert (sample.id, sample.answers) == ("7", ())
+
+
 @pytest.mark.parametrize(
     ("row", "message"),
     [
@@ -285,6 +291,7 @@ def test_textvqas_own_json_finds_its_pictures_by_id():
         (verl("Why?", "<think>Hm"), "no answer within them"),
         (verl("Why?", extra_info={"bbox": [1, 1, 9, 9]}), ",FIELD=extra_info.bbox"),
         (verl("Why?", images=["https://localhost/a.png"]), "URLs are never opened"),
+        (verl("Why?", image="b.png"), "pictures in both image and images"),
         (verl("Why?", images=None), "neither image nor video"),
         (verl("Why?", videos=[["a.png"]]), "both image and video"),
         (verl("Why?", images=None, videos=["a.mp4", "b.mp4"]), "2 videos"),

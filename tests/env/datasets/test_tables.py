@@ -1,131 +1,28 @@
-"""Tables and recipes as people save them, and data that a program holds."""
+"""Cells and tables as people write them."""
 # ruff: noqa: RUF001
 
-import base64
-import csv
-import io
 import json
 import pickle
 import unicodedata
 
-import gymnasium as gym
-import numpy as np
 import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
 from pyarrow import parquet
 
-from reframe_agents import evaluate
-from reframe_env import InputError, MediaError, Reply, Settings, load_dataset
+from reframe_env import InputError, load_dataset
 from reframe_env.datasets import fields
 from reframe_env.datasets.tables import open_table
+from tests.env.datasets.saved import (
+    ROW,
+    pixels,  # noqa: F401
+    save,
+)
 from tests.helpers import noise, write_video
 
-ROW = {"id": "1", "image": "pics/a.png", "question": "Which?", "answer": "B"}
 SPAN = "[start, end]"
 BOX = "[x1, y1, x2, y2]"
-
-
-@pytest.fixture(autouse=True)
-def pixels(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "pics").mkdir()
-    noise(tmp_path / "pics" / "new.png", 20, 10)
-    return noise(tmp_path / "pics" / "a.png", 200, 100)
-
-
-@pytest.fixture
-def settings(tmp_path):
-    return Settings(cache_dir=str(tmp_path / "cache"))
-
-
-def save(rows, name="rows.csv", encoding="utf-8", delimiter=","):
-    with open(name, "w", encoding=encoding, newline="") as file:  # noqa: PTH123
-        if name.endswith(".jsonl"):
-            file.writelines(json.dumps(row, ensure_ascii=False) + "\r\n" for row in rows)
-        elif name.endswith(".json"):
-            json.dump(rows, file, ensure_ascii=False, indent=1)
-        else:
-            writer = csv.DictWriter(file, list(rows[0]), delimiter=delimiter)
-            writer.writeheader()
-            writer.writerows(rows)
-    return name
-
-
-def asking(*questions):
-    return [ROW | {"question": question} for question in (*questions, "What colour is the car?")]
-
-
-WESTERN = [
-    "Café?",
-    "What’s on the “big” sign – left…?",
-    "Is it 20°C or £5, €3 or ½ kg?",
-    "Wie groß ist die „Tür“?",
-    "¿Qué señal hay aquí, 1º o 2ª?",
-    "Où est le cœur créé à Noël\xa0?",
-    "Qual é a direção em São Paulo?",
-    "Hvad står der på æblet, på en ø?",
-    "Hyvää päivää, Škoda™",
-    "Is the naïve façade 3×4 m² or 5 µm?",
-    "CAFÉ À L’ÉTÉ",
-]
-ELSEWHERE = {
-    "cp1251": "Какого цвета машина на этой фотографии?",
-    "cp1250": "Jaki kolor ma żółta łódź?",
-    "cp1253": "Τι χρώμα είναι το αυτοκίνητο;",
-    "cp1256": "ما لون السيارة في الصورة؟",
-    "cp932": "看板には何と書いてありますか?",
-    "gbk": "这辆车是什么颜色?",
-    "cp950": "這輛車是什麼顏色?",
-    "cp949": "자동차는 무슨 색입니까?",
-}
-FEW_WORDS = {
-    "cp1250": [
-        "Jaký je nápis na dveřích?",
-        "Jaki kolor ma żółta łódź?",
-        "Što piše na kući?",
-        "Wałęsa",
-        "Ce maşină?",
-    ],
-    "cp1251": ["да", "Is it я?", "Який колір?"],
-    "cp1254": ["Işık hangi renk?", "Ağaç kaç tane?"],
-    "cp1255": ["מה צבע המכונית?"],
-    "cp1257": ["Kokia spalva yra mašinų?", "Kāda ir krāsa?"],
-    "cp874": ["รถสีอะไร"],
-    "cp932": ["猫", "犬", "白い車"],
-    "gbk": ["狗", "红色?"],
-    "mac_roman": ["Café?", "Wie groß ist die Tür?", "What’s on the “big” sign?"],
-    "cp850": ["Wie groß ist die Tür?"],
-}
-
-
-@pytest.mark.parametrize(
-    "questions", [*([question] for question in WESTERN), WESTERN], ids=lambda q: ascii(q[-1][:12])
-)
-def test_what_excel_saves_as_windows_1252_simply_loads(questions):
-    rows = asking(*questions)
-    assert list(load_dataset(save(rows, encoding="cp1252", delimiter=";"))) == list(
-        load_dataset(rows)
-    )
-
-
-@pytest.mark.parametrize("name", ["rows.csv", "rows.jsonl", "rows.json"])
-@pytest.mark.parametrize("encoding", [*ELSEWHERE, "cp1252", "utf-16-le", "utf-16-be", "utf-32"])
-def test_an_encoding_is_found_from_a_sentence(name, encoding):
-    rows = asking(ELSEWHERE.get(encoding, "Café?"))
-    assert list(load_dataset(save(rows, name, encoding))) == list(load_dataset(rows))
-
-
-@pytest.mark.parametrize(
-    ("encoding", "text"), [(key, text) for key, texts in FEW_WORDS.items() for text in texts]
-)
-def test_a_named_encoding_settles_a_file_of_a_few_words(encoding, text):
-    name = save(asking(text), encoding=encoding)
-    assert load_dataset(f"{name},encoding={encoding}")[0].question == text
-    with pytest.raises(InputError, match="there is no encoding 'base64'"):
-        load_dataset(f"{name},encoding=base64")
 
 
 @pytest.mark.parametrize(
@@ -142,30 +39,6 @@ def test_a_question_is_never_asked_without_what_seem_to_be_its_options(columns):
         load_dataset([ROW | columns])[0]
     spelled_out = "Which? A. cat B. dog"
     assert load_dataset([ROW | columns | {"question": spelled_out}])[0].question == spelled_out
-
-
-@pytest.mark.parametrize("name", ["rows.csv", "rows.jsonl"])
-def test_one_stray_byte_does_not_garble_the_rest_of_a_utf8_file(tmp_path, name):
-    path = tmp_path / save(asking("Tür?", "Café?", "Où?"), name)
-    path.write_bytes(path.read_bytes().replace("ü".encode(), b"\xfc"))
-    with pytest.raises(InputError, match="UTF-8"):
-        list(load_dataset(name))
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "cp1251"])
-def test_an_encoding_is_found_after_a_megabyte_of_ascii(encoding):
-    rows = asking("x" * 10**6, ELSEWHERE["cp1251"])
-    assert load_dataset(save(rows, encoding=encoding))[1].question == ELSEWHERE["cp1251"]
-
-
-@pytest.mark.parametrize("name", ["rows.csv", "rows.jsonl"])
-def test_a_line_that_is_not_in_the_files_encoding_costs_only_its_row(tmp_path, name):
-    path = tmp_path / save(asking("Café?", "Tür?"), name)
-    path.write_bytes(path.read_bytes().replace("ü".encode(), b"\xfc"))
-    samples = load_dataset(f"{name},encoding=utf-8")
-    assert samples[0].question == "Café?"
-    with pytest.raises(InputError, match=r"line \d is not UTF-8"):
-        samples[1]
 
 
 @pytest.mark.parametrize(
@@ -424,101 +297,3 @@ def test_malformed_rows_can_be_kept_so_that_each_is_reported(tmp_path):
     assert rows[1][1] == {"question": "d", "image": "e"}
     with pytest.raises(InputError, match="line 2 has more cells"):
         rows[0]
-
-
-def shown(data, settings):
-    env = gym.make(
-        "reframe_env:Reframe-v0",
-        data=data,
-        settings=settings,
-        pixels_per_token=1,
-        image_tokens=20000,
-    )
-    return env.reset(options={"index": 0})[0]["originals"]
-
-
-def test_embedded_images_give_their_pixels(tmp_path, pixels, settings):
-    data = (tmp_path / "pics" / "a.png").read_bytes()
-    text = base64.b64encode(data).decode()
-    for number, cell in enumerate(
-        [data, {"bytes": data, "path": "gone.png"}, [{"bytes": None, "path": "pics/a.png"}]]
-    ):
-        parquet.write_table(pa.Table.from_pylist([ROW | {"image": cell}]), f"{number}.parquet")
-        assert np.array_equal(shown(f"{number}.parquet", settings), [pixels])
-    for cell in (text, f"data:image/png;base64,{text}"):
-        assert np.array_equal(shown(save([ROW | {"image": cell}]), settings), [pixels])
-    for cell in (Image.fromarray(pixels), pixels, tmp_path / "pics" / "a.png"):
-        assert np.array_equal(shown([ROW | {"image": cell}], settings), [pixels])
-    with pytest.raises(MediaError, match=r"data\[0\]: the embedded file"):
-        shown([ROW | {"image": b"not a picture"}], settings)
-
-
-def test_an_embedded_video_is_a_video(tmp_path, settings):
-    write_video(tmp_path / "a.mp4", 5)
-    row = ROW | {"image": None, "video": {"bytes": (tmp_path / "a.mp4").read_bytes(), "path": None}}
-    assert [source.frame for source in load_dataset([row], settings)[0].sources] == [0, 1, 2, 3, 4]
-
-
-class AlwaysDog:
-    def act(self, contexts, *, seeds):
-        return [Reply("\\boxed{dog}") for _ in contexts]
-
-
-def test_a_hugging_face_dataset_is_data(pixels, settings):
-    datasets = pytest.importorskip("datasets")
-    upside_down = io.BytesIO()
-    Image.fromarray(pixels[::-1]).save(upside_down, "PNG")
-    columns = {
-        "question": ["a?", "b?"],
-        "answer": [1, 0],
-        "image": [Image.fromarray(pixels), upside_down.getvalue()],
-    }
-    kinds = {
-        "question": datasets.Value("string"),
-        "answer": datasets.ClassLabel(names=["cat", "dog"]),
-    }
-    data = datasets.Dataset.from_dict(
-        columns, datasets.Features(kinds | {"image": datasets.Image()})
-    )
-    data.to_parquet("hub.parquet")
-
-    samples = load_dataset(data, settings)
-    assert [sample.answers for sample in samples] == [("dog",), ("cat",)]
-    assert (
-        list(samples)
-        == list(load_dataset("hub.parquet", settings))
-        == list(pickle.loads(pickle.dumps(samples)))
-    )
-    assert np.array_equal(shown(data, settings), [pixels])
-    assert evaluate(AlwaysDog(), data, settings=settings)["accuracy"] == 50
-    assert np.array_equal(shown(data.select([1]).with_format("numpy"), settings), [pixels[::-1]])
-    halved = data.with_transform(
-        lambda rows: rows | {"image": [image.crop((0, 0, 100, 100)) for image in rows["image"]]}
-    )
-    assert np.array_equal(shown(halved, settings), [pixels[:, :100]])
-    for wrong, message in [
-        (datasets.DatasetDict(test=data), r"like data\['test'\]"),
-        (data.to_iterable_dataset(), "not streamed"),
-        (data.to_pandas(), "to_dict"),
-    ]:
-        with pytest.raises(InputError, match=message):
-            load_dataset(wrong)
-
-
-def test_a_list_holds_rows_or_samples(tmp_path):
-    sample = load_dataset(save([ROW | {"boxes_px": [[40, 20, 60, 40]]}]))[0]
-    row = ROW | {"image": "a.png", "boxes_px": np.array([[40, 20, 60, 40]])}
-    assert list(load_dataset([sample, row], media_root="pics")) == [sample, sample]
-    assert (
-        evaluate(
-            AlwaysDog(), [sample, {"question": "?", "images": ["pics/a.png"], "answer": "dog"}]
-        )["accuracy"]
-        == 50
-    )
-    for wrong, message in [
-        ([], "data has no rows"),
-        ([sample, "a.png"], r"data\[1\] is 'a.png'"),
-        (ROW, "is a dict"),
-    ]:
-        with pytest.raises(InputError, match=message):
-            load_dataset(wrong)
