@@ -79,7 +79,8 @@ def read_evaluation(run: Run, stored: Mapping[str, Any]) -> Evaluation | None:
     asked = [prediction for name in manifest.parts for prediction in journal.asked(name)]
     sizes = [QuestionSet((), questions.count) for questions in manifest.parts.values()]
     counts = counts_of(asked, sizes)
-    is_current = all(stored.get(key, 0) == count for key, count in counts.items())
+    has_same_counts = all(stored.get(key, 0) == count for key, count in counts.items())
+    is_current = has_same_counts and bool(stored.get("judge")) == bool(manifest.judge)
     results = dict(stored) if stored and is_current else counts | manifest.labels
     evaluation = Evaluation(manifest, results)
     evaluation.unanswered = [prediction for prediction in asked if "tools" not in prediction.said]

@@ -126,6 +126,7 @@ def test_the_question_and_the_filters_outlast_a_change_of_tab_or_run_and_a_reloa
     assert (open_id(page), len(listed(page))) == ("3-total", 3)
     page.select_option("[aria-label=Run]", label="strong")
     assert "strong \u00b7 question 3-total" in page.inner_text(".detail header")
+    assert "does not pass the filters" in page.inner_text(".detail .notice")
     assert page.input_value("[type=search]") == "total"
     assert texts(page, ".filters [aria-pressed=true]") == ["Wrong answers0"]
 

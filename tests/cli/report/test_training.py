@@ -52,6 +52,8 @@ def test_a_groups_rollouts_stand_in_their_subgroups_with_their_advantages(page, 
             if record["drop"] == drop
         ]
         assert shown == pytest.approx(trained, abs=0.006) and min(shown) < 0
+        given = [record["turns"][0]["ids"][0] for record in records if record["drop"] == drop]
+        assert list(map(float, subgroup.locator(".earned").all_inner_texts())) == given
 
 
 def test_each_sampled_token_is_coloured_by_its_teachers_score_and_injected_ones_stand_apart(

@@ -28,11 +28,18 @@ function episodesView() {
   const buttons = new Map();
   let listed = [];
 
+  function detailView() {
+    if (view.lost) return h("p.empty.lost", `${view.lost} Choose a question from the list.`);
+    if (!view.group) return h("p.empty", "No episode here matches. Let go of a filter.");
+    const isUnlisted = !listed.includes(view.group);
+    const note =
+      isUnlisted && h("p.notice", "In this run, this question does not pass the filters.");
+    return [note, episodeView(chooseRollout)];
+  }
+
   function drawDetail() {
     markOpen(list, listed);
-    if (view.lost) fill(detail, h("p.empty.lost", `${view.lost} Choose a question from the list.`));
-    else if (view.group) fill(detail, episodeView(chooseRollout));
-    else fill(detail, h("p.empty", "No episode here matches. Let go of a filter."));
+    fill(detail, detailView());
     writeAddress();
     queueMicrotask(() => scrollToOpen(list)); // by when the list is on the page
   }

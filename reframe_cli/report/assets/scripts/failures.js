@@ -16,7 +16,9 @@ function episodesLink(run, filters, text) {
 
 function whatIsCounted(run) {
   const { n, step, partial } = run.failures;
-  if (step == null) return unfinishedNote(run) ?? plural(n, "question");
+  if (step == null && unfinishedNote(run))
+    return `${counted(n)} of ${plural(run.total, "question")}, unfinished`;
+  if (step == null) return plural(n, "question");
   return `${partial ? "the first " : ""}${plural(n, "episode")} logged at step ${step}`;
 }
 
