@@ -21,6 +21,7 @@ from torch.distributed.tensor import DTensor
 
 from reframe_agents import Reply, Turn
 from reframe_agents.models.model import Model
+from reframe_agents.models.stored import stays_float32
 from reframe_agents.scoring.scorer import Scorer
 from reframe_algos.team import Layout, Team
 from reframe_env import InputError
@@ -49,13 +50,16 @@ class Sharded(Layout):
         """A frozen tower stays whole: it is small and shared, and a cache hit skips it."""
         tower = [weight for module in model.adapter.tower for weight in module.parameters()]
         trains_tower = any(weight.requires_grad for weight in tower)
+        # The policy would round these, and vLLM, which is sent only the adapter, would not.
+        named = model.network.named_parameters() if model.peft else ()
+        precise = {weight for name, weight in named if stays_float32(name)}
         for layer in getattr(model.adapter.decoder, "layers", ()):
-            fully_shard(layer, mesh=self.mesh, mp_policy=self.precision)
+            fully_shard(layer, mesh=self.mesh, mp_policy=self.precision, ignored_params=precise)
         root: Any = fully_shard(
             _Root(model.network),
             mesh=self.mesh,
             mp_policy=self.precision,
-            ignored_params=None if trains_tower else set(tower),
+            ignored_params=precise if trains_tower else precise | set(tower),
         )
         for unit in _units(root):
             # The losses are shares of one total, so their gradients add up.
