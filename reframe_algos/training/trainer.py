@@ -178,8 +178,12 @@ class Trainer:
             self.overlap.start(assignment, self.done, self._stop)
         targets = self.make_targets(graded)
         metrics |= graded.metrics | targets.metrics
-        if number % self.recipe.trajectories_every == 0 or is_last:
-            self.recorder.store_batch(self.done + 1, graded.batch, targets.all, self.model.chat)
+        store = partial(
+            self.recorder.store_batch, self.done + 1, graded.batch, targets.all, self.model.chat
+        )
+        is_stored = number % self.recipe.trajectories_every == 0 or is_last
+        if is_stored:
+            store()
 
         while self.done < (number + 1) * self.algorithm.updates_per_batch and not self.is_over:
             metrics |= self.update(targets)
@@ -190,6 +194,8 @@ class Trainer:
                 note = self.log(metrics)
             show(self.done, note)
             metrics = {}
+        if self.is_over and not is_stored:  # it has stopped early, so this batch is its last
+            store()
 
     def roll_out(self, batch: Batch | None, draw: int = 0) -> Rollout:
         """Play this rank's share of a batch, or with None take the one that was played ahead.

@@ -9,7 +9,7 @@ import torch
 
 from reframe_algos import load_recipe, train
 from reframe_env import InputError
-from tests.algos.small_runs import metrics_of, weights_of
+from tests.algos.small_runs import metrics_of, same_weights, weights_of
 
 pytestmark = pytest.mark.usefixtures("released")
 
@@ -46,6 +46,20 @@ def test_the_same_recipe_resumes_to_the_unbroken_runs_numbers(run, env):
         )
     stored = load_recipe(f"{run}/recipe.yaml").env
     assert (stored.grader, stored.true_times) == ("paper", False)
+
+
+def test_a_finished_run_goes_on_from_its_model_though_its_last_checkpoint_is_older():
+    shutil.copy("run-unbroken.jsonl", "run/metrics.jsonl")
+    shutil.copytree("adapter", "run/model")
+    before = figures(Path("run/model"))
+    model = train(RECIPE, out="run", steps=5)
+    assert figures(model)[:-1] == before
+    assert same_weights(Path("run/model-step-0000004"), Path("adapter"))
+    # A new optimiser's first step moves no weight by more than its rate.
+    rate = metrics_of(model)[-1]["lr"]
+    earlier = weights_of(Path("adapter"))
+    moved = max((weight - earlier[name]).abs().max() for name, weight in weights_of(model).items())
+    assert 0 < moved < 1.1 * rate
 
 
 def test_only_the_stored_run_keeps_the_old_defaults_and_shipped_recipes():

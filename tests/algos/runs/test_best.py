@@ -29,6 +29,7 @@ def test_the_best_model_and_the_patience_survive_a_kill(recipe, monkeypatch):
         for path in (model, *run.glob(f"checkpoints/step-000000{lost}")):
             shutil.rmtree(path)
     assert metrics_of(train(recipe))[-1]["step"] == 4
+    assert (run / "demonstrations" / "step-0000004.jsonl").exists()
 
     model = train(recipe, steps=6)  # which renews the patience
     assert same_weights(run / "best", model)
