@@ -145,7 +145,7 @@ def main() -> None:
     )
     arguments = harness.start(parser)
     if arguments.quick:
-        shape, side, episodes, slots, typical, longest = "toy", 64, 8, 4, 4, 30
+        shape, side, episodes, slots, typical, longest = "toy", 64, 8, 4, 8, 60
     else:
         shape, side, episodes, slots = arguments.shape, arguments.side, 64, 16
         typical, longest = 40, 600

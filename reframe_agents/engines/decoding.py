@@ -5,8 +5,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from reframe_agents.engines.lean import compute_dtype, lean
-from reframe_agents.engines.prefixes import Prefix, as_row, layers_by_kind
+from reframe_agents.engines.prefixes import Prefix, as_row, layers_by_kind, shared_length
 from reframe_agents.models.model import Model
+
+_MIN_SHARING_ROWS = 4  # fewer gain nothing by reading their common start once
+_SHARED_STEP = 256  # that start is rounded down to a multiple of this
 
 
 def row_bucket(rows: int) -> int:
@@ -43,6 +46,7 @@ class Decoding:
         self.recurrent_layers = {layer: place for place, layer in enumerate(recurrent)}
         self.prefixes: list[Prefix] = []
         self.decoded: list[list[int]] = []
+        self._shared: int | None = None  # until it is next asked for
 
         layers, _, heads, size = like.chunks[0].shape
         self.inputs = torch.zeros(3, 0, dtype=torch.int64, device=model.device)
@@ -65,6 +69,7 @@ class Decoding:
                 self.states[:, row] = prefix.states
             self.prefixes.append(prefix)
             self.decoded.append([])
+        self._shared = None
 
     def remove(self, row: int) -> None:
         """End a row's sequence. The last row's takes its place."""
@@ -79,6 +84,7 @@ class Decoding:
             self.decoded[row] = self.decoded[last]
         self.prefixes.pop()
         self.decoded.pop()
+        self._shared = None
 
     def carry(self, row: int) -> list[Prefix]:
         """Return what a row's next turn may continue: its context, without and with its reply."""
@@ -111,10 +117,12 @@ class Decoding:
         self._reserve(rows, length)
         spare = [0] * (rows - len(tokens))  # these rows are computed too, and nothing reads them
         self.inputs[:, :rows] = torch.tensor([tokens + spare, positions + spare, places + spare])
-        return self.step(rows, length)[: len(tokens)]
+        if self._shared is None:
+            self._shared = self._shared_bucket()
+        return self.step(rows, length, self._shared)[: len(tokens)]
 
-    def step(self, rows: int, length: int) -> Tensor:
-        """Run the decoder on `inputs`.
+    def step(self, rows: int, length: int, shared: int) -> Tensor:
+        """Run the decoder on `inputs`, for rows whose first `shared` tokens are the same.
 
         Its shapes follow from the arguments, it changes only the buffers, and it never waits for
         the device. So a CUDA graph or `torch.compile` can capture it, once for each bucket.
@@ -123,10 +131,23 @@ class Decoding:
         hidden = self.decoder.embed_tokens(tokens)[None]
         axes = positions.expand(3, 1, rows) if self.grid_positions else positions[None]
         rotation = self.decoder.rotary_emb(hidden, axes)
-        mixer = _Step(self, places, length)
+        mixer = _Step(self, places, length, shared)
         for layer in self.decoder.layers:
             hidden = layer(hidden, position_embeddings=rotation, attention_mask=None, mixer=mixer)
         return self.decoder.norm(hidden[0])
+
+    def _shared_bucket(self) -> int:
+        """Return how much of the rows' common start, such as a system prompt, to read only once.
+
+        On a CPU, reading keys is a third of a step. On a GPU, the added operations would cost
+        more than they save, and in bfloat16 the scores would be rounded.
+        """
+        first, *others = self.prefixes
+        suits = self.held.is_cpu and self.held.dtype == torch.float32
+        if not suits or len(self.prefixes) < _MIN_SHARING_ROWS or first.length < _SHARED_STEP:
+            return 0
+        shared = min(shared_length(first.row, other.row) for other in others)
+        return shared - shared % _SHARED_STEP
 
     def _length(self, row: int) -> int:
         return self.prefixes[row].length + len(self.decoded[row])
@@ -146,14 +167,15 @@ class Decoding:
 class _Step:
     """Where the tokens of one step meet those before them."""
 
-    def __init__(self, decoding: Decoding, places: Tensor, length: int) -> None:
+    def __init__(self, decoding: Decoding, places: Tensor, length: int, shared: int) -> None:
         self.decoding = decoding
         self.rows = len(places)
+        self.shared = shared
         self.held = decoding.held[:, : self.rows, :, :length]
         _, _, heads, _, size = self.held.shape
         places = places.view(-1, 1, 1, 1)
         self.places = places.expand(-1, heads, 1, size)
-        unseen = torch.arange(length, device=places.device) > places
+        unseen = torch.arange(shared, length, device=places.device) > places
         self.mask = self.held.new_zeros(unseen.shape).masked_fill_(unseen, -torch.inf)
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
@@ -162,6 +184,8 @@ class _Step:
         values = self.held[len(self.held) // 2 + place].scatter_(2, self.places, value[:, :, None])
         # The heads that share a key head become its queries, so that the keys are not copied.
         grouped = query.unflatten(1, (key.shape[1], -1))
+        if self.shared:
+            return self._attend_sharing(grouped * scale, keys, values).flatten(1, 2)
         return functional.scaled_dot_product_attention(
             grouped, keys, values, attn_mask=self.mask, scale=scale
         ).flatten(1, 2)
@@ -169,6 +193,20 @@ class _Step:
     def recurrent(self, layer: int) -> tuple[Tensor, Tensor]:
         place = self.decoding.recurrent_layers[layer]
         return self.decoding.tails[place, : self.rows], self.decoding.states[place, : self.rows]
+
+    def _attend_sharing(self, query: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+        """Attend with [rows, key heads, queries, size], and read the common start from row 0."""
+        shared = self.shared
+
+        def times_common(by_row: Tensor, common: Tensor) -> Tensor:
+            product = by_row.transpose(0, 1).flatten(1, 2) @ common  # all rows in one matrix
+            return product.unflatten(1, (self.rows, -1)).transpose(0, 1)
+
+        own_scores = (query @ keys[:, :, shared:].mT).add_(self.mask)
+        common_scores = times_common(query, keys[0, :, :shared].mT)
+        weights = torch.cat([common_scores, own_scores], dim=-1).softmax(-1)
+        own = weights[..., shared:] @ values[:, :, shared:]
+        return own.add_(times_common(weights[..., :shared], values[0, :, :shared]))
 
 
 def _grown(buffer: Tensor, more: dict[int, int]) -> Tensor:

@@ -12,6 +12,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from reframe_agents.models.onednn import OneDnnLinear
+
 # Classes are known by name, so that no family's code is imported for another's sake.
 _NORMS = {
     "LlamaRMSNorm",
@@ -51,6 +53,12 @@ def lean(module: Any, dtype: torch.dtype) -> Any:
         return _lean_adapted(module, dtype)
     if isinstance(module, nn.Linear) and module.weight.dtype == torch.float32 != dtype:
         return _Linear(module, dtype)
+    if (
+        isinstance(module, OneDnnLinear)
+        and dtype == torch.float32
+        and torch.backends.mkldnn.enabled
+    ):
+        return _CpuLinear(module, dtype)
     if not module._modules:
         return module
     children = {
@@ -95,6 +103,21 @@ class _Linear:
 
     def __call__(self, inputs: Tensor) -> Tensor:
         return functional.linear(inputs, self.weight, self.bias)
+
+
+class _CpuLinear(_Linear):
+    """A large float32 layer on a CPU, through the product that is quickest for its few rows."""
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        rows = inputs.shape[:-1].numel()
+        if rows % 8 == 0:  # oneDNN keeps a kernel for each shape, so it is given only the buckets
+            return torch.ops.mkldnn._linear_pointwise(
+                inputs, self.weight, self.bias, "none", [], ""
+            )
+        if 1 < rows <= 4 and self.bias is None:  # MKL takes half as long with the weight first
+            product = self.weight @ inputs.reshape(rows, -1).T
+            return product.T.contiguous().view(*inputs.shape[:-1], -1)
+        return super().__call__(inputs)
 
 
 class _LowRank:

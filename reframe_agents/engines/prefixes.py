@@ -106,7 +106,7 @@ class Prefiller:
             if job.prefix:
                 continue
             self._take_opening(job)
-            shared = max((_shared_length(job.row, other) for other in self._recent), default=0)
+            shared = max((shared_length(job.row, other) for other in self._recent), default=0)
             self._recent.append(job.row)
             if shared >= job.done + _MIN_OPENING:
                 row = _head(job.row, min(shared, job.length - 1))
@@ -259,7 +259,8 @@ def _head(row: Row, length: int) -> Row:
     return row
 
 
-def _shared_length(a: Row, b: Row) -> int:
+def shared_length(a: Row, b: Row) -> int:
+    """Return how many tokens two rows have in common at their start."""
     length = 0
     for ours, theirs in zip(a, b, strict=False):
         if ours == theirs:

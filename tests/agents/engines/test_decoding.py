@@ -7,9 +7,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from reframe_agents import Mark, Reply, Rollouts, TransformersPolicy, Turn
 from reframe_agents.engines.decoding import Decoding, length_bucket, row_bucket
+from reframe_agents.engines.lean import lean
 from reframe_agents.engines.prefixes import Prefiller
 from reframe_agents.models.frozen import load_frozen
 from reframe_agents.models.loading import Lora, load_model
+from reframe_agents.models.onednn import use_onednn
 from reframe_agents.scoring.scorer import Scorer
 from tests.agents.engines.forced_calls import call_twice, specs
 from tests.agents.models.saved import disturb, foreign_adapter, load, plain
@@ -144,6 +146,43 @@ def test_decoding_merges_no_adapter_into_experts(tmp_path, monkeypatch):
         monkeypatch.delattr(peft.tuners.lora.ParamWrapper, "_activate_lora")
 
     assert torch.allclose(decoded(model, forbid_merging), expected, atol=1e-4)
+
+
+@torch.no_grad()
+def test_reading_a_common_start_once_changes_nothing(model):
+    opening = tuple(range(20, 320))
+    rows = [(opening + tuple(range(400, 400 + length)),) for length in (0, 1, 7, 2, 30)]
+    decoding = started(model, rows)
+    apart = [started(model, [row]) for row in rows]
+    step = decoding.step
+    shared = []
+    decoding.step = lambda *bucket: shared.append(bucket[2]) or step(*bucket)
+
+    def check(token):
+        expected = torch.cat([own.advance([token]) for own in apart])
+        assert torch.allclose(decoding.advance([token] * len(apart)), expected, atol=1e-4)
+
+    check(40)
+    decoding.remove(0)
+    apart[0] = apart.pop()
+    check(41)
+    stranger = (opening[::-1],)
+    decoding.add(Prefiller(model, 1).prefill([stranger], [()]))
+    apart.append(started(model, [stranger]))
+    check(42)
+    assert shared == [256, 256, 0]
+
+
+@pytest.mark.parametrize("rows", [1, 2, 4, 5, 16])
+@pytest.mark.parametrize("bias", [False, True])
+@torch.no_grad()
+def test_a_large_layer_on_a_cpu_gives_the_plain_product_for_any_rows(rows, bias):
+    torch.manual_seed(0)
+    layer = torch.nn.Sequential(torch.nn.Linear(256, 128, bias=bias))
+    inputs = torch.randn(1, rows, 256)
+    expected = layer(inputs)
+    use_onednn(layer)
+    assert torch.allclose(lean(layer[0], torch.float32)(inputs), expected, atol=1e-5)
 
 
 def test_a_thousand_tokens_meet_few_lengths_and_waste_little():
