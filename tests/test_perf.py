@@ -47,3 +47,18 @@ def test_the_papers_recipes_take_a_step_with_lora():
         results[name]["grad_norm"] > 0 and results[name]["call_rate"] == 1
         for name in ("gd_grpo", "og_mopd")
     )
+
+
+def test_continuous_rollouts_do_the_lockstep_work_in_fewer_steps():
+    results = run("rollout")  # which checks that each contender sampled every turn's length
+    steps = results["steps"]
+    assert steps["ours"] < steps["lockstep"] == steps["ours_in_lockstep"]
+    assert results["occupancy"] > results["lockstep_occupancy"]
+
+
+def test_a_decoded_token_takes_fewer_operations_and_shapes_than_it_did():
+    results = run("decode")
+    released = results["released"]
+    assert results["operations_per_token"] < 0.7 * released["operations_per_token"]
+    assert results["casts_per_token"] < 10 < released["casts_per_token"]
+    assert (results["shapes"], released["shapes"]) == (2, results["tokens"]["decoded"] - 1)
