@@ -27,8 +27,7 @@ from reframe_env.rules.rewards import reward_of
 _CUT_OFF = ("max_tokens", "model_length")
 
 
-@task
-def reframe(data: Any = "drawn:image,split=test,rows=100", **options: Any) -> Task:
+def _reframe(data: Any = "drawn:image,split=test,rows=100", **options: Any) -> Task:
     """Answer questions about images and videos, with tools to look closer.
 
     Args:
@@ -75,6 +74,11 @@ def reframe(data: Any = "drawn:image,split=test,rows=100", **options: Any) -> Ta
         answers = list(sample.answers)
         samples.append(Sample(sample.question, None, answers, number, {"id": sample.id}))
     return Task(dataset=MemoryDataset(samples), solver=look_closer(), scorer=grade())
+
+
+reframe = task(name="reframe")(_reframe)
+# Inspect puts the package's name before a task's only in site-packages. This is for a checkout.
+task(name="reframe_env/reframe")(_reframe)
 
 
 async def _play(session: Session, state: TaskState) -> None:

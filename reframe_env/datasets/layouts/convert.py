@@ -83,6 +83,8 @@ class ForeignRow:
             own["system"] = chat.system
         for name in {"options", *option_columns(own)} & own.keys():
             own[name] = _options_in_words(own[name], names)
+        if not files and row.keys() & set(fields.MEDIA):
+            own["image"] = None  # its column is known, and only this row leaves it empty
         return own | files
 
     def files(self, root: Path) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """The real Inspect. It lowers other packages, so `make test-inspect` installs it apart."""
 
 import base64
+import importlib
 import io
 
 import pytest
@@ -43,11 +44,15 @@ def looker(calls):
     ],
 )
 def test_inspect_finishes_an_episode_with_our_score(tmp_path, calls, said, accuracy):
-    from reframe_env.integrations.inspect import reframe
-
+    importlib.import_module("reframe_env.integrations.inspect")  # as its entry point does
     data = write_rows(tmp_path)
-    task = reframe([data, "encoding=utf-8"], max_calls=2, **SMALL)  # as its command line gives it
-    [log] = inspect_ai.eval(task, looker(calls), log_dir=str(tmp_path / "logs"), display="none")
+    [log] = inspect_ai.eval(
+        "reframe_env/reframe",
+        looker(calls),
+        task_args={"data": [data, "encoding=utf-8"], "max_calls": 2, **SMALL},  # as -T gives them
+        log_dir=str(tmp_path / "logs"),
+        display="none",
+    )
 
     assert log.status == "success", log.error
     [score] = log.samples[0].scores.values()
