@@ -100,7 +100,7 @@ def _roots_of_box(sample: Sample, place: int) -> tuple[int, ...]:
 def _episode(episode: Playback, number: Number, recipe: Mapping[str, str]) -> dict[str, Any]:
     record = episode.record
     turns = [{"text": clip(turn.text), **_training(turn)} for turn in record.turns]
-    shown = {
+    shown: dict[str, Any] = {
         "drops": episode.start.spec.drops,
         "grade": episode.grade,
         "cause": episode.cause,

@@ -155,7 +155,8 @@ def _choose_groups(
             break
         kept = len(album)
         try:
-            shown = _describe(group, contents[place], album) | {"run": place}
+            shown = _describe(group, contents[place], album)
+            shown["run"] = place
             size = len(embed(shown)) + ENTRY_BYTES * (len(album) - kept)
         except DAMAGE as error:
             contents[place].run.note(group.why_left_out(error))
