@@ -38,7 +38,7 @@ _SCRIPTS = (
     "browser",
     "main",
 )
-_STYLES = ("base", "tables", "charts", "pictures", "browser", "rollouts", "episode")
+_STYLES = ("base", "tables", "charts", "pictures", "timeline", "browser", "rollouts", "episode")
 _SIGNATURE = b'<meta name="generator" content="reframe report">'
 _DRAWN_PICTURE = b'"src":"data:'  # no run's text can hold this, since JSON escapes its quotes
 

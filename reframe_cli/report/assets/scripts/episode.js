@@ -55,7 +55,7 @@ function shownView(group, episode) {
   return h(
     ".shown",
     h("h3", "What it was shown", h("small", about)),
-    group.video && timelineView(group, episode),
+    group.video && timelineView(group, timelineRows(group, episode)),
     originalsView(group, marks),
     markKey(marks),
   );

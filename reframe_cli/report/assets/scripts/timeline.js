@@ -50,7 +50,7 @@ function timelineTrack(group, { kind, spans, instants }) {
   return h(`span.moments.${kind}`, spans.map(span), instants.map(instant));
 }
 
-function timelineView(group, episode) {
+function timelineView(group, rows) {
   const moments = group.originals.map((_, place) => momentOf(group, place + 1));
   const frames = {
     kind: "given",
@@ -61,7 +61,7 @@ function timelineView(group, episode) {
   const line = (row) => h("div", h("small", row.name), timelineTrack(group, row));
   const say = (moment) => h("small", isTimed(group) ? seconds(moment) : `frame ${moment}`);
   const ends = h(".ends", say(moments[0]), say(moments.at(-1)));
-  return h(".timeline", [frames, ...timelineRows(group, episode)].map(line), ends);
+  return h(".timeline", [frames, ...rows].map(line), ends);
 }
 
 // For a rollout's card: one track for each kind of mark, and no words.
