@@ -61,4 +61,4 @@ def test_a_decoded_token_takes_fewer_operations_and_shapes_than_it_did():
     released = results["released"]
     assert results["operations_per_token"] < 0.7 * released["operations_per_token"]
     assert results["casts_per_token"] < 10 < released["casts_per_token"]
-    assert (results["shapes"], released["shapes"]) == (2, results["tokens"]["decoded"] - 1)
+    assert (results["shapes"], released["shapes"]) == (3, results["tokens"]["decoded"] - 1)

@@ -9,7 +9,8 @@ from reframe_agents.engines.prefixes import Prefix, as_row, layers_by_kind, shar
 from reframe_agents.models.model import Model
 
 _MIN_SHARING_ROWS = 4  # fewer gain nothing by reading their common start once
-_SHARED_STEP = 256  # that start is rounded down to a multiple of this
+_SHARED_STEP = 64  # that start is rounded down to a multiple of this
+_MIN_SHARED = 256
 
 
 def row_bucket(rows: int) -> int:
@@ -18,9 +19,10 @@ def row_bucket(rows: int) -> int:
 
 
 def length_bucket(length: int) -> int:
-    """Round up to 64, 128, 256, and then to a multiple of 256, or of a 16th of a power of two."""
-    power = _power_of_two(length)
-    return max(64, power) if power <= 256 else _round_up(length, max(256, power // 16))
+    """Round up to 64, 96, 128, and then to a multiple of 256, or of a 16th of a power of two."""
+    if length <= 128:
+        return max(64, _round_up(length, 32))
+    return _round_up(length, max(256, _power_of_two(length) // 16))
 
 
 class Decoding:
@@ -58,12 +60,9 @@ class Decoding:
         """Start a sequence from each prefix, in the next rows."""
         longest = max(prefix.length for prefix in prefixes)
         self._reserve(row_bucket(len(self.prefixes) + len(prefixes)), length_bucket(longest + 1))
+        by_token = self.held.transpose(2, 3)
         for row, prefix in enumerate(prefixes, start=len(self.prefixes)):
-            start = 0
-            for chunk in prefix.chunks:
-                end = start + chunk.shape[1]
-                self.held[:, row, :, start:end] = chunk.transpose(1, 2)
-                start = end
+            by_token[:, row, : prefix.length] = torch.cat(prefix.chunks, dim=1)
             if self.recurrent_layers:
                 self.tails[:, row] = prefix.tails
                 self.states[:, row] = prefix.states
@@ -99,8 +98,8 @@ class Decoding:
             length=length,
             position=prefix.position + len(decoded),
             chunks=(*prefix.chunks, chunk.clone(memory_format=torch.contiguous_format)),
-            tails=self.tails[:, row].clone(),
-            states=self.states[:, row].clone(),
+            tails=self.tails[:, row].clone() if self.recurrent_layers else prefix.tails,
+            states=self.states[:, row].clone() if self.recurrent_layers else prefix.states,
         )
         return [prefix, replied]
 
@@ -144,10 +143,10 @@ class Decoding:
         """
         first, *others = self.prefixes
         suits = self.held.is_cpu and self.held.dtype == torch.float32
-        if not suits or len(self.prefixes) < _MIN_SHARING_ROWS or first.length < _SHARED_STEP:
+        if not suits or len(self.prefixes) < _MIN_SHARING_ROWS or first.length < _MIN_SHARED:
             return 0
         shared = min(shared_length(first.row, other.row) for other in others)
-        return shared - shared % _SHARED_STEP
+        return shared - shared % _SHARED_STEP if shared >= _MIN_SHARED else 0
 
     def _length(self, row: int) -> int:
         return self.prefixes[row].length + len(self.decoded[row])

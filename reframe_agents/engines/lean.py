@@ -43,6 +43,8 @@ def compute_dtype(network: Any) -> torch.dtype:
 def lean(module: Any, dtype: torch.dtype) -> Any:
     """Return a module's twin, for the weights and the LoRA adapter that are on now."""
     name = type(module).__name__
+    if not module._modules and (module._forward_hooks or module._forward_pre_hooks):
+        return module  # a twin would not call its hooks
     if name in _NORMS:
         return _Norm(module.weight.float(), module.variance_epsilon, dtype)
     if name in _ZERO_CENTRED_NORMS:

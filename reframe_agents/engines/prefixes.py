@@ -72,38 +72,45 @@ class Prefiller:
 
     def __init__(self, model: Model, questions: int) -> None:
         self.model = model
-        self._questions: LRUCache[Row, Prefix] = LRUCache(questions)
+        # By the row's hash, which for a video is too slow to be worked out at every look-up.
+        self._questions: LRUCache[int, Prefix] = LRUCache(questions)
         self._openings: LRUCache[Prefix, Prefix] = LRUCache(_OPENINGS)
         self._recent: deque[Row] = deque(maxlen=_RECENT)
 
     def prefill(self, rows: Sequence[Row], carried: Sequence[Sequence[Prefix]]) -> list[Prefix]:
         """Return each row's prefix. `carried` has what the turn before each left, if any."""
         jobs = []
-        questions: dict[Row, _Job] = {}
+        questions: dict[int, _Job] = {}
         for row, own in zip(rows, carried, strict=True):
-            job = _Job(row, num_tokens(row))
             if own:
+                job = _Job(row, num_tokens(row))
                 job.prefix = _longest_start(job, own)
             else:
-                job = questions.setdefault(row, job)
+                job = self._question(row, questions)
             jobs.append(job)
-        for row, job in questions.items():
-            job.prefix = self._questions.get(row)
 
         unfinished = [job for job in dict.fromkeys(jobs) if job.done < job.length]
         queue = deque([*self._find_openings(unfinished), *unfinished])
         while queue:
             self._run_pass(queue)
-        for row, job in questions.items():
+        for key, job in questions.items():
             assert job.prefix is not None
-            self._questions[row] = job.prefix
+            self._questions[key] = job.prefix
         return [job.prefix for job in jobs if job.prefix]
+
+    def _question(self, row: Row, jobs: dict[int, _Job]) -> _Job:
+        """Return a first turn's job, which equal rows share. It is done already if it was kept."""
+        key = hash(row)
+        if key not in jobs or jobs[key].row != row:
+            kept = self._questions.get(key)
+            jobs[key] = _Job(row, num_tokens(row), kept if kept and kept.row == row else None)
+        return jobs[key]
 
     def _find_openings(self, jobs: Sequence[_Job]) -> list[_Job]:
         """Return a job for each start that these share with each other or with recent contexts."""
         found: dict[Row, _Job] = {}
         for job in jobs:
-            if job.prefix:
+            if job.prefix or job.length <= _MIN_OPENING:
                 continue
             self._take_opening(job)
             shared = max((shared_length(job.row, other) for other in self._recent), default=0)
@@ -178,27 +185,32 @@ def _compute(model: Model, rows: Sequence[Row], starts: Sequence[Prefix | None])
     new = [path[start.length if start else 0 :] for path, start in zip(paths, starts, strict=True)]
     numbers = torch.from_numpy(np.concatenate(new)).to(model.device)
     held = [x.index_select(0, numbers) for x in (*memory.keys.values(), *memory.values.values())]
-    chunks = _stack(held, len(numbers), hidden).split([len(run) for run in new], dim=1)
-    tails = _stack(list(memory.tails.values()), len(rows), hidden).unbind(1)
-    states = _stack(list(memory.states.values()), len(rows), hidden).unbind(1)
+    # A model of recurrent layers alone has chunks too, which give the lengths.
+    stacked = torch.stack(held) if held else hidden.new_zeros(0, len(numbers), 1, 1)
     # Copies, since a view would keep the whole pass alive for as long as one of its rows.
+    chunks = torch.split_with_sizes_copy(stacked, [len(run) for run in new], dim=1)
+    tails = _by_row(memory.tails, len(rows), hidden)
+    states = _by_row(memory.states, len(rows), hidden)
+    last_hidden = hidden.unbind()
     return [
         Prefix(
             row=rows[index],
             length=len(paths[index]),
             position=int(memory.next_positions[ends[index]]),
-            chunks=(*(start.chunks if start else ()), chunks[index].clone()),
-            tails=tails[index].clone(),
-            states=states[index].clone(),
-            hidden=hidden[index],
+            chunks=(*(start.chunks if start else ()), chunks[index]),
+            tails=tails[index],
+            states=states[index],
+            hidden=last_hidden[index],
         )
         for index, start in enumerate(starts)
     ]
 
 
-def _stack(by_layer: list[Tensor], size: int, like: Tensor) -> Tensor:
-    """Return [layers, size, ...], which is empty for a model with no layers of this kind."""
-    return torch.stack(by_layer) if by_layer else like.new_zeros(0, size, 1, 1)
+def _by_row(by_layer: dict[int, Tensor], rows: int, like: Tensor) -> Sequence[Tensor]:
+    """Return a copy [layers, ...] for each row. They are empty if no layer is recurrent."""
+    if not by_layer:
+        return [like.new_zeros(0)] * rows
+    return torch.unbind_copy(torch.stack(list(by_layer.values())), dim=1)
 
 
 def _as_memory(model: Model, prefixes: Sequence[Prefix]) -> Memory:
