@@ -14,6 +14,7 @@ from reframe_cli import options
 from reframe_cli.output import print_json
 from reframe_env import InputError, Sample, Settings, load_dataset
 from reframe_env.datasets.table_name import TABLE_SUFFIXES, split_name
+from reframe_env.media.scenes import scene as draw_scene
 from reframe_env.plugins import require_extra
 
 # The paper's budgets would show a drawn scene whole, and leave no reason to look closer.
@@ -44,7 +45,8 @@ def run(arguments: argparse.Namespace) -> None:
     data = arguments.data
     pairs = arguments.settings
     if file and re.match(r"[\w.]+=", file) and not Path(file).exists():
-        file, pairs = None, [file, *pairs]
+        pairs = [file, *pairs]
+        file = None
     if file and pairs and "=" not in pairs[0]:
         raise InputError(
             f"{pairs[0]!r} is not a setting. Give one file, and type your question on the page."
@@ -54,7 +56,8 @@ def run(arguments: argparse.Namespace) -> None:
     if file and (
         file.startswith("drawn:") or split_name(Path(file)).path.suffix.lower() in TABLE_SUFFIXES
     ):
-        file, data = None, file
+        data = file
+        file = None
     if file and arguments.media_root:
         raise InputError(
             f"--media-root is for rows, and {file} is not a table. "
@@ -72,11 +75,11 @@ def run(arguments: argparse.Namespace) -> None:
     samples: Sequence[Sample]
     if file:
         samples = [_own_sample(Path(file).expanduser(), settings)]
-    else:
-        samples = load_dataset(
-            data or _drawn_tasks(settings), settings, media_root=arguments.media_root
-        )
+    elif data:
+        samples = load_dataset(data, settings, media_root=arguments.media_root)
         samples[0]  # a file that is wrong throughout should not wait for the model to load
+    else:
+        samples = _drawn_tasks(settings)
 
     with server.listen(arguments.port) as listener:
         policy = options.read_policy(arguments, settings)
@@ -98,15 +101,15 @@ def run(arguments: argparse.Namespace) -> None:
         server.serve(game, listener, secret)
 
 
-def _drawn_tasks(settings: Settings) -> str:
-    """Return held-out scenes. They are tiny for a model, like the demo's, that sees little."""
-    tiny = settings.image_tokens * settings.pixels_per_token**2 <= _TINY_SCENE_PX**2
-    return f"drawn:mix,size={'tiny' if tiny else 'full'},split=test,seed=1,rows=1000"
+def _drawn_tasks(settings: Settings) -> list[Sample]:
+    """Return held-out scenes that need a closer look, tiny for a model that sees little."""
+    is_tiny = settings.image_tokens * settings.pixels_per_token**2 <= _TINY_SCENE_PX**2
+    size = "tiny" if is_tiny else "full"
+    samples = load_dataset(f"drawn:mix,size={size},split=test,seed=1,rows=400", settings)
+    return [sample for sample in samples if draw_scene(sample.id).tiles[0].is_fine]
 
 
 def _own_sample(path: Path, settings: Settings) -> Sample:
     sample = sample_about(path, "?", settings)
-    sample = replace(sample, question=f"What does this {sample.modality} show?")
-    return replace(
-        sample, evidence=replace(sample.evidence, applicability="unlabelled")
-    )  # so that dropout applies
+    evidence = replace(sample.evidence, applicability="unlabelled")  # so that dropout applies
+    return replace(sample, question=f"What does this {sample.modality} show?", evidence=evidence)

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Annotated
 
 from cachetools import LRUCache
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, JsonValue
 
 from reframe_agents import Policy, Rollouts, Trajectory
 from reframe_cli.play.swaps import Swap, swap_pictures
@@ -57,12 +57,9 @@ class Crop(BaseModel, extra="forbid"):
     boxes: list[list[int]]
 
     def action(self) -> Action:
-        one = len(self.boxes) == 1
-        return (
-            CropImage(self.target, self.boxes[0])
-            if one
-            else CropImage(self.target, bboxes_2d=self.boxes)
-        )
+        if len(self.boxes) == 1:
+            return CropImage(self.target, self.boxes[0])
+        return CropImage(self.target, bboxes_2d=self.boxes)
 
 
 class Select(BaseModel, extra="forbid"):
@@ -70,6 +67,14 @@ class Select(BaseModel, extra="forbid"):
 
     def action(self) -> Action:
         return SelectFrames(self.frames)
+
+
+class Called(BaseModel, extra="forbid"):
+    name: Text
+    arguments: dict[str, JsonValue]
+
+    def action(self) -> Action:
+        return Call(self.name, self.arguments)
 
 
 class Final(BaseModel, extra="forbid"):

@@ -2,8 +2,10 @@
 
 import hashlib
 import io
+import random
 import threading
 from collections.abc import Sequence
+from itertools import chain, repeat
 from typing import Any
 
 from PIL import Image
@@ -16,14 +18,17 @@ from reframe_env.media.renderer import PillowRenderer
 from reframe_env.rules.answers import extract_answer
 from reframe_env.rules.attempt import Attempt, Picture
 from reframe_env.rules.gate import Verdict, canonical_call
+from reframe_env.rules.geometry import WHOLE, Box
 from reframe_env.rules.options import split_options
 from reframe_env.rules.rewards import reward_of
-from reframe_env.rules.tools import preview
+from reframe_env.rules.tools import Tool, known, preview
 from reframe_env.rules.view import count_tokens
 from reframe_env.tools.select import most_frames, selection
+from reframe_env.tools.spans import span_of
 from reframe_env.turns import Played
 
 Json = dict[str, Any]
+_GESTURES = ("crop", "select")  # the page has a form for any other tool
 _KEYS_BYTES = 2**26  # room for 65,000 pictures' keys
 
 
@@ -69,12 +74,18 @@ def describe(game: Game, gallery: Gallery, episode: Episode, turns: Sequence[Rev
     settings = episode.settings
     start = Episode(episode.spec, episode.settings)
     stem, options = split_options(sample.question)
+    times_s = [source.time_s for source in sample.sources]
     return {
+        "id": sample.id,
         "question": stem,
         "options": options,
         "modality": sample.modality,
         "source_size": sample.sources[0].size,
+        "times": [] if None in times_s else times_s,
         "tools": game.dialect.tools(episode),
+        "forms": [_form(tool) for tool in _offered(game, episode) if tool.name not in _GESTURES],
+        "example": _example(game, episode),
+        "can_mix": sample.modality == "video" and settings.tools is None,
         "calls_left": episode.calls_left,
         "max_boxes": settings.max_boxes,
         "max_area": settings.max_crop_area,
@@ -99,6 +110,22 @@ def describe_swap(gallery: Gallery, swap: Swap) -> Json:
     }
 
 
+def _offered(game: Game, episode: Episode) -> list[Tool]:
+    return [known(episode.settings)[name] for name in game.dialect.tools(episode)]
+
+
+def _form(tool: Tool) -> Json:
+    return {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+
+
+def _example(game: Game, episode: Episode) -> str:
+    """Return a call as the model would write it."""
+    tools = _offered(game, episode)
+    if not tools or episode.done:
+        return ""
+    return game.dialect.write(tools[0].example(random.Random(0), episode).as_call(), episode)
+
+
 def _turn(gallery: Gallery, turn: Played, verdict: Verdict) -> Json:
     described: Json = {"text": turn.move.text, "gate": None, "call": None, "pictures": []}
     if verdict.armed:
@@ -119,9 +146,11 @@ def _turn(gallery: Gallery, turn: Played, verdict: Verdict) -> Json:
     return described | {
         "call": _spell(attempt.call),
         "error": attempt.reason,
-        "output": attempt.text,
+        "fine": reward_of(turn.before, 0).penalty - reward_of(turn.after, 0).penalty,
+        "span": span_of(attempt, turn.after.sample),
+        "output": attempt.output,
         "pictures": [
-            {**shown, "id": picture.id, **_mark(picture), **_time(picture, attempt)}
+            shown | _mark(picture) | _returned(picture, attempt)
             for picture, shown in zip(attempt.pictures, added, strict=True)
         ],
     }
@@ -136,24 +165,49 @@ def _mark(picture: Picture) -> Json:
     return {"root": picture.root, "box": picture.root_box if picture.box else None}
 
 
-def _time(picture: Picture, attempt: Attempt) -> Json:
-    """Return the time of a frame that is not a candidate, and so has no number."""
+def _returned(picture: Picture, attempt: Attempt) -> Json:
     time_s = picture.view.source.time_s
-    return {} if attempt.pure or time_s is None else {"time": round(time_s, 2)}
+    return {
+        "id": picture.id,
+        "caption": picture.caption,
+        "time": time_s,
+        "is_new": time_s is not None and not attempt.pure,  # a frame that is not a candidate
+        "turned": picture.box == WHOLE and picture.view.degrees != 0,
+    }
 
 
 def _result(episode: Episode) -> Json:
     outcome = reward_of(episode, episode.grade)
     evidence = episode.sample.evidence
-    boxes = zip(evidence.boxes, evidence.box_images or [1] * len(evidence.boxes), strict=True)
+    settings = episode.settings
+    golds = [extract_answer(gold) or gold for gold in episode.sample.answers]
+
+    def marks(boxes: Sequence[Box]) -> list[Json]:
+        images = chain(evidence.box_images, repeat(1))
+        return [{"root": image, "box": box} for box, image in zip(boxes, images, strict=False)]
+
+    if episode.sample.modality == "image":
+        widened = marks(evidence.boxes)
+        tight = marks(evidence.original_boxes)
+    else:
+        boxes = evidence.boxes or (None,)
+        widened = [{"root": frame, "box": box} for frame in evidence.frames for box in boxes]
+        tight = []
     return {
         "prediction": outcome.prediction,
-        "gold": next((extract_answer(gold) or gold for gold in episode.sample.answers), None),
+        "right": outcome.right,
+        "gold": golds[0] if golds else None,
         "terms": outcome.terms(),
         "iou": outcome.iou,
+        "weights": {
+            "observation": settings.observation_weight,
+            "later_call": settings.later_call_weight,
+        },
         "faults": outcome.faults,
         "valid_calls": outcome.valid_calls,
         "applicability": evidence.applicability,
-        "evidence": [{"root": image, "box": box} for box, image in boxes]
-        + [{"root": frame, "box": None} for frame in evidence.frames],
+        "graded": evidence.graded,
+        "evidence": widened,
+        "tight": tight,
+        "spans": evidence.spans_s,
     }

@@ -17,16 +17,25 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import RedirectResponse
 from pydantic import BaseModel
 
-from reframe_cli.play.game import Crop, Final, Game, Select, Setup, Written
+from reframe_cli.play.game import Called, Crop, Final, Game, Select, Setup, Text, Written
 from reframe_cli.play.scene import Gallery, describe, describe_swap
+from reframe_cli.play.search import find_question
 from reframe_env import InputError
 
 MAX_REQUEST_BYTES = 2**23
+_SHARED_SCRIPTS = ("dom", "format", "timeline")
+_OWN_SCRIPTS = ("state", "pictures", "turns", "result", "forms", "gestures", "screen", "main")
+# Each address's type, and the files that are joined to make it. The report shares some of its own.
 _PAGE = {
-    "": ("index.html", "text/html"),
-    "play.css": ("play.css", "text/css"),
-    "play.js": ("play.js", "text/javascript"),
-    "draw.js": ("draw.js", "text/javascript"),
+    "": ("text/html", ["play/page/index.html"]),
+    "play.css": ("text/css", ["play/page/play.css", "report/assets/styles/timeline.css"]),
+    "play.js": (
+        "text/javascript",
+        [
+            *(f"report/assets/scripts/{name}.js" for name in _SHARED_SCRIPTS),
+            *(f"play/page/scripts/{name}.js" for name in _OWN_SCRIPTS),
+        ],
+    ),
 }
 # Any port, since a tunnel may give it another.
 _OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost)(:\d+)?")
@@ -42,7 +51,12 @@ _HEADERS = {
 
 class _Turns(BaseModel, extra="forbid"):
     setup: Setup = Setup()
-    turns: list[Crop | Select | Final | Written] = []
+    turns: list[Crop | Select | Called | Final | Written] = []
+
+
+class _Search(BaseModel, extra="forbid"):
+    query: Text
+    after: int = -1
 
 
 def listen(port: int) -> socket.socket:
@@ -90,18 +104,16 @@ def make_app(game: Game, secret: str) -> FastAPI:
     @app.exception_handler(RequestValidationError)
     def bad_request(request: Request, error: RequestValidationError) -> Response:
         first = error.errors()[0]
-        return _json(
-            {
-                "error": (
-                    f"The request's {'.'.join(map(str, first['loc']))} is wrong: {first['msg']}."
-                )
-            },
-            400,
-        )
+        place = ".".join(map(str, first["loc"]))
+        return _json({"error": f"The request's {place} is wrong: {first['msg']}."}, 400)
 
     @routes.get("/api/about")
     def about() -> Response:
         return _json({"count": len(game.samples), "model": game.model, "own_file": game.own_file})
+
+    @routes.post("/api/find")
+    def find(search: _Search) -> Response:
+        return _json({"index": find_question(game.samples, search.query, search.after)})
 
     @routes.post("/api/play")
     def play(body: _Turns) -> Response:
@@ -136,8 +148,9 @@ def make_app(game: Game, secret: str) -> FastAPI:
     def page(name: str) -> Response:
         if name not in _PAGE:
             return _json({"error": "There is no such page."}, 404)
-        file, kind = _PAGE[name]
-        return Response((files("reframe_cli.play") / "page" / file).read_bytes(), media_type=kind)
+        kind, paths = _PAGE[name]
+        parts = [(files("reframe_cli") / path).read_bytes() for path in paths]
+        return Response(b"\n".join(parts), media_type=kind)
 
     app.include_router(routes)
     return app

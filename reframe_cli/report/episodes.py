@@ -14,7 +14,7 @@ from reframe_env.rules import gate
 from reframe_env.rules.attempt import Attempt, Picture
 from reframe_env.rules.rewards import reward_of
 from reframe_env.rules.tools import preview
-from reframe_env.tools.spans import extent
+from reframe_env.tools.spans import span_of
 from reframe_env.turns import Played
 
 MAX_TOKENS = 4096
@@ -163,18 +163,9 @@ def _call(attempt: Attempt, sample: Sample, number: Number) -> dict[str, Any]:
         "error": attempt.error and clip(attempt.reason or attempt.error, 1000),
         "output": clip(attempt.output),
         "overlap": attempt.overlap if is_number(attempt.overlap) else None,
-        "span": _span(attempt, sample),
+        "span": span_of(attempt, sample),
         "pictures": [_returned(picture, attempt, sample, number) for picture in attempt.pictures],
     }
-
-
-def _span(attempt: Attempt, sample: Sample) -> list[float] | None:
-    """Return the seconds of the video that a call such as `zoom` asked for and got."""
-    ends = [attempt.call.arguments.get(key) for key in ("start_s", "end_s")]
-    if sample.modality != "video" or attempt.error or not all(map(is_number, ends)):
-        return None
-    first_s, last_s = extent(sample)
-    return [min(max(end, first_s), last_s) for end in ends if end is not None]
 
 
 def _returned(picture: Picture, attempt: Attempt, sample: Sample, number: Number) -> dict[str, Any]:

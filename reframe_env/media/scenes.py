@@ -58,6 +58,11 @@ class Tile:
     phase: float
     grain_origin: tuple[int, int]
 
+    @property
+    def is_fine(self) -> bool:
+        """Whether shrinking by four erases its stripes."""
+        return self.period_px <= _FINE_PERIOD_PX[1]
+
 
 @dataclass(frozen=True, slots=True)
 class Scene:

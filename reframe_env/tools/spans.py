@@ -2,7 +2,7 @@
 
 import math
 
-from reframe_env.rules.attempt import Picture
+from reframe_env.rules.attempt import Attempt, Picture
 from reframe_env.rules.sample import Sample
 from reframe_env.rules.state import Episode
 
@@ -50,3 +50,13 @@ def falls_between_candidates(sample: Sample) -> bool:
     spans = sample.evidence.spans_s
     times_s = [source.time_s for source in sample.sources if source.time_s is not None]
     return bool(spans) and not any(a <= time_s <= b for a, b in spans for time_s in times_s)
+
+
+def span_of(attempt: Attempt, sample: Sample) -> list[float] | None:
+    """Return the seconds of the video that a call such as `zoom` asked for and got."""
+    given = [attempt.call.arguments.get(key) for key in ("start_s", "end_s")]
+    ends = [end for end in given if isinstance(end, int | float) and not isinstance(end, bool)]
+    if sample.modality != "video" or attempt.error or len(ends) < 2:
+        return None
+    first_s, last_s = extent(sample)
+    return [min(max(end, first_s), last_s) for end in ends]
