@@ -16,7 +16,7 @@ OPTIONS = {
 OPTIONS |= {"max_model_len": 2048}
 
 
-def write_for_vllm(folder, family, seed=0):
+def write_for_vllm(folder, family, seed=0, **changes):
     """The processor gets Qwen's own limits, which would make 64 tokens of a 3-token crop."""
     rope = {
         "rope_type": "default",
@@ -25,10 +25,12 @@ def write_for_vllm(folder, family, seed=0):
         "mrope_section": [6, 5, 5],
     }
     sizes = {"head_dim": 32, "rope_parameters": rope}
-    if family == "qwen3_5":
+    if family.startswith("qwen3_5"):
         sizes = {"head_dim": 64, "linear_key_head_dim": 64, "linear_value_head_dim": 64}
         sizes |= {"rope_parameters": rope | {"partial_rotary_factor": 0.5}}
-    write_qwen(folder, family, seed=seed, hidden=64, **sizes)
+    if family.endswith("_moe"):
+        sizes |= {"moe_intermediate_size": 32, "shared_expert_intermediate_size": 32}
+    write_qwen(folder, family, seed=seed, **{"hidden": 64, **sizes, **changes})
     path = Path(folder, "processor_config.json")
     config = json.loads(path.read_text())
     config["image_processor"]["size"] = {"shortest_edge": 65536, "longest_edge": 16777216}
