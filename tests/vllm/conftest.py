@@ -3,6 +3,8 @@ import os
 
 import pytest
 
+from tests.vllm.warm import recipe, warm  # noqa: F401
+
 _UNDER_LOOPBACK = os.environ.get("GLOO_SOCKET_IFNAME") == "lo"
 
 

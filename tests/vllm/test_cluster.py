@@ -5,20 +5,18 @@ import pytest
 from reframe_agents.runtime.cluster import private_start
 from reframe_algos import train
 from tests.algos.small_runs import metrics_of
-from tests.vllm.warm import modalities_with_a_second_turn, recipe, warm  # noqa: F401
-
-# ruff: noqa: F811
+from tests.vllm.warm import modalities_with_a_second_turn
 
 pytestmark = [pytest.mark.vllm, pytest.mark.ray]
 
 
 @pytest.mark.parametrize(
-    ("cpus", "engine_workers"),
-    [((1, 1), 0), ((2, 1), 1)],
-    ids=["beside the workers", "in an actor of its own"],
+    ("cpus", "engine_workers", "lora"),
+    [((2, 1), 1, {"rank": 4}), ((2, 1), 1, None), ((1, 1), 0, None)],
+    ids=["an adapter in an actor", "in an actor of its own", "beside the workers"],
 )
 def test_two_workers_sample_with_vllm_and_keep_its_weights_fresh(
-    recipe, tmp_path, cpus, engine_workers
+    recipe, tmp_path, cpus, engine_workers, lora
 ):
     """The nodes have just enough CPUs between them, so both must be used."""
     from ray.cluster_utils import Cluster
@@ -35,6 +33,8 @@ def test_two_workers_sample_with_vllm_and_keep_its_weights_fresh(
             "engine_workers": engine_workers,
             "ray_address": cluster.address,
             "restarts": 0,
+            "lora": lora,
+            "optimizer": {"lr": 1e-2 if lora else 1e-3},
         }
         folder = train(recipe, algorithm={"rollouts": 4}, **keys)
     finally:

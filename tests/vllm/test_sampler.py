@@ -1,87 +1,39 @@
 """The real vLLM in this process, against the plain scorer."""
 
 import json
-from contextlib import closing, contextmanager
+from collections import deque
 from dataclasses import replace
-from itertools import count, groupby
+from itertools import groupby
 from pathlib import Path
 
 import pytest
-import torch
 
-from reframe_agents import Mark, Rollouts
+from reframe_agents import Rollouts
 from reframe_agents.engines.sampling import Sampling
 from reframe_agents.engines.transformers_engine import TransformersPolicy
-from reframe_agents.engines.vllm import VllmPolicy
-from reframe_agents.models.loading import Lora, load_model
+from reframe_agents.models.loading import load_model
 from reframe_agents.models.segments import visuals_in
-from reframe_agents.scoring.scorer import Scorer
-from reframe_env import ContextTooLongError, Episode, EpisodeSpec, InputError
-from tests.agents.engines.forced_calls import call_twice, specs
+from reframe_agents.policy import Request
+from reframe_env import ContextTooLongError, InputError
 from tests.checkpoints import edit_weights
 from tests.deep import DEEP, deep_plays
 from tests.helpers import IMAGES, SMALL, turns_of
-from tests.vllm.tiny import OPTIONS, write_for_vllm
+from tests.vllm.playing import LONG, disturb, first_context, gaps, record_outputs, sample, started
+from tests.vllm.tiny import write_for_vllm
 
 pytestmark = pytest.mark.vllm
-LONG = SMALL.replace(
-    prompts="default"
-)  # the prefix cache holds whole blocks only, which a short prompt does not fill
-VERSIONS = count(1)
-
-
-@contextmanager
-def started(folder, sampling=None, **keys):
-    model = load_model(folder, SMALL, device="cpu", train=True, **keys)
-    with closing(VllmPolicy(model, sampling or Sampling(), OPTIONS, train=True)) as policy:
-        yield policy
-
-
-def sample(policy, sampling=None, *, settings=SMALL, batch_size=64, seed=0, sync=False):
-    version = next(VERSIONS) if sync else int(policy.llm.llm_engine.get_weight_version())
-    with policy.playing(version, sampling or Sampling()):
-        played = Rollouts(policy, settings, batch_size=batch_size).play(
-            specs(), seed=seed, intervene=call_twice
-        )
-        turns = turns_of(played)
-    assert {turn.reply.weights_version for turn in turns} == {version}
-    return turns
-
-
-@torch.no_grad()
-def gaps(model, turns, temperature=1.0):
-    found = []
-    for turn in turns:
-        sampled = turn.marks.count(Mark.SAMPLED)
-        scored = Scorer(temperature, tree=False)(model, [turn])[:sampled]
-        found += (scored - torch.tensor(turn.reply.logprobs[:sampled])).abs().tolist()
-    assert len(found) > 100
-    print(f"gap: largest {max(found):.2g}, mean {sum(found) / len(found):.2g}")
-    return torch.tensor(found)
-
-
-@torch.no_grad()
-def disturb(weights, scale):
-    generator = torch.Generator().manual_seed(next(VERSIONS))
-    for weight in weights:
-        weight.add_(scale * torch.randn(weight.shape, generator=generator))
-
-
-def first_context(policy, sample=IMAGES[0], settings=SMALL, **keys):
-    rollouts = Rollouts(policy, settings)
-    episode = Episode(EpisodeSpec(sample), settings)
-    return rollouts.context(episode, rollouts.dialect.conversation(episode, ()), **keys)
+GREEDY = Sampling(temperature=0)
 
 
 @pytest.fixture
 def submitted(policy, monkeypatch):
-    """What vLLM says of each request that it has finished."""
-    outputs = []
-    step = policy.llm.llm_engine.step
-    monkeypatch.setattr(
-        policy.llm.llm_engine, "step", lambda: (found := step(), outputs.extend(found))[0]
-    )
-    return outputs
+    return record_outputs(policy, monkeypatch)
+
+
+def requests(policy, *lengths):
+    """Greedily, this model never ends a reply, so each has the length that it is allowed."""
+    context = first_context(policy)
+    return [Request(replace(context, max_tokens=length), seed=0) for length in lengths]
 
 
 class TestFloat32:
@@ -128,10 +80,9 @@ class TestFloat32:
         self, policy
     ):
         contexts = [first_context(policy, last=last) for last in (False, True)]
-        greedy = Sampling(temperature=0)
-        with policy.playing(0, greedy):
+        with policy.playing(0, GREEDY):
             replies = policy.act(contexts, seeds=[0, 1])
-        expected = TransformersPolicy(policy.model, greedy).act(contexts, seeds=[2, 3])
+        expected = TransformersPolicy(policy.model, GREEDY).act(contexts, seeds=[2, 3])
         assert [(r.text, r.ids, r.finish) for r in replies] == [
             (r.text, r.ids, r.finish) for r in expected
         ]
@@ -177,6 +128,43 @@ class TestFloat32:
         assert together == alone != other
         assert together[0] != together[1]
 
+    def test_a_finished_reply_frees_its_slot_while_a_long_one_goes_on(self, policy):
+        long, first, second, added = requests(policy, 30, 2, 2, 2)
+        waiting = deque([long, first, second])
+        order = []
+        with policy.playing(0, GREEDY):
+            for request, reply in policy.as_completed(waiting, slots=2):
+                assert policy.llm.llm_engine.get_num_unfinished_requests() <= 1
+                order.append((request, len(reply.ids)))
+                if request is second:
+                    waiting.append(added)
+        assert order == [(first, 2), (second, 2), (added, 2), (long, 30)]
+
+    def test_cancelling_and_closing_abort_requests_in_vllm(self, policy):
+        engine = policy.llm.llm_engine
+        cancelled, abandoned, first, second, unstarted = requests(policy, 500, 500, 1, 3, 1)
+        unstarted.cancelled = True
+        with policy.playing(0, GREEDY):
+            waiting = deque([cancelled, abandoned, unstarted, first, second])
+            results = policy.as_completed(waiting, slots=4)
+            assert next(results)[0] is first
+            cancelled.cancelled = True
+            assert next(results)[0] is second
+            assert engine.get_num_unfinished_requests() == 1
+            with pytest.raises(RuntimeError, match="while requests still run"):
+                policy.sync(0)
+            results.close()
+        assert engine.get_num_unfinished_requests() == 0
+
+    def test_a_caller_may_act_between_two_replies(self, policy):
+        first, second, between = requests(policy, 1, 4, 8)
+        with policy.playing(0, GREEDY):
+            results = policy.as_completed(deque([first, second]), slots=2)
+            next(results)
+            (longer,) = policy.act([between.context], seeds=[0])
+            ((request, reply),) = results
+        assert (request, reply.ids) == (second, longer.ids[:4])
+
     def test_a_stop_string_ends_a_reply_and_stays_in_it(self, policy):
         context = first_context(policy)
         decode = policy.chat.text.decode
@@ -189,9 +177,13 @@ class TestFloat32:
         assert (stopped.ids, stopped.finish) == (free.ids[: place + 1], "stop")
         assert stopped.text.endswith(stop)
 
-    def test_a_context_beyond_the_engines_length_is_named(self, policy):
-        with pytest.raises(ContextTooLongError, match=r"Set env\.context_tokens=2048"):
-            policy.act([first_context(policy, replace(IMAGES[0], question="? " * 3000))], seeds=[0])
+    def test_a_context_beyond_the_engines_length_is_named_and_fails_alone(self, policy):
+        (fitting,) = requests(policy, 1)
+        long = Request(first_context(policy, replace(IMAGES[0], question="? " * 3000)), seed=0)
+        results = dict(policy.as_completed(deque([fitting, long]), slots=2))
+        assert len(results[fitting].ids) == 1
+        assert isinstance(results[long], ContextTooLongError)
+        assert "Set env.context_tokens=2048" in str(results[long])
 
     @pytest.mark.parametrize("part", ["visual", "language_model"])
     def test_a_sync_closes_the_gap_and_no_cache_outlives_it(self, policy, submitted, part):
@@ -239,37 +231,3 @@ def test_banned_ids_are_neither_drawn_nor_counted_with_top_p(tmp_path):
         assert not {token for turn in turns for token in turn.ids} & set(banned)
         assert gaps(policy.model, turns).max() < 1e-4
         assert [turn.ids for turn in turns] != [turn.ids for turn in sample(policy)]
-
-
-def test_a_large_adapter_syncs_twice_leaves_the_base_alone_and_a_stray_name_is_an_error(tmp_path):
-    with started(
-        write_for_vllm(tmp_path, "qwen3_vl"), lora=Lora(rank=4), train_vision=True
-    ) as policy:
-        model = policy.model
-        base = {
-            name: weight.clone()
-            for name, weight in model.network.named_parameters()
-            if not weight.requires_grad
-        }
-        for _ in range(2):
-            disturb(model.trained_parameters().values(), 0.05)
-            assert gaps(model, sample(policy)).mean() > 1e-2
-            assert gaps(model, sample(policy, sync=True)).max() < 1e-4
-        assert all(
-            torch.equal(model.network.get_parameter(name), weight) for name, weight in base.items()
-        )
-
-        mlp = model.adapter.decoder.layers[1].mlp
-        mlp.stray_proj = mlp._modules.pop("down_proj")
-        with pytest.raises(InputError, match=r"cannot take the weights.*stray_proj"):
-            policy.sync(next(VERSIONS))
-
-
-def test_a_float32_adapter_reaches_qwen35_in_bfloat16(tmp_path):
-    with started(write_for_vllm(tmp_path, "qwen3_5"), lora=Lora(rank=4)) as policy:
-        disturb(policy.model.trained_parameters().values(), 0.1)
-        assert gaps(policy.model, sample(policy)).mean() > 0.3
-        assert gaps(policy.model, sample(policy, sync=True)).mean() < 0.05
-    load_model(
-        str(tmp_path), SMALL, device="cpu"
-    )  # with transformers' own configuration class, not vLLM's

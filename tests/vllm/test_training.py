@@ -8,9 +8,7 @@ from reframe_algos import train
 from reframe_env import InputError
 from tests.algos.small_runs import metrics_of
 from tests.vllm.tiny import OPTIONS, write_for_vllm
-from tests.vllm.warm import DATA, modalities_with_a_second_turn, recipe, warm  # noqa: F401
-
-# ruff: noqa: F811
+from tests.vllm.warm import DATA, modalities_with_a_second_turn
 
 pytestmark = pytest.mark.vllm
 

@@ -12,7 +12,7 @@ from tests.vllm.tiny import OPTIONS, tie_embeddings, write_for_vllm
 DATA = "drawn:mix,size=tiny,rows=4"
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def warm(tmp_path_factory):
     """A Qwen3-VL that has learnt to call, so that its episodes differ in reward."""
     folder = tmp_path_factory.mktemp("warm")
