@@ -36,9 +36,11 @@ class EngineKind(Protocol):
     Attributes:
         copies_weights: Whether it plays from a copy of the weights. If so it can have GPUs of its
             own, and the trainer's need not stay gathered while it plays.
+        slots: How many episodes an evaluation plays at a time, by default.
     """
 
     copies_weights: bool
+    slots: int
 
     def check_request(self, sampling: "Sampling", options: Mapping[str, Any]) -> None:
         """Refuse what `start` would, without waiting for a model to load."""
@@ -54,6 +56,7 @@ class EngineKind(Protocol):
 
 class _Transformers:
     copies_weights = False
+    slots = 16
 
     def check_request(self, sampling: "Sampling", options: Mapping[str, Any]) -> None:
         if options:
@@ -75,6 +78,7 @@ class _Transformers:
 
 class _Vllm:
     copies_weights = True
+    slots = 128  # it holds back any that its cache has no room for
 
     def check_request(self, sampling: "Sampling", options: Mapping[str, Any]) -> None:
         from reframe_agents.engines.vllm_start import check_request

@@ -99,6 +99,7 @@ def start_vllm(
         # Each sequence needs room for its linear attention's state, and an H100's default is 1,024.
         "max_num_seqs": 128,
         "use_tqdm_on_load": False,
+        "hf_overrides": dict(model.family.vllm_config or {}),
     }
     arguments |= memory_options(model, route, shared_gpu=shared_gpu)
     arguments |= {key: _typed(value) for key, value in options.items()}
@@ -111,7 +112,7 @@ def start_vllm(
         arguments["distributed_executor_backend"] = "external_launcher"
     arguments["logprobs_mode"] = "processed_logprobs" if sampling.top_p == 1 else "raw_logprobs"
     try:
-        with redirect_stdout(sys.stderr), _own_configs():
+        with redirect_stdout(sys.stderr), _own_configs(), _no_group_left_on_failure():
             llm = vllm.LLM(model.base.name, revision=model.base.revision, **arguments)
     except (ValueError, RuntimeError, OSError) as error:
         cause = " ".join(str(error).split())
@@ -164,6 +165,20 @@ def _ban_tokens(network: Any, model: Model) -> None:
         return logits
 
     network.compute_logits = compute_allowed_logits
+
+
+@contextmanager
+def _no_group_left_on_failure() -> Iterator[None]:
+    """Close the process group of a start that fails. The next would take it for a trainer's."""
+    from vllm.distributed import cleanup_dist_env_and_memory
+
+    had_group = torch.distributed.is_initialized()
+    try:
+        yield
+    except BaseException:
+        if not had_group:
+            cleanup_dist_env_and_memory()
+        raise
 
 
 @contextmanager

@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from reframe_agents.engines.engine import ENGINES
 from reframe_agents.engines.registry import DEFAULT_MODEL, evaluation_settings
 from reframe_agents.engines.spec import PolicySpec
 from reframe_agents.evaluation import released
@@ -88,9 +89,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--batch-size",
         type=options.positive,
-        default=16,
         metavar="N",
-        help="episodes at a time (16)",
+        help="episodes at a time (16, or 128 with vLLM)",
     )
     parser.add_argument(
         "--workers",
@@ -209,7 +209,8 @@ def _read_plan(arguments: argparse.Namespace, stored: Manifest | None) -> Plan:
         settings,
         benchmarks=benchmarks,
         extras=Extras(arguments.tool_gain, arguments.dependence),
-        **_given(arguments, "data", "media_root", "root", "limit", "seed", "batch_size"),
+        batch_size=arguments.batch_size or ENGINES[arguments.engine].slots,
+        **_given(arguments, "data", "media_root", "root", "limit", "seed"),
     )
 
 

@@ -1,6 +1,7 @@
 """Training with rollouts from the real vLLM."""
 
 import pytest
+import torch
 
 from reframe_agents import evaluate, load_policy
 from reframe_agents.engines.vllm import VllmPolicy
@@ -64,8 +65,10 @@ def test_og_mopd_stops_on_a_missed_sync_and_resumes_to_train_an_adapter(
     [
         ({"enforce_eagre": True}, "Did you mean 'enforce_eager'"),
         ({"max_model_len": "9999999"}, "cannot start.*9999999"),
+        ({"kv_cache_memory_bytes": 1000}, "cannot start.*cache"),  # after the weights have loaded
     ],
 )
 def test_a_bad_option_is_named(warm, options, message):
     with pytest.raises(InputError, match=message):
         load_policy(str(warm), device="cpu", engine="vllm", engine_options=OPTIONS | options)
+    assert not torch.distributed.is_initialized()
