@@ -82,7 +82,8 @@ function originalsView(scene) {
     );
     if (!isVideo) return figureView(picture, `image ${root}`, { target: root }, boxes);
     const uses = { target: !hasReturned && root, frame: !scene.selection.length && root };
-    return figureView(picture, String(root), uses, boxes);
+    const time = scene.times.length > 0 && seconds(Number(scene.times[place].toFixed(1)));
+    return figureView(picture, joined([root, time]), uses, boxes);
   });
   return stripView(figures);
 }
