@@ -17,7 +17,6 @@ from reframe_agents.engines.sampling import Sampling
 from reframe_agents.models.model import Model
 from reframe_agents.policy import Request
 from reframe_agents.scoring.batching import pad_paths
-from reframe_agents.scoring.delta_rule import delta_step
 from reframe_agents.scoring.forward import Memory, TreePass, run_layers
 
 # Room is made for this many more tokens at a time, or for as many again as have been decoded.
@@ -132,4 +131,15 @@ class ReleasedDecoding:
         values_per_key = value.shape[1] // key.shape[1]
         query = query.repeat_interleave(values_per_key, dim=1)
         key = key.repeat_interleave(values_per_key, dim=1)
-        return delta_step(query, key, value, log_decay, beta, self.states[layer])
+        state = self.states[layer]
+        with torch.autocast(query.device.type, enabled=False):
+            query = _unit(query)[:, :, None]
+            key = _unit(key)[:, :, None]
+            state.mul_(log_decay.exp()[..., None, None])
+            state.addcmul_(key.mT, (value[:, :, None] - key @ state) * beta[..., None, None])
+            return ((query @ state)[:, :, 0] * key.shape[-1] ** -0.5).to(value.dtype)
+
+
+def _unit(vectors: Tensor) -> Tensor:
+    vectors = vectors.float()
+    return vectors * (vectors.square().sum(-1, keepdim=True) + 1e-6).rsqrt()
