@@ -296,9 +296,8 @@ def _trl_rows(ours: Trainer, case: Case) -> datasets.Dataset:
             {"role": "system", "content": instructions},
             {"role": "user", "content": sample.question},
         ]
-        rows.append(
-            {"prompt": prompt, "image": sample.sources[0].location, "answer": sample.answers[0]}
-        )
+        answer = extract_answer(sample.answers[0]) or sample.answers[0]  # a letter comes boxed
+        rows.append({"prompt": prompt, "image": sample.sources[0].location, "answer": answer})
     return datasets.Dataset.from_list(rows).cast_column("image", datasets.Image())
 
 

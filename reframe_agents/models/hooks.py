@@ -73,7 +73,8 @@ def route_attention(network: Any) -> None:
 
 def _extend(module: nn.Module, mixin: type) -> None:
     if not isinstance(module, mixin):
-        module.__class__ = _subclass(mixin, type(module))
+        stock: type = type(module)
+        module.__class__ = _subclass(mixin, stock)
 
 
 @cache
