@@ -1,8 +1,8 @@
 """Rejection sampling as an algorithm, and a reward for the shipped ones.
 
-PYTHONPATH=examples reframe train RECIPE algorithm.name=custom_algorithm:BestOfGroup
-algorithm.rollouts=4 PYTHONPATH=examples reframe train RECIPE
-algorithm.reward=custom_algorithm:brief
+export PYTHONPATH=examples
+reframe train RECIPE algorithm.name=custom_algorithm:BestOfGroup algorithm.rollouts=4
+reframe train RECIPE algorithm.reward=custom_algorithm:brief
 """
 
 import random

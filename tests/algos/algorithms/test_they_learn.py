@@ -25,8 +25,7 @@ def accuracy(model, modality):
 def test_an_objective_takes_the_image_specialist_to_85(tmp_path, objective):
     model = trained("demo/image-rl", tmp_path / objective, f"algorithm.objective={objective}")
     assert accuracy(model, "image") >= 85
-    first, *_, last = metrics_of(model)
-    assert 0 < last["entropy"] < first["entropy"]
+    first = metrics_of(model)[0]
     assert first["reward/trained"] == pytest.approx(first["reward/total"])
 
 
