@@ -44,3 +44,8 @@ def test_a_divergence_takes_the_student_to_85(tmp_path, teachers, divergence):
     model = trained("demo/mopd", tmp_path / divergence, choice, *teachers)
     assert accuracy(model, "image") >= 85
     assert accuracy(model, "video") >= 85
+
+
+def test_self_distillation_teaches_the_base_to_read_a_larger_picture(tmp_path):
+    model = trained("demo/self-distillation", tmp_path / "self-distillation")
+    assert accuracy(model, "image") >= 98  # from 94.5 at that size
