@@ -136,7 +136,7 @@ class Contender:
 
 
 def main() -> None:
-    parser = harness.parser(__doc__, repeats=3)
+    parser = harness.parser(__doc__, repeats=2)
     parser.add_argument(
         "--shape", default="8M", choices=["toy", "8M", "45M", "9B"], help="the model's size (8M)"
     )
