@@ -113,6 +113,21 @@ def read_options(row: Mapping[str, Any]) -> list[str]:
     return [] if _spells_out(question, options) else options
 
 
+def without_listed_options(row: Mapping[str, Any]) -> str:
+    """Return a row's question without the lines, if it has them, that list all of its options."""
+    question = fields.text(row, "question")
+    if fields.is_absent(row.get("options")):
+        return question
+    options = [f"{letter}. {text}" for letter, text in _lettered(row).items()]
+    lines = question.split("\n")
+    alike = [re.sub(r"^\(?([A-Z])[.):]\s*", r"\1. ", line.strip()) for line in lines]
+    for start in range(len(lines)):
+        end = start + len(options)
+        if alike[start:end] == options:
+            return "\n".join([*lines[:start], *lines[end:]]).strip() or question
+    return question
+
+
 def _spells_out(question: str, options: Sequence[str]) -> bool:
     return all(
         re.search(rf"(?i)\b{letter}\W+{re.escape(text)}", question)

@@ -15,7 +15,7 @@ from reframe_env.rules.answers import BOX_OPENING, extract_answer
 
 _STATED = re.compile(
     r"<conclusion>(.*?)</conclusion>\s*\Z"  # LLaVA-CoT
-    r"|^#### ([^\n]+)\Z"  # GSM8K
+    r"|^#### ([-$]?\d[^\s]*)\Z"  # GSM8K, whose answers are numbers. Any other is a heading
     r"|(?:^|(?<=[.!] ))(?:the (?:final |correct )?answer is:?|(?:final )?answer:) ([^\n]+?)\.?\Z",
     re.IGNORECASE | re.MULTILINE | re.DOTALL,
 )
@@ -28,7 +28,9 @@ def read_answers(value: object, name: str) -> list[str]:
     """Return the bare answers in a cell, the one that most annotators gave first."""
     turns = as_turns(value)
     items = [reply_text(turns, name)] if turns else _items(value, name)
-    votes = Counter(bare_answer(item, name) for item in items if not fields.is_blank(item))
+    # An annotator's answer has no wrapping: "The answer is no" is what the sign says.
+    read = fields.as_text if name == "answers" else bare_answer
+    votes = Counter(read(item, name) for item in items if not fields.is_blank(item))
     answers = [
         answer
         for answer, count in votes.most_common()

@@ -20,7 +20,7 @@ from reframe_env.datasets.layouts.columns import (
     structured,
 )
 from reframe_env.datasets.layouts.instructions import task_in, without_instructions
-from reframe_env.datasets.questions import option_columns
+from reframe_env.datasets.questions import option_columns, without_listed_options
 from reframe_env.datasets.table_name import Reading
 from reframe_env.errors import InputError
 
@@ -30,7 +30,6 @@ _ANSWERS = (
     *("solution", "completion", "response"),
 )
 _IDS = ("id", "qid", "question_id", "questionid", "problem_id")
-_SYSTEMS = ("system", "system_prompt")
 _BOXED_LETTER = re.compile(r"\\boxed\{[A-Z]\}")
 _UNSUPPORTED = re.compile(r"<audio>|<bbox>|<ref-object>")  # ms-swift's
 
@@ -41,7 +40,7 @@ class ForeignRow:
     def __init__(self, row: Mapping[str, Any], reading: Reading) -> None:
         self.row = renamed(row, reading.columns)
         self.reading = reading
-        self.question_column = _question_column(self.row)
+        self.question_column = _question_column(self.row, reading)
         self.answer_column = _answer_column(self.row, reading)
         self.turns = as_turns(self.row.get(self.question_column))
 
@@ -83,6 +82,7 @@ class ForeignRow:
             own["system"] = chat.system
         for name in {"options", *option_columns(own)} & own.keys():
             own[name] = _options_in_words(own[name], names)
+        own["question"] = without_listed_options(own)  # or they would be listed twice
         if not files and row.keys() & set(fields.MEDIA):
             own["image"] = None  # its column is known, and only this row leaves it empty
         return own | files
@@ -101,7 +101,10 @@ class ForeignRow:
                 f"{name} is {given!r:.60}, which is no conversation. "
                 'Give a list of turns like {"role": "user", "content": ...}.'
             )
-        systems = [self.row[key] for key in _SYSTEMS if fields.text(self.row, key)]
+        # Beside a bare question, a column called `system` may be an organ's or a machine's.
+        is_chat = self.turns or name in ("prompt", "query")
+        keys = ("system", "system_prompt") if is_chat else ("system_prompt",)
+        systems = [self.row[key] for key in keys if fields.text(self.row, key)]
         turns: list[Mapping[str, Any]] = [{"role": "system", "content": text} for text in systems]
         history = structured(self.row.get("history")) if name == "query" else None
         for pair in history if isinstance(history, list) else []:
@@ -121,7 +124,8 @@ class ForeignRow:
                 )
         if not fields.is_absent(self.row.get("audios")):
             raise InputError("it has audios, which no model here is given. Leave such rows out.")
-        if self.turns and self.row.get("label") is False:
+        has_reply = self.turns or self.answer_column == "completion"
+        if has_reply and str(self.row.get("label")) == "False":  # as a CSV file spells it too
             raise InputError("its label is false, so its reply is a bad one. Leave such rows out.")
 
     def _media(
@@ -167,6 +171,9 @@ class ForeignRow:
                 lines.append(f"Earlier question: {asked}\nIts answer: {reply}")
             elif asked:
                 lines.append(asked)
+            elif exchange.asked and not fields.is_absent(self.row.get("options")):
+                # Some of MMMU's rows have the question within the picture.
+                lines.append(placeholders.in_words(exchange.asked, names, first))
             else:
                 raise InputError(f"{self.question_column} asks nothing. Add a question to it.")
         return "\n\n".join(filter(None, lines))
@@ -213,9 +220,13 @@ def is_foreign(row: Mapping[str, Any], reading: Reading) -> bool:
     return any(name in row for name in names) or bool(media.numbered_columns(row))
 
 
-def _question_column(row: Mapping[str, Any]) -> str:
+def _question_column(row: Mapping[str, Any], reading: Reading) -> str:
     """Return the column that holds the question. A conversation says more than a bare copy."""
     filled = [name for name in QUESTIONS if not fields.is_blank(row.get(name))]
+    if "question" in reading.columns:
+        return "question"
+    if "reward_model" in row and "prompt" in filled:  # verl asks this, whatever else a row has
+        return "prompt"
     if "question" in filled or not filled:
         return "question"
     return next((name for name in filled if as_turns(row[name])), filled[0])

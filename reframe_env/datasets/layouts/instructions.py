@@ -15,21 +15,28 @@ _FORMAT = re.compile(
     rf"{_TAG}|\\\\?boxed\b|####|\*\*\w+_\w+\*\*|\b\w+_tool\b|step[- ]by[- ]step|internal monologue",
     re.IGNORECASE,
 )
+# None may name what a picture shows, as "box", "line" or "word" would.
 _WORDS = """
-    a about after all also always an and answer answers are as at b be before between box braces by
-    c call can carefully choice conclude d detailed do e enclose enclosed end ensure etc exactly
+    a about after all also always an and answer answers are as at b be before between braces by c
+    call can carefully choice conclude d detailed do e enclose enclosed end ensure etc exactly
     example final finally first follow following follows for format formatted g give here i if in
-    include inside into is it its last let let's letter line make mind must necessary need needed
-    not number of on only option option's or otherwise output phrase place placed please present
-    problem process provide put question reason reasoning reply respectively respond response result
-    return s short should show single solution solve start starting step steps strictly sure tag
-    tags that the then these think thinking this thought thoughts through to tool tools us use using
-    way with within word wrap wrapped write you your
+    include inside into is it its let let's make mind must necessary need needed not of on only or
+    otherwise output place placed please present problem process provide put question reason
+    reasoning reply respectively respond response result return s short should show solution solve
+    start starting step steps strictly sure tag tags that the then these think thinking this thought
+    thoughts through to tool tools us use using way with within wrap wrapped write you your
 """
 _FORMAT_WORDS = frozenset(_WORDS.split())
+# In these phrases, such words are about the reply.
+_ANSWER_SHAPE = re.compile(
+    r"\b(?:a single|a|one) (?:word|phrase|number|letter)(?: or (?:a )?phrase)?\b"
+    r"|\b(?:single )?option(?:'s)? letter\b|\(number\)|\blast line of your\b|\bin a box\b",
+    re.IGNORECASE,
+)
 # Scripts often add an instruction to a question that has no full stop, or to its last option.
-_OPENING = re.compile(r"\b(?:You|Please|Let's|Think|First|Put|Output|Provide|Format|The)\b")
-_MAX_INSTRUCTION_CHARS = 500
+_OPENING = re.compile(
+    r"(?:You|Please|Let's|Think|First|Put|Output|Provide|Format|The|Use|Give|Return|Respond)\b"
+)
 _BREAK = re.compile(r"((?<=[.?!])(?<!\.\.)(?<!e\.g\.)(?<!i\.e\.)[ \t]+|\n+)")
 _PERSONA = """
     accurate accurately ai alibaba answering asks assistant brief briefly careful chat chatbot clear
@@ -39,7 +46,11 @@ _PERSONA = """
     visual who
 """
 _MANNER_WORDS = _FORMAT_WORDS | frozenset(_PERSONA.split())
-_TOOL_GUIDE = re.compile(r"<tools>|<tool_call>|<code>|```")
+_TOOL_GUIDE = re.compile(r"<tools>|<tool_call>|<code>|```python")
+_IN_THEIR_TAGS = re.compile(
+    r" (?:in|within|inside|between|using) (?:the )?<answer>(?:[ .]*(?:and )?</answer>)?(?: tags?)?",
+    re.IGNORECASE,
+)
 
 
 def without_instructions(question: str) -> str:
@@ -61,7 +72,7 @@ def task_in(system: str) -> str:
     """Return what a system turn says about the task itself, such as the units of an answer."""
     if _TOOL_GUIDE.search(system):
         return ""
-    return _each_sentence(system, lambda sentence: "" if _is_manner(sentence) else sentence)
+    return _each_sentence(system, _about_the_task)
 
 
 def _each_sentence(text: str, rest_of: Callable[[str], str]) -> str:
@@ -77,8 +88,10 @@ def _each_sentence(text: str, rest_of: Callable[[str], str]) -> str:
     return kept.strip()
 
 
-def _is_manner(sentence: str) -> bool:
-    return bool(_THEIR_TAG.search(sentence)) or _MANNER_WORDS.issuperset(_words(sentence))
+def _about_the_task(sentence: str) -> str:
+    rest = _IN_THEIR_TAGS.sub("", sentence)  # "Give the price in euros within <answer> tags."
+    is_manner = _THEIR_TAG.search(rest) or _MANNER_WORDS.issuperset(_words(rest))
+    return "" if is_manner else rest
 
 
 def _words(text: str) -> list[str]:
@@ -86,11 +99,11 @@ def _words(text: str) -> list[str]:
 
 
 def _before_instruction(sentence: str) -> str:
-    if sentence.endswith("?"):
+    mark = _FORMAT.search(sentence)
+    if not mark or sentence.endswith("?"):
         return sentence
-    earliest = max(0, len(sentence) - _MAX_INSTRUCTION_CHARS)
-    for start in (0, *(found.start() for found in _OPENING.finditer(sentence, earliest))):
-        rest = sentence[start:]
-        if _FORMAT.search(rest) and _FORMAT_WORDS.issuperset(_words(rest)):
-            return sentence[:start].rstrip()
-    return sentence
+    # From the last opening: what is before it, such as an option "The first", is the question's.
+    openings = _OPENING.finditer(sentence, 0, mark.start())
+    start = max((found.start() for found in openings), default=0)
+    words = _words(_ANSWER_SHAPE.sub(" ", sentence[start:]))
+    return sentence[:start].rstrip() if _FORMAT_WORDS.issuperset(words) else sentence

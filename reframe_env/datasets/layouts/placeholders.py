@@ -43,7 +43,7 @@ def without_marks(text: str, names: Mapping[int, str], first: int = 1) -> str:
     is_one_picture = len(set(names.values())) == 1
     shows_all_at_once = len(runs) == 1 and numbers == list(names)[: len(numbers)]
     if (is_one_picture or shows_all_at_once) and all(map(_stands_apart, runs)):
-        return _RUN.sub("", text).strip()
+        return _RUN.sub(_gap, text).strip()
     return in_words(text, names, first)
 
 
@@ -72,6 +72,13 @@ def _numbers(text: str, names: Mapping[int, str], first: int) -> list[int]:
             )
         numbers.append(number)
     return numbers
+
+
+def _gap(run: re.Match[str]) -> str:
+    """Return what keeps the text before a run of marks apart from the text after it."""
+    if run.string[run.start() - 1 : run.start()].isspace():
+        return ""
+    return "\n" if "\n" in run[0] else " "
 
 
 def _stands_apart(run: re.Match[str]) -> bool:

@@ -119,6 +119,8 @@ def test_a_row_of_ours_is_left_as_it_is_whatever_else_it_has():
         ("Is <image> like<image>?", 2, "Is image 1 like image 2?"),
         ("Old: <image>\nNew: <image>\nWhy?", 2, "Old: image 1\nNew: image 2\nWhy?"),
         ("A hint.\n<image>\nWhy?", 1, "A hint.\nWhy?"),
+        ("A hint.<image>\nWhy?", 1, "A hint.\nWhy?"),
+        ("A hint.<image>Why?", 1, "A hint. Why?"),
         ("What is in <image>?", 1, "What is in image 1?"),
         ("<image 1> shows what?", 1, "image 1 shows what?"),
         ("<|vision_start|><|image_pad|><|vision_end|>Why?", 1, "Why?"),
@@ -136,6 +138,11 @@ def test_a_placeholder_goes_unless_the_text_refers_to_it(asked, count, question)
         ("Which?\nA. 3\nB. 4 Please put your answer in <answer> tags.", "Which?\nA. 3\nB. 4"),
         ("Use <think> ... </think> first, i.e., <think>here</think>.\nWhy?", "Why?"),
         ("Why?\nCall **zoom_tool** if needed. Format: <tool_call>...</tool_call> ", "Why?"),
+        ("Which?\nA. Top\nB. The first You must use <think> tags.", "Which?\nA. Top\nB. The first"),
+        ("Which?\nA. B\nB. C Please think step by step.", "Which?\nA. B\nB. C"),
+        ("Find xPlease think step by step.", "Find x"),
+        (r"Why? Put a single word or phrase in \boxed{}.", "Why?"),
+        (r"Look. Put the last word in \boxed{}.", r"Look. Put the last word in \boxed{}."),
         (r"Give the area in \boxed{}.", r"Give the area in \boxed{}."),
         ("What is the first step?\nUse one word.", "What is the first step?\nUse one word."),
     ],
@@ -158,6 +165,9 @@ def test_instructions_that_cannot_be_taken_out_are_refused_with_two_ways_on():
     [
         ("You are a helpful assistant. Be brief.", ""),
         ("You are a helpful AI.\nName the tool:\n- saw\n- axe", "Name the tool:\n- saw\n- axe\n\n"),
+        ("Give the price in euros within <answer> </answer> tags.", "Give the price in euros.\n\n"),
+        ("Answer with a single word.", "Answer with a single word.\n\n"),
+        ("Count red cars, like ```3```", "Count red cars, like ```3```\n\n"),
         ("Zoom where you must.\n<tools>{}</tools>", ""),
         ("You are an expert. Prices are in euros. Use <answer> tags.", "Prices are in euros.\n\n"),
     ],
@@ -176,6 +186,7 @@ def test_a_system_turn_gives_the_question_what_it_says_of_the_task(system, kept)
         ("<think>Hm.</think>\nteal", ("teal",)),
         ("It has fur.\nThe answer is B.", ("B",)),
         ("6 / 2 = 3\n#### 3", ("3",)),
+        ("# Menu\n#### Drinks", ("# Menu\n#### Drinks",)),
         ("[1, 2]", ("[1, 2]",)),
         ('{"from": "Rome"}', ('{"from": "Rome"}',)),
         (0, ("0",)),
@@ -263,6 +274,34 @@ def test_mmmus_pictures_keep_their_order_and_its_explanations_are_not_shown():
     assert (free[1], hidden[1]) == (("1/2", "0.5"), ())
 
 
+def test_a_question_that_is_only_a_picture_is_asked_with_its_options():
+    row = {"question": "<image 1>", "options": "['up', 'down']", "image_1": "a.png", "answer": "B"}
+    assert read([row]) == [("image 1\nA. up\nB. down", (r"\boxed{B}",), [A])]
+
+
+def test_verls_prompt_is_asked_and_not_the_bare_copy_beside_it():
+    asked = "Which?\nA. up\nB. down"
+    name = save([verl(f"<image>{asked}", "B", question="Which?")])
+    assert read(name) == [(asked, ("B",), [A])]
+    assert read(f"{name},question=question")[0][0] == "Which?"
+
+
+@pytest.mark.parametrize("options", [["up", "down"], ["A. up", "B. down"]])
+def test_options_that_a_prompt_lists_are_not_added_again(options):
+    row = verl("Which?\n(A) up\n(B) down\nBe brief.", "B", options=options)
+    assert read([row]) == [("Which?\nBe brief.\nA. up\nB. down", (r"\boxed{B}",), [A])]
+
+
+def test_an_annotators_answer_is_kept_whole():
+    row = LAYOUTS["DocVQA"] | {"answers": ["the answer is no", "Answer: 4"]}
+    assert load_dataset([row])[0].answers == ("the answer is no", "Answer: 4")
+
+
+def test_a_column_called_system_is_a_turn_only_beside_a_conversation():
+    rows = [LAYOUTS[layout] | {"system": "Kidneys"} for layout in ("DocVQA", "LLaVA")]
+    assert [found[0] for found in read(rows)] == [ASKED, f"Kidneys\n\n{ASKED}"]
+
+
 def test_textvqas_own_json_finds_its_pictures_by_id():
     Path("train_images").mkdir()
     Image.new("RGB", C).save("train_images/f00.jpg")
@@ -299,6 +338,8 @@ def test_a_test_split_with_no_answers_keeps_its_ids():
         (verl([{"type": "audio", "audio": "a.wav"}, TEXT]), "cannot be shown"),
         ({"messages": turns("Why?", "<tool_call>x</tool_call>")}, "another agent's tool calls"),
         ({"messages": turns("Why?", "No"), "label": False}, "its reply is a bad one"),
+        ({"prompt": "Why?", "completion": "No", "label": "False"}, "its reply is a bad one"),
+        (verl("Look. Give the last word in <answer> tags."), "asks for <answer>"),
         ({"messages": "Why?"}, "is no conversation"),
         ({"query": "Why?", "image": "a.png", "label": ["7"]}, ",answer=label"),
     ],
