@@ -145,7 +145,7 @@ class Comparison:
         head = model.network.get_output_embeddings()
         temperature = self._scorer.temperature
         # Another family may rescale its logits after the head, and LoRA may lie on the head.
-        if not model.adapter.fast or type(head) is not nn.Linear:
+        if not model.adapter.fast or not isinstance(head, nn.Linear):
             return _Head(model, temperature)
 
         # Cast here, since the backward pass applies the head again, outside autocast.

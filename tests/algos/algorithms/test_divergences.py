@@ -9,10 +9,12 @@ from torch.profiler import profile
 from reframe_agents import Mark, Reply, Scorer, load_model
 from reframe_agents.models.frozen import load_frozen
 from reframe_agents.models.loading import Lora
+from reframe_agents.models.onednn import OneDnnLinear
 from reframe_agents.scoring import scorer as scoring
 from reframe_algos import Algorithm, Loss, Mopd, OgMopd, Target, Teacher
 from reframe_algos.algorithms.mopd import mean_weights
-from reframe_algos.training.teachers import TeacherModels
+from reframe_algos.team import ALONE
+from reframe_algos.training.teachers import Comparison, TeacherModels
 from reframe_algos.training.update import Update, score_turns
 from reframe_env import EpisodeSpec, InputError
 from reframe_env.rules.gate import routes
@@ -175,6 +177,18 @@ def test_a_teacher_may_be_shown_another_context_and_a_turn_may_have_none(qwen35)
         losses(Teacher("sane", "jsd"))
     with pytest.raises(InputError, match="Give reverse-kl or jsd"):
         Teacher("same", "kl")
+
+
+def test_a_head_that_runs_through_onednn_is_still_applied_a_chunk_at_a_time(qwen35, monkeypatch):
+    """Or the teacher's logits of a whole micro-batch would be held at once."""
+    monkeypatch.setattr(qwen35.network.get_output_embeddings(), "__class__", OneDnnLinear)
+    [turn] = turns_of(play(qwen35, [(EpisodeSpec(IMAGES[0]), ["\\boxed{A}"])]))
+    targets = [Target(turn, {}, teacher=Teacher("same", "jsd"))]
+    models = TeacherModels(qwen35, {"same": qwen35})
+    comparison = Comparison([targets], models, Scorer(), ALONE)
+    with comparison.heads():
+        [stretch] = comparison.stretches(0)
+    assert stretch.rows.shape[1] == qwen35.network.get_output_embeddings().in_features
 
 
 def peak_bytes(work):
