@@ -53,9 +53,8 @@ def train_on_ray(recipe: Recipe) -> None:
             "cwd": Path.cwd(),
             "path": sys.path,
             "stop": requests,
-            "threads": os.environ.get(
-                "OMP_NUM_THREADS"
-            ),  # which Ray sets on a worker, if we have not
+            # Read here, since on a worker Ray sets it if the user has not.
+            "threads": os.environ.get("OMP_NUM_THREADS"),
         }
         with deferred_signals() as stop:
             fitted = _in_background(recipe, config, scratch)

@@ -1,7 +1,6 @@
 """Engines that play from their own copy of a model, away from its trainer."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack
 from typing import Protocol
 
 import torch
@@ -53,19 +52,17 @@ class TransformersReplica:
             train_vision=recipe.train_vision,
         )
         self._policy = TransformersPolicy(self._model, recipe.sampling)
-        self._playing = ExitStack()
         return self._policy
 
     @torch.no_grad()
     def load(self, weights: Iterable[tuple[str, Tensor]], version: int) -> None:
-        self._playing.close()  # which frees all that the old weights computed
         for name, weight in weights:
             self._model.network.get_parameter(name).copy_(weight)
         self._version = version
 
     def draw_by(self, sampling: Sampling) -> None:
-        self._playing.close()
-        self._playing.enter_context(self._policy.playing(self._version, sampling))
+        with self._policy.playing(self._version, sampling):
+            pass  # it keeps both until it is given others
 
 
 class VllmReplica:
