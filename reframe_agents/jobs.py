@@ -13,13 +13,15 @@ from typing import Generic, TypeVar
 
 from reframe_agents.policy import Context, Policy, Request, Result, as_completed
 from reframe_agents.runtime.failures import ENGINE_ERRORS
-from reframe_env import Reply
+from reframe_env import MediaError, Reply
 
 Value = TypeVar("Value")
 Job = Generator[Request, Reply, Value]
 
 # Values wait in memory for an earlier, slower job. This many for each slot may do so.
 _AHEAD_PER_SLOT = 64
+# A picture is first decoded by the engine, so that is where a damaged one fails.
+_ISOLATED = (*ENGINE_ERRORS, MediaError)
 
 
 def run_jobs(
@@ -62,7 +64,7 @@ def as_completed_apart(
                     yield request, result
                     _move(waiting, offered, unanswered)
             continue
-        except ENGINE_ERRORS as error:
+        except _ISOLATED as error:
             # The traceback would hold on to the failed batch's GPU memory.
             failure = error.with_traceback(None)
         waiting.extendleft(reversed(offered))

@@ -16,7 +16,7 @@ from PIL import Image
 from reframe_agents.engines.endpoint_client import Completion, Endpoint
 from reframe_agents.policy import Context, Request, Result, replies_in_order
 from reframe_agents.runtime.failures import RequestError
-from reframe_env import Call, Clip, InputError, Message, Reply, Settings, View
+from reframe_env import Call, Clip, InputError, MediaError, Message, Reply, Settings, View
 from reframe_env.dialects.messages import Markup, Part, ToolGuide, join_turns
 from reframe_env.dialects.registry import load_dialect
 from reframe_env.dialects.syntax import CallSyntax
@@ -77,7 +77,7 @@ class EndpointPolicy:
             except Empty:
                 continue
             running -= 1
-            if not isinstance(result, Reply | RequestError):
+            if not isinstance(result, Reply | RequestError | MediaError):
                 fatal = fatal or result
             elif not request.cancelled:
                 yield request, result
@@ -89,7 +89,11 @@ class EndpointPolicy:
     ) -> None:
         context = request.context
         views = [view for message in context.messages for view in message.views]
-        pictures = context.render(views)  # here, because a renderer is not for threads
+        try:
+            pictures = context.render(views)  # here, because a renderer is not for threads
+        except MediaError as error:  # raising it would drop the replies under way
+            finished.put((request, error))
+            return
 
         def send() -> None:
             try:

@@ -16,7 +16,7 @@ from reframe_agents.policy import Request, Result, close_policy, replies_in_orde
 from reframe_agents.replies import reply_key
 from reframe_agents.runtime.failures import RequestError, describe
 from reframe_algos.curation.cache import Cache, digest
-from reframe_env import ContextTooLongError, InputError, Settings
+from reframe_env import ContextTooLongError, InputError, MediaError, Settings
 from reframe_env.files.fingerprint import fingerprint
 
 _RELEASED_MODEL_FILES = ("*config.json", "tokenizer.json", "chat_template.*")
@@ -128,6 +128,8 @@ class LazyPolicy:
         for place, result in each_result(self.load().policy, contexts, seeds):
             if isinstance(result, Reply):
                 self.calls += 1
+            elif isinstance(result, MediaError):
+                raise result
             elif not isinstance(result, RequestError):
                 raise InputError(
                     f"The model failed on a single question ({describe(result)}). If memory ran "

@@ -131,6 +131,31 @@ def test_a_damaged_picture_fails_alone_and_a_missing_one_stops_the_run_before_it
     )
 
 
+def cut_short(picture):
+    """Keep a picture's header, so that it fails only when an engine asks for its pixels."""
+    content = picture.read_bytes()
+    picture.write_bytes(content[: len(content) // 2])
+
+
+def test_a_picture_that_a_policy_cannot_decode_fails_alone(run, monkeypatch):
+    write("vstar", Path("data"))
+    cut_short(Path("data/vstar/direct_attributes/sa_7.jpg"))
+    looking = Saying(lambda context: f"\\boxed{{A}} in {len(context.pictures)} picture")
+    monkeypatch.setitem(BASELINES, "looking", lambda: looking)
+    results = run(*command("looking", "vstar"), "--out", "out", code=3)
+    assert results["n"] == 2
+    assert "sa_7.jpg" in results["failures"][0]["cause"]
+
+
+def test_a_picture_that_cannot_be_decoded_has_no_other_request_sent_twice(run):
+    write("vstar", Path("data"))
+    cut_short(Path("data/vstar/direct_attributes/sa_7.jpg"))
+    with serving() as server:
+        server.answers = [said("\\boxed{A}")]
+        results = run(*command(server.url, "vstar"), "--out", "out", code=3)
+    assert (results["n"], len(server.requests)) == (2, 2)
+
+
 def test_a_suite_grows_from_one_benchmark_and_is_set_beside_the_papers_figures_and_another_model(
     run,
 ):
