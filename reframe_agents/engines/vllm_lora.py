@@ -13,7 +13,6 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-import torch
 from safetensors.torch import save_file
 from torch import Tensor
 
@@ -22,8 +21,6 @@ from reframe_agents.models.lora import leaves_base_alone
 from reframe_agents.models.model import Model
 
 _SLOT_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # the values that max_lora_rank may take
-# vLLM tells a layer's two stacks of experts apart by these endings, which PEFT's nesting gives.
-_EXPERT_STACKS = {"gate_up_proj": ".base_layer", "down_proj": ""}
 
 
 @dataclass(frozen=True)
@@ -62,29 +59,20 @@ def lora_obstacle(model: Model) -> str | None:
     if model.peft is None and not leaves_base_alone(locate(model.name)):
         return "changes more than LoRA's own matrices"
     decoder = set(model.adapter.decoder.modules())
-    stacks = set()
     for name, layer in _adapted_layers(model):
         if model.lora in layer.lora_variant or layer.lora_bias[model.lora]:
             return "is DoRA or another variant of LoRA"
         if layer.r[model.lora] > _SLOT_RANKS[-1]:
             return f"has a rank above {_SLOT_RANKS[-1]}"
-        is_experts = isinstance(layer, lora.ParamWrapper) and name.endswith(".experts")
-        if layer not in decoder or not (is_experts or isinstance(layer, lora.Linear)):
+        if layer not in decoder or not isinstance(layer, lora.Linear):
             return f"adapts {name}, which is not a linear layer of the decoder"
-        if is_experts:
-            stacks.add(layer.parameter_name)
-    if stacks and stacks != _EXPERT_STACKS.keys():
-        return "adapts only a part of each expert"
-    if stacks and not torch.cuda.is_available():
-        return "adapts experts, and there is no GPU"
     return None
 
 
 def lora_weights(model: Model) -> Iterator[tuple[str, Tensor]]:
     """Yield the adapter's matrices under PEFT's names, with each layer's scaling folded into B."""
     for name, layer in _adapted_layers(model):
-        ending = _EXPERT_STACKS[layer.parameter_name] if name.endswith(".experts") else ""
-        prefix = f"base_model.model.{name}{ending}"
+        prefix = f"base_model.model.{name}"
         down = layer.lora_A[model.lora].weight.detach()
         up = layer.lora_B[model.lora].weight.detach()
         yield f"{prefix}.lora_A.weight", down
@@ -136,11 +124,11 @@ class LoraSlot:
 
 
 def _adapted_layers(model: Model) -> list[tuple[str, Any]]:
-    """Return PEFT's layers by their names in the base, without those that only a teacher uses."""
+    """Return PEFT's layers by name, without those that only a teacher uses."""
     from peft.tuners.lora import LoraLayer
 
     return [
-        (name.replace(".base_layer", ""), module)
+        (name, module)
         for name, module in model.network.named_modules()
         if isinstance(module, LoraLayer) and model.lora in module.r
     ]

@@ -99,7 +99,6 @@ def start_vllm(
         # Each sequence needs room for its linear attention's state, and an H100's default is 1,024.
         "max_num_seqs": 128,
         "use_tqdm_on_load": False,
-        "hf_overrides": dict(model.family.vllm_config or {}),
     }
     arguments |= memory_options(model, route, shared_gpu=shared_gpu)
     arguments |= {key: _typed(value) for key, value in options.items()}

@@ -28,8 +28,6 @@ def write_for_vllm(folder, family, seed=0, **changes):
     if family.startswith("qwen3_5"):
         sizes = {"head_dim": 64, "linear_key_head_dim": 64, "linear_value_head_dim": 64}
         sizes |= {"rope_parameters": rope | {"partial_rotary_factor": 0.5}}
-    if family.endswith("_moe"):
-        sizes |= {"moe_intermediate_size": 32, "shared_expert_intermediate_size": 32}
     write_qwen(folder, family, seed=seed, **{"hidden": 64, **sizes, **changes})
     path = Path(folder, "processor_config.json")
     config = json.loads(path.read_text())

@@ -9,6 +9,7 @@ from reframe_agents.models.frozen import load_frozen
 from reframe_agents.models.loading import Lora
 from reframe_env import InputError
 from tests.agents.models.saved import disturb, foreign_adapter, load, plain
+from tests.checkpoints import write_qwen
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:peft")
 HALF = {"dtype": "bfloat16"}
@@ -86,3 +87,9 @@ def test_beside_a_trainer_vllm_has_as_much_cache_whatever_the_models_size(parame
     card_bytes = 85e9
     spare_bytes = shared_gpu_share(parameters, card_bytes) * card_bytes - 2 * parameters
     assert spare_bytes == pytest.approx(17e9)
+
+
+@pytest.mark.parametrize("family", ["qwen3_5_moe", "qwen3_vl_moe"])
+def test_a_mixture_of_experts_is_refused(tmp_path, family):
+    with pytest.raises(InputError, match=rf"is a {family} model.*transformers engine"):
+        choose_route(load(write_qwen(tmp_path, family)), {}, train=False)
