@@ -25,7 +25,6 @@ from reframe_env.errors import explain
 from reframe_env.plugins import require_extra
 from reframe_env.rules.actions import Finish
 
-Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 MAX_RESPONSE_BYTES = 2**26

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from reframe_agents.policy import Context, Policy, Request, Result, as_completed, replies_in_order
 from reframe_agents.runtime.seeds import derive_seed
 from reframe_algos.training.metrics import Metrics, timed
-from reframe_algos.training.player import Assignment, Played, Player
+from reframe_algos.training.player import Assignment, OwnTrajectories, Player
 from reframe_algos.training.stopping import Stop
 from reframe_env import Reply
 
@@ -60,7 +60,7 @@ def _key(request: Request) -> int:
 
 class PlayedAhead(NamedTuple):
     assignment: Assignment
-    trajectories: Played
+    trajectories: OwnTrajectories
     metrics: Metrics
 
 
@@ -78,7 +78,7 @@ class Overlap:
         self.ready: PlayedAhead | None = None
         self._pool = ThreadPoolExecutor(1, "reframe-rollouts")
         self._given_up = threading.Event()
-        self._running: tuple[Assignment, Future[Played | None]] | None = None
+        self._running: tuple[Assignment, Future[OwnTrajectories | None]] | None = None
         self._next: PlayedAhead | None = None
         self._next_replies: dict[int, Reply] = {}
         self._next_metrics: Metrics = {}
@@ -89,7 +89,7 @@ class Overlap:
         with timed(self._next_metrics, "handover"), player.playing(version, player.recipe.sampling):
             pass  # engine workers keep these weights until they are handed others
 
-        def play() -> Played | None:
+        def play() -> OwnTrajectories | None:
             policy = Remembering(player.rollouts.policy, self._next_replies)
             with timed(self._next_metrics, "rollout"):
                 return player.play(assignment, policy, lambda: self._given_up.is_set() or stop())

@@ -25,7 +25,7 @@ from reframe_algos.training.stopping import Stop, Stoppable, Stopped
 from reframe_env import Episode, EpisodeSpec, Sample
 from reframe_env.media.renderer import PillowRenderer
 
-Played = dict[int, Trajectory]
+OwnTrajectories = dict[int, Trajectory]
 """One rank's trajectories, by their places in the batch."""
 
 
@@ -112,7 +112,7 @@ class Player:
                 whole.close()
             yield
 
-    def play(self, assignment: Assignment, policy: Policy, stop: Stop) -> Played | None:
+    def play(self, assignment: Assignment, policy: Policy, stop: Stop) -> OwnTrajectories | None:
         """Play this rank's episodes, or return None if asked to stop. No other rank takes part."""
         rollouts = copy(self.rollouts)
         rollouts.policy = Stoppable(policy, stop)
@@ -125,7 +125,7 @@ class Player:
         except Stopped:
             return None
 
-    def unless_stopped(self, played: Played | None) -> Played:
+    def unless_stopped(self, played: OwnTrajectories | None) -> OwnTrajectories:
         """Return what `play` did, or raise `Stopped` on every rank if any has stopped."""
         has_stopped = self.team.all_gather(played is None)
         if played is None or any(has_stopped):

@@ -30,7 +30,7 @@ from reframe_algos.training.batches import Batch, Batches
 from reframe_algos.training.loading import load_models, start_sampler
 from reframe_algos.training.metrics import Metrics, episode_metrics, timed
 from reframe_algos.training.overlap import Overlap, Remembering
-from reframe_algos.training.player import Assignment, Played, Player, seed_globals
+from reframe_algos.training.player import Assignment, OwnTrajectories, Player, seed_globals
 from reframe_algos.training.recorder import Recorder, State
 from reframe_algos.training.resample import Graded, refill
 from reframe_algos.training.resuming import find_start
@@ -47,7 +47,7 @@ class Rollout:
     """This rank's trajectories. They are `stale` if the weights have taken a step since."""
 
     assignment: Assignment
-    trajectories: Played
+    trajectories: OwnTrajectories
     metrics: Metrics
     stale: bool
 
