@@ -27,8 +27,8 @@ from reframe_algos.training.average import MovingAverage
 from reframe_env import InputError
 from reframe_env.errors import suggest
 
-# A divergence holds about seven tensors the size of its input. With a chunk cut into this many
-# blocks, and a quarter of the teacher's logits at a time, it takes about what log_softmax does.
+# A divergence holds about ten tensors the size of its input. With a chunk cut into this many
+# blocks, and half of the teacher's logits at a time, it takes about what log_softmax does.
 _BLOCKS_PER_CHUNK = 16
 _SMALLEST_BLOCK = 2**18  # logits; below this, more blocks would only cost time
 
@@ -181,7 +181,7 @@ def with_divergences(
     """A `Reader` that adds a last column to `reader`'s: the divergence, or 0 with no teacher."""
     num_rows, width = logits.shape
     block_rows = max(math.ceil(num_rows / _BLOCKS_PER_CHUNK), _SMALLEST_BLOCK // width)
-    projected_rows = max(math.ceil(num_rows / 4), block_rows)
+    projected_rows = max(math.ceil(num_rows / 2), block_rows)
 
     def columns(stretch: Stretch, projected: Tensor, rows: slice, block: Tensor) -> Tensor:
         own = reader(block, ids[rows], slice(places.start + rows.start, places.start + rows.stop))
