@@ -10,10 +10,10 @@ from urllib.parse import unquote
 from reframe_agents.agent import sample_about
 from reframe_cli.serve.errors import ApiError
 from reframe_cli.serve.question import Question
-from reframe_env import MediaError, Sample, Settings
+from reframe_env import Sample, Settings
 from reframe_env.datasets.own_rows import IMAGE_SUFFIXES
 from reframe_env.media.images import image_suffix, is_still
-from reframe_env.media.pyav_reader import is_video
+from reframe_env.media.pyav_reader import require_video
 
 _DATA_URL = re.compile(r"data:[^,]{0,200};base64,", re.IGNORECASE)
 _FILE_URL = re.compile(r"file://(?:localhost)?(/[^\0]{0,4096})", re.IGNORECASE)
@@ -72,7 +72,7 @@ class Attachments:
             path.symlink_to(file)
         self.places[str(path)] = place
         if path.suffix == _VIDEO_SUFFIX and not is_still(path):
-            _require_video(path)
+            require_video(path)
         return path
 
     def _permitted_file(self, url: str, place: str) -> Path:
@@ -114,16 +114,6 @@ def _decoded(text: str, place: str) -> bytes:
         raise ApiError(
             400, f"{place} is not base64. Encode the file's bytes again.", param=place
         ) from None
-
-
-def _require_video(path: Path) -> None:
-    """Refuse all else, and above all a playlist, which would have the reader open other files."""
-    with path.open("rb") as file:
-        if not is_video(file):
-            raise MediaError(
-                f"{path} is not an image or a video that can be read. Send the whole contents of "
-                "a file, such as a JPEG, a PNG or an MP4."
-            )
 
 
 def _refuse_company_for_a_video(paths: Mapping[str, Path]) -> None:

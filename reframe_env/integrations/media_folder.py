@@ -7,6 +7,7 @@ from pathlib import Path
 from reframe_env.datasets.own_rows import IMAGE_SUFFIXES, candidate_frames
 from reframe_env.errors import InputError
 from reframe_env.media.images import is_still, probe_image
+from reframe_env.media.pyav_reader import require_video
 from reframe_env.rules.sample import Sample
 from reframe_env.rules.settings import Settings
 
@@ -47,6 +48,7 @@ class MediaFolder:
         path = self.find(name)
         if path.suffix.lower() in IMAGE_SUFFIXES or is_still(path):
             return Sample(name, question, (), (probe_image(path, settings, refuse_pages=True),))
+        require_video(path)
         return Sample(name, question, (), candidate_frames([path], settings), "video")
 
     def without_root(self, message: str) -> str:

@@ -47,6 +47,22 @@ def is_video(file: IO[bytes]) -> bool:
         return False
 
 
+def require_video(path: Path) -> None:
+    """Refuse all else, and above all a playlist, which would have the reader open other files."""
+    try:
+        with path.open("rb") as file:
+            if is_video(file):
+                return
+    except OSError as error:
+        raise MediaError(
+            f"{path} cannot be read ({error.strerror}). Check its permissions."
+        ) from None
+    raise MediaError(
+        f"{path} is not an image or a video that can be read. Give the whole contents of "
+        "a file, such as a JPEG, a PNG or an MP4."
+    )
+
+
 class _Scan(NamedTuple):
     """What one pass over a stream's packets showed.
 

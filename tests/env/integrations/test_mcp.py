@@ -129,9 +129,9 @@ def test_a_link_that_takes_an_open_files_place_is_not_followed(folder, tmp_path)
 def test_a_playlist_does_not_lead_out_of_the_folder(folder, tmp_path):
     write_video(tmp_path / "private.mp4", 10)
     (folder / "other.mp4").symlink_to(tmp_path / "private.mp4")
-    (folder / "list.mp4").write_text("ffconcat version 1.0\nfile other.mp4\n")
+    (folder / "list.mp4").write_text("ffconcat version 1.0\nfile other.mp4\nduration 0.4\n")
     [opened] = talk(make_server(folder), ("open_media", {"name": "list.mp4"}))
-    assert opened.is_error and "list.mp4" in text(opened) and str(folder) not in text(opened)
+    assert opened.is_error and text(opened).startswith("list.mp4 is not an image or a video")
 
 
 def test_a_mistake_is_an_error_that_says_what_to_change(folder):
