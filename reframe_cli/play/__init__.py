@@ -40,6 +40,7 @@ def run(arguments: argparse.Namespace) -> None:
     require_extra("play", "The playground", "fastapi", "uvicorn")
     from reframe_cli.play import server
     from reframe_cli.play.game import Game
+    from reframe_cli.serve.listening import listen
 
     file = arguments.file
     data = arguments.data
@@ -81,7 +82,7 @@ def run(arguments: argparse.Namespace) -> None:
     else:
         samples = _drawn_tasks(settings)
 
-    with server.listen(arguments.port) as listener:
+    with listen(server.HOST, arguments.port) as listener:
         policy = options.read_policy(arguments, settings)
         game = Game(
             samples,

@@ -9,6 +9,7 @@ import secrets
 import socket
 from collections.abc import Awaitable, Callable, Mapping
 from importlib.resources import files
+from ipaddress import IPv4Address
 from typing import Any
 
 import uvicorn
@@ -22,6 +23,7 @@ from reframe_cli.play.scene import Gallery, describe, describe_swap
 from reframe_cli.play.search import find_question
 from reframe_env import InputError
 
+HOST = IPv4Address("127.0.0.1")
 MAX_REQUEST_BYTES = 2**23
 _SHARED_SCRIPTS = ("dom", "format", "timeline")
 _OWN_SCRIPTS = ("state", "pictures", "turns", "result", "forms", "gestures", "screen", "main")
@@ -57,18 +59,6 @@ class _Turns(BaseModel, extra="forbid"):
 class _Search(BaseModel, extra="forbid"):
     query: Text
     after: int = -1
-
-
-def listen(port: int) -> socket.socket:
-    if not 0 <= port < 2**16:
-        raise InputError(f"--port is {port}. Give 1 to 65535, or 0 for any that is free.")
-    try:
-        return socket.create_server(("127.0.0.1", port))
-    except OSError as error:
-        cause = (error.strerror or "").partition(" (")[0]
-        raise InputError(
-            f"Port {port}: {cause}. Give another --port, or 0 for any that is free."
-        ) from None
 
 
 def new_secret() -> str:

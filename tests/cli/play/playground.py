@@ -10,6 +10,7 @@ from PIL import Image
 from reframe_agents import OraclePolicy, Reply
 from reframe_cli.play import server
 from reframe_cli.play.game import Game
+from reframe_cli.serve.listening import listen
 from reframe_env import Settings, load_dataset
 
 QUARTER = Settings(image_tokens=64, frame_tokens=4)
@@ -27,7 +28,7 @@ def playground(data, policy=None, settings=QUARTER, own_file=False):
     )
     secret = server.new_secret()
     running = uvicorn.Server(uvicorn.Config(server.make_app(game, secret), log_config=None))
-    with server.listen(0) as listener:
+    with listen(server.HOST, 0) as listener:
         thread = threading.Thread(target=running.run, args=([listener],))
         thread.start()
         try:
