@@ -4,7 +4,7 @@ import random
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol, get_args
+from typing import Protocol, Self, get_args
 
 from pydantic import BaseModel, PositiveInt
 from torch import Tensor
@@ -12,7 +12,7 @@ from torch import Tensor
 from reframe_agents import Policy, Rollouts, Trajectory, Turn
 from reframe_agents.models.segments import Segment
 from reframe_algos.algorithms.divergences import Divergence
-from reframe_env import Call, Episode, EpisodeSpec, InputError, Move, Sample
+from reframe_env import Call, Episode, EpisodeSpec, InputError, Move, Sample, Settings
 from reframe_env.rules.state import Mode
 
 AVERAGE = "average"
@@ -105,7 +105,7 @@ class Loss:
 
 
 class Algorithm(BaseModel, ABC, frozen=True, extra="forbid"):
-    """Its fields are its keys in a recipe. Only `targets` and `loss` have to be written.
+    """A way to learn. Its fields are its recipe keys. Only `targets` and `loss` have to be written.
 
     Attributes:
         mode: Which tools are offered; by default, the one for each row's modality.
@@ -144,6 +144,10 @@ class Algorithm(BaseModel, ABC, frozen=True, extra="forbid"):
     def extra_rounds(self) -> int:
         """The most rounds of rollouts that a batch may take to replace its `silent` episodes."""
         return 0
+
+    def for_rows(self, samples: Sequence[Sample], settings: Settings) -> Self:
+        """Return the algorithm whose `targets` and `loss` suit a run on these rows."""
+        return self
 
     def episodes(
         self, samples: Sequence[Sample], *, progress: float, rng: random.Random

@@ -19,11 +19,14 @@ class GdGrpo(Grpo, frozen=True):
 
     Attributes:
         shaping: Reward all four terms. Otherwise only the answer.
+        fine_unannotated: Fine mistakes on rows without evidence too, as the paper does. No call is
+            paid for there, so the fines teach the model not to call.
         drop_probability: The chance that a rollout loses its originals after a successful call.
         subgroups: Compare a rollout only with those of its question that share its dropout.
     """
 
     shaping: bool = True
+    fine_unannotated: bool = False
     drop_probability: float = Field(0.5, ge=0, le=1)
     subgroups: bool = True
 
@@ -34,7 +37,10 @@ class GdGrpo(Grpo, frozen=True):
         return [replace(spec, drop_original=rng.random() < self.drop_probability) for spec in specs]
 
     def own_reward(self, trajectory: Trajectory) -> float:
-        return trajectory.outcome.total if self.shaping else trajectory.outcome.answer
+        is_annotated = trajectory.episode.sample.evidence.applicability != "unannotated"
+        if self.shaping and (is_annotated or self.fine_unannotated):
+            return trajectory.outcome.total
+        return trajectory.outcome.answer
 
     def _group(self, trajectory: Trajectory) -> Hashable:
         return (

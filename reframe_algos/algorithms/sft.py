@@ -3,10 +3,12 @@
 import random
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from itertools import combinations, groupby
 from os.path import commonprefix
+from typing import Self
 
 import torch
 from pydantic import Field, NonNegativeInt
@@ -14,10 +16,12 @@ from torch import Tensor
 
 from reframe_agents import OraclePolicy, Policy, Trajectory, Turn
 from reframe_algos.algorithms.base import Algorithm, Loss, Score, Target, Tokens
-from reframe_env import EpisodeSpec, Sample
+from reframe_env import EpisodeSpec, InputError, Sample, Settings
+from reframe_env.rules.episode import begin
 from reframe_env.rules.state import Mode
 from reframe_env.rules.windows import windows
 
+_ROWS_TRIED = 200  # rarer evidence than this finds could not teach a call anyway
 _NUMBER = re.compile(r"\b\d+\b")  # but not the digit in a name such as bbox_2d
 
 
@@ -56,7 +60,7 @@ class Sft(Algorithm, frozen=True):
         aim_weight: The weight of a number in a call. Any other token has 1.
         no_call_weight: On a row without evidence, the weight of the token that chooses to answer
             and not to call. Such a row does not show that a call is needless, and at 1 a few rows
-            with evidence cannot teach the model to call.
+            with evidence cannot teach the model to call. If no row has any, it is 1.
         answer_after_calls: If false, an episode with calls teaches those alone. What they return
             is then never encoded, which makes a step much cheaper.
     """
@@ -71,6 +75,15 @@ class Sft(Algorithm, frozen=True):
     @property
     def demonstrator(self) -> Policy:
         return OraclePolicy()
+
+    def for_rows(self, samples: Sequence[Sample], settings: Settings) -> Self:
+        """Where no row has evidence there is no call to protect, and the answer's form to teach."""
+        for index in random.Random(0).sample(range(len(samples)), min(len(samples), _ROWS_TRIED)):
+            with suppress(InputError):  # a bad row is reported when its batch comes
+                episode = begin(EpisodeSpec(samples[index], self.mode), settings)
+                if episode.sample.evidence.applicability != "unannotated":
+                    return self
+        return self.model_copy(update={"no_call_weight": 1.0})
 
     def episodes(
         self, samples: Sequence[Sample], *, progress: float, rng: random.Random

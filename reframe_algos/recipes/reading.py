@@ -8,14 +8,13 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from reframe_algos.algorithms.registry import dotted_keys
+from reframe_algos.algorithms.registry import dotted_keys, keys_for
 from reframe_algos.recipes.overlay import Keys, overlay, override
 from reframe_algos.recipes.schema import (
-    RELEASED_WARM_UP,
     VERSION,
     Recipe,
-    is_released_warm_up,
     read_resolved,
+    released_algorithm_keys,
 )
 from reframe_env import InputError
 from reframe_env.errors import error_context, explain, suggest
@@ -80,8 +79,10 @@ def _as_released(given: Keys, stored: Keys) -> dict[str, Any]:
     if not isinstance(own, Mapping):
         own = {key: getattr(own, key) for key in getattr(own, "model_fields_set", ())}
     released = {**given, "version": 1, "env": {**kept, **own}}
-    if is_released_warm_up(stored):
-        released = overlay(released, {"algorithm": RELEASED_WARM_UP})
+    algorithm_keys = released_algorithm_keys(stored)
+    own_keys = keys_for(given.get("algorithm", {}))
+    if algorithm_keys and algorithm_keys.keys() <= own_keys:
+        released = overlay(released, {"algorithm": algorithm_keys})
     return released
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from reframe_algos.recipes.schema import RELEASED_WARM_UP, Recipe, is_released_warm_up, storable
+from reframe_algos.recipes.schema import Recipe, released_algorithm_keys, storable
 from reframe_env.files.overrides import flatten
 from reframe_env.rules.settings import RELEASED_DEFAULTS, Scope, keys_of
 
@@ -27,8 +27,7 @@ def first_difference(stored: Mapping[str, Any], recipe: Recipe, *, by_content: b
         by_content: The run's inputs have fingerprints, so the paths that name them may change.
     """
     before = dict(flatten(RELEASED_DEFAULTS, "env.")) | dict(flatten(stored))
-    if is_released_warm_up(stored):
-        before |= flatten(RELEASED_WARM_UP, "algorithm.")
+    before |= flatten(released_algorithm_keys(stored), "algorithm.")
     now = dict(flatten(storable(recipe)))
 
     free = set(_FREE_TO_CHANGE)

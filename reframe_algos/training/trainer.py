@@ -71,11 +71,11 @@ class Trainer:
         start_sampler: Callable[[Recipe, Model, Team], Engine] = start_sampler,
     ) -> None:
         self.recipe = recipe
-        self.algorithm = recipe.algorithm
         self.team = team
         check_engine(recipe.engine, recipe.sampling, recipe.engine_options)
 
         rows, self.scored_rows = team.together(lambda: load_rows(recipe))
+        self.algorithm = recipe.algorithm.for_rows(rows.samples, recipe.env)
         self.steps = recipe.steps_for(rows.count)
         folder = RunFolder(recipe)
         self.inputs = team.lead(lambda: folder.check_inputs(rows.samples, rows.groups))

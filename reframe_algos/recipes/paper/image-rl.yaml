@@ -3,7 +3,13 @@ model: Qwen/Qwen3.5-9B
 out: runs/image-rl
 seed: 42
 questions: 128
-algorithm: {name: gd-grpo, mode: image, rollouts: 8, kl_weight: 0.03, drop_probability: 0.5}
+algorithm:
+  name: gd-grpo
+  mode: image
+  rollouts: 8
+  kl_weight: 0.03
+  drop_probability: 0.5
+  fine_unannotated: true
 env:
   prompts: paper
   frame_sizing: paper

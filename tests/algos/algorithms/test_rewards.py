@@ -1,3 +1,4 @@
+from dataclasses import replace
 from decimal import Decimal
 from fractions import Fraction
 from types import SimpleNamespace
@@ -6,8 +7,10 @@ import numpy as np
 import pytest
 import torch
 
+from reframe_algos import GdGrpo
 from reframe_algos.algorithms.rewards import checked_reward
-from reframe_env import InputError
+from reframe_env import EpisodeSpec, Evidence, InputError
+from tests.helpers import IMAGES, crop, play
 
 TRAJECTORY = SimpleNamespace(episode=SimpleNamespace(sample=SimpleNamespace(id="row")))
 ONES = [True, 1, Fraction(1), Decimal(1), np.True_, np.float32(1), np.ones(1), torch.tensor(True)]
@@ -23,3 +26,11 @@ def test_a_reward_may_be_any_librarys_number(one):
 def test_anything_else_is_refused_with_its_row(bad):
     with pytest.raises(InputError, match=r"reward on 'row' is .*Return a finite number"):
         checked_reward(lambda _: bad, TRAJECTORY)
+
+
+def test_a_failed_call_is_fined_without_evidence_only_as_in_the_paper():
+    turns = [crop(9, 9, 1, 1), IMAGES[0].answers[0]]
+    samples = [IMAGES[0], replace(IMAGES[0], id="bare", evidence=Evidence())]
+    played = play(None, [(EpisodeSpec(sample), turns) for sample in samples])
+    for algorithm, rewards in [(GdGrpo(), [-0.4, 1]), (GdGrpo(fine_unannotated=True), [-0.4] * 2)]:
+        assert [one.reward for one in algorithm.rewarded(played)] == pytest.approx(rewards)

@@ -8,7 +8,7 @@ from reframe_agents import Rollouts
 from reframe_agents.scoring.scorer import Scorer
 from reframe_algos import Sft
 from reframe_algos.algorithms.sft import Role
-from reframe_env import CropImage, Evidence, Sample, Source
+from reframe_env import CropImage, Evidence, Sample, Source, load_dataset
 from reframe_env.rules.sample import box_evidence
 from tests.helpers import SMALL, VIDEOS
 
@@ -32,6 +32,14 @@ def test_a_row_without_evidence_teaches_its_answer_and_hardly_the_choice_not_to_
     _, targets = demonstrate(Sft(no_call_weight=0.1, direct_share=1), qwen35, [bare, needless])
     weights = [target.values["weight"] for target in targets]
     assert [float(one[0] / one[-1]) for one in weights] == pytest.approx([0.1, 1, 1, 1])
+
+
+def test_where_no_row_has_evidence_the_choice_to_answer_keeps_its_whole_weight():
+    def weight(percent):
+        rows = load_dataset(f"drawn:image,size=tiny,rows=1000,evidence={percent}")
+        return Sft(no_call_weight=0.1).for_rows(rows, SMALL).no_call_weight
+
+    assert [weight(percent) for percent in (0, 5, 100)] == [1, 0.1, 0.1]
 
 
 def test_jitter_draws_different_crops_that_each_hold_the_evidence():
