@@ -75,6 +75,8 @@ Result = Reply | Exception
 
 
 class Policy(Protocol):
+    """Turns contexts into replies: a model, an endpoint, or a script of your own."""
+
     def act(self, contexts: Sequence[Context], *, seeds: Sequence[int]) -> list[Reply]:
         """Return a reply for each context, in order. Each depends on its context and seed alone."""
 

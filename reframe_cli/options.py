@@ -36,7 +36,10 @@ def add_model(parser: argparse.ArgumentParser) -> None:
         "--served-model", metavar="NAME", help="the model at that address, if it serves several"
     )
     parser.add_argument(
-        "--engine", choices=get_args(EngineName), default="transformers", help="(%(default)s)"
+        "--engine",
+        choices=get_args(EngineName),
+        default="transformers",
+        help="what runs the model (%(default)s)",
     )
     parser.add_argument(
         "--engine-option",

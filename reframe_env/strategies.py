@@ -156,5 +156,6 @@ def samples(draw: st.DrawFn, max_side_px: int = 4000) -> Sample:
 
 
 def episode_specs(max_side_px: int = 4000) -> st.SearchStrategy[EpisodeSpec]:
+    """Episodes on `samples`, in any mode with tools, with and without dropout."""
     modes = st.sampled_from([None, "mix", "image", "video"])
     return st.builds(EpisodeSpec, samples(max_side_px), modes, st.booleans(), st.floats(0, 1))

@@ -38,7 +38,7 @@ def load_policy(
 
     Args:
         engine: What runs a model in this process.
-        engine_options: For vLLM or an endpoint. `docs/engines.md` lists them.
+        engine_options: Arguments of `vllm.LLM`, or an endpoint's options.
         served_model: The model's name at an endpoint that serves several.
     """
     if is_endpoint(str(model)):

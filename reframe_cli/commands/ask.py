@@ -26,7 +26,7 @@ _TRAJECTORY = "trajectory.jsonl"
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_model(parser)
     parser.add_argument("file", help="an image, a video or a folder of frames")
-    parser.add_argument("question")
+    parser.add_argument("question", help="the question, in quotes")
     parser.add_argument(
         "--out", type=Path, metavar="DIR", help="where the pictures go (a new folder in runs/ask)"
     )

@@ -51,7 +51,7 @@ class Coder(Rival):
 
 
 class Thyme(Coder):
-    """The inputs are files.
+    """Thyme's dialect. The inputs are files.
 
     A picture comes back, within the same message, if it is saved and its path printed.
     """
@@ -121,7 +121,7 @@ class Thyme(Coder):
 
 
 class DeepEyesV2(Coder):
-    """The inputs are a notebook's variables, at the size at which they were shown.
+    """DeepEyesV2's dialect. The inputs are a notebook's variables, at the size shown.
 
     What is displayed comes back.
     """

@@ -19,7 +19,7 @@ _MAX_COORDINATE = 1e9
 
 
 class PixelReasoner(Rival):
-    """Boxes are fractions of an input or of an earlier crop, and are padded."""
+    """Pixel Reasoner's dialect. Boxes are padded fractions of an input or of an earlier crop."""
 
     name = "pixel-reasoner"
     tool = "crop_image_normalized"
@@ -61,7 +61,7 @@ class PixelReasoner(Rival):
 
 
 class DeepEyes(Rival):
-    """Boxes are pixels of an input as it was shown."""
+    """DeepEyes' dialect. Boxes are pixels of an input as it was shown."""
 
     name = "deepeyes"
     tool = "image_zoom_in_tool"
