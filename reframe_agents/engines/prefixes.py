@@ -188,7 +188,7 @@ def _compute(model: Model, rows: Sequence[Row], starts: Sequence[Prefix | None])
     # A model of recurrent layers alone has chunks too, which give the lengths.
     stacked = torch.stack(held) if held else hidden.new_zeros(0, len(numbers), 1, 1)
     # Copies, since a view would keep the whole pass alive for as long as one of its rows.
-    chunks = torch.split_with_sizes_copy(stacked, [len(run) for run in new], dim=1)
+    chunks = [part.clone() for part in stacked.split([len(run) for run in new], dim=1)]
     tails = _by_row(memory.tails, len(rows), hidden)
     states = _by_row(memory.states, len(rows), hidden)
     last_hidden = hidden.unbind()
@@ -210,7 +210,7 @@ def _by_row(by_layer: dict[int, Tensor], rows: int, like: Tensor) -> Sequence[Te
     """Return a copy [layers, ...] for each row. They are empty if no layer is recurrent."""
     if not by_layer:
         return [like.new_zeros(0)] * rows
-    return torch.unbind_copy(torch.stack(list(by_layer.values())), dim=1)
+    return [part.clone() for part in torch.stack(list(by_layer.values())).unbind(1)]
 
 
 def _as_memory(model: Model, prefixes: Sequence[Prefix]) -> Memory:

@@ -20,7 +20,14 @@ class Scheduler:
     """Runs the requests of one queue. All that it caches ends with it.
 
     It reads no clock, so the same requests in the same order are batched alike, and round alike.
+
+    Attributes:
+        decoding: The running drafts' rows, from the first prefill on.
+        carried: What each finished turn left, for as long as a waiting request follows it.
     """
+
+    decoding: Decoding | None
+    carried: dict[Request | None, Sequence[Prefix]]
 
     def __init__(self, drafter: Drafter, waiting: deque[Request], slots: int) -> None:
         self.drafter = drafter
@@ -111,8 +118,8 @@ class Scheduler:
     def _forget(self) -> None:
         self.version = self._weights_version()
         self.prefiller = Prefiller(self.model, questions=self.slots)
-        self.decoding: Decoding | None = None
-        self.carried: dict[Request | None, Sequence[Prefix]] = {}
+        self.decoding = None
+        self.carried = {}
 
     def _restart(self) -> None:
         """Compute what runs afresh, since the caller changed the weights at a yield."""

@@ -123,7 +123,7 @@ def legend(found: dict[str, Column]) -> str:
 def markdown(design: Design, found: dict[str, Column]) -> str:
     runs = [run for column in found.values() for some in column.values() for run in some]
     taken = {"curve", *(key for run in runs for key in run.scores)}
-    every = []
+    every: list[Table] = []
     for measure in MEASURES:
         if measure in taken:
             every += tables(design, found, measure)

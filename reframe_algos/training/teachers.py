@@ -237,7 +237,9 @@ class _Blockwise(torch.autograd.Function):
 
 
 def _lesson(target: Target) -> tuple[str, Divergence] | None:
-    return target.teacher and (target.teacher.name, target.teacher.divergence)
+    if target.teacher is None:
+        return None
+    return target.teacher.name, target.teacher.divergence
 
 
 def _as_shown(target: Target) -> Turn:
