@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from inspect import getattr_static
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
@@ -96,7 +97,8 @@ def as_completed(
     other is given all that waits, up to `slots`, in one call of `act`.
     """
     own = getattr(policy, "as_completed", None)
-    if own is not None:
+    # A wrapper's `__getattr__` would hand on its engine's, and the wrapper's `act` be skipped.
+    if own is not None and getattr_static(policy, "as_completed", None) is not None:
         yield from own(waiting, slots=slots)
         return
     while waiting:

@@ -79,3 +79,16 @@ def test_an_engines_failure_is_isolated_only_on_request():
     values = list(run_jobs(policy, jobs(), slots=4, isolate=True))
     assert values == ["1 2", "3", "1 failed 4", "5", "6"]
     assert sorted(policy.answered) == [1, 1, 2, 3, 4, 5, 6]
+
+
+def test_a_wrapper_that_hands_on_its_engines_attributes_is_still_asked_through_act():
+    class Wrapper:
+        engine = Ticking()
+
+        def __getattr__(self, name):
+            return getattr(self.engine, name)
+
+        def act(self, contexts, *, seeds):
+            return [Reply("wrapped") for _ in contexts]
+
+    assert list(run_jobs(Wrapper(), [turns(1)], slots=1)) == ["wrapped"]
