@@ -20,13 +20,13 @@ class GdGrpo(Grpo, frozen=True):
     Attributes:
         shaping: Reward all four terms. Otherwise only the answer.
         fine_unannotated: Fine mistakes on rows without evidence too, as the paper does. No call is
-            paid for there, so the fines teach the model not to call.
+            paid for there, so if most rows are such, the fines can teach the model not to call.
         drop_probability: The chance that a rollout loses its originals after a successful call.
         subgroups: Compare a rollout only with those of its question that share its dropout.
     """
 
     shaping: bool = True
-    fine_unannotated: bool = False
+    fine_unannotated: bool = True
     drop_probability: float = Field(0.5, ge=0, le=1)
     subgroups: bool = True
 

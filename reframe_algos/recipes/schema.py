@@ -41,11 +41,6 @@ from reframe_env.files.versions import check_version
 from reframe_env.files.yaml_files import read_yaml, yaml_text
 
 VERSION = 2  # a run of version 1 keeps the defaults of 0.1.0
-# What 0.1.0 did where it had no key, by a key that only that algorithm and its subclasses have.
-_RELEASED_ALGORITHMS: Mapping[str, Mapping[str, Any]] = {
-    "other_modes": {"no_call_weight": 1.0},
-    "shaping": {"fine_unannotated": True},
-}
 _RESOLVED = "# The resolved recipe of this run.\n"
 _STAGE_NAME = re.compile(r"[^\W_][\w-]{0,99}")
 
@@ -319,9 +314,9 @@ def recipe_text(recipe: Recipe) -> str:
 
 def released_algorithm_keys(stored: Mapping[str, Any]) -> Mapping[str, Any]:
     """Return the keys that make today's algorithm train as a stored recipe of 0.1.0 did."""
-    for marker, keys in _RELEASED_ALGORITHMS.items():
-        if stored.get("version") == 1 and marker in stored.get("algorithm", ()):
-            return keys
+    is_warm_up = "other_modes" in stored.get("algorithm", ())  # `sft`, or a subclass of it
+    if stored.get("version") == 1 and is_warm_up:
+        return {"no_call_weight": 1.0}
     return {}
 
 

@@ -3,7 +3,7 @@
 from reframe_algos.study.design import Condition, Design, Variant
 
 _IMITATE = {"algorithm": {"name": "sft"}}
-_FINED = {"algorithm": {"fine_unannotated": True}}  # as in the paper
+_UNFINED = {"algorithm": {"fine_unannotated": False}}
 _CUT = {"env": {"cut_early_answer": True}}
 _KEEP = {"env": {"cut_early_answer": False}}
 
@@ -24,12 +24,8 @@ BOXES = Design(
             imitation_priced=True,
         ),
         "grpo": Condition("GRPO", "demo/grpo"),
-        "gd_grpo": Condition("GD-GRPO", "demo/image-rl", _FINED),
-        "dapo": Condition(
-            "GD-GRPO, DAPO",
-            "demo/image-rl",
-            {"algorithm": {"objective": "dapo", "fine_unannotated": True}},
-        ),
+        "gd_grpo": Condition("GD-GRPO", "demo/image-rl"),
+        "dapo": Condition("GD-GRPO, DAPO", "demo/image-rl", {"algorithm": {"objective": "dapo"}}),
         "warm_up": Condition(
             "Imitation, a third as long",
             "demo/og-mopd",
@@ -38,7 +34,7 @@ BOXES = Design(
             imitation_priced=True,
         ),
         "both": Condition(
-            "Imitation, then GD-GRPO", "demo/image-rl", _FINED, start="warm_up", budget=2 / 3
+            "Imitation, then GD-GRPO", "demo/image-rl", start="warm_up", budget=2 / 3
         ),
         # This sees only as many questions as RL does, to tell the signal from the amount of data.
         "sft_few": Condition(
@@ -48,7 +44,7 @@ BOXES = Design(
         ),
         # These two came after the protocol. Without evidence, GD-GRPO adds only fines to GRPO.
         "no_fines": Condition("GD-GRPO, no fines", "demo/image-rl", {"env": {"crop_fine": 0}}),
-        "default": Condition("GD-GRPO, fines only with evidence", "demo/image-rl"),
+        "some_fines": Condition("GD-GRPO, fines only with evidence", "demo/image-rl", _UNFINED),
         # Their teacher has already had the whole budget.
         "og_mopd": Condition("OG-MOPD", "demo/og-mopd", _KEEP, teacher="gd_grpo", budget=0.5),
         "cut": Condition(
@@ -63,15 +59,15 @@ BOXES = Design(
         ("Imitation of RL's questions - GD-GRPO", "sft_few", "gd_grpo"),
         ("No fines - GD-GRPO", "no_fines", "gd_grpo"),
         ("No fines - GRPO", "no_fines", "grpo"),
-        ("Fines only with evidence - GD-GRPO", "default", "gd_grpo"),
-        ("Fines only with evidence - GRPO", "default", "grpo"),
+        ("Fines only with evidence - GD-GRPO", "some_fines", "gd_grpo"),
+        ("Fines only with evidence - GRPO", "some_fines", "grpo"),
         ("DAPO - PPO", "dapo", "gd_grpo"),
         ("Imitation - the same with no_call_weight=1", "sft", "sft_no_call"),
         ("OG-MOPD - its teacher", "og_mopd", "gd_grpo"),
         ("Cut answer - OG-MOPD", "cut", "og_mopd"),
     ),
     families={
-        "From the base": ("sft", "default", "grpo", "gd_grpo", "dapo"),
+        "From the base": ("sft", "some_fines", "grpo", "gd_grpo", "dapo"),
         "Second stages": ("both", "og_mopd", "cut"),
     },
     defaults={"tasks": ("crowded",), "seeds": (31, 32, 33, 34, 35), "curve_points": 3},

@@ -65,9 +65,6 @@ def test_a_finished_run_goes_on_from_its_model_though_its_last_checkpoint_is_old
 def test_only_the_stored_run_keeps_the_old_defaults_and_shipped_recipes():
     old, new = (load_recipe("paper/image-rl", model="base", data="x", out=o) for o in ("run", "b"))
     assert (old.env.grader, old.env.frame_sizing) == ("paper", "fit")
-    assert load_recipe(RECIPE, out="run").algorithm.fine_unannotated
-    assert not load_recipe(RECIPE, out="b").algorithm.fine_unannotated
-    assert new.algorithm.fine_unannotated  # the paper's recipes say so themselves
     assert (new.env.grader, new.env.frame_sizing) == ("auto", "paper")
     assert load_recipe("run/recipe.yaml", out="again").env.grader == "paper"
 

@@ -3,13 +3,7 @@ model: Qwen/Qwen3.5-9B
 out: runs/image-rl
 seed: 42
 questions: 128
-algorithm:
-  name: gd-grpo
-  mode: image
-  rollouts: 8
-  kl_weight: 0.03
-  drop_probability: 0.5
-  fine_unannotated: true
+algorithm: {name: gd-grpo, mode: image, rollouts: 8, kl_weight: 0.03, drop_probability: 0.5}
 env:
   prompts: paper
   frame_sizing: paper

@@ -28,9 +28,9 @@ def test_anything_else_is_refused_with_its_row(bad):
         checked_reward(lambda _: bad, TRAJECTORY)
 
 
-def test_a_failed_call_is_fined_without_evidence_only_as_in_the_paper():
+def test_fines_can_be_kept_to_the_rows_that_have_evidence():
     turns = [crop(9, 9, 1, 1), IMAGES[0].answers[0]]
     samples = [IMAGES[0], replace(IMAGES[0], id="bare", evidence=Evidence())]
     played = play(None, [(EpisodeSpec(sample), turns) for sample in samples])
-    for algorithm, rewards in [(GdGrpo(), [-0.4, 1]), (GdGrpo(fine_unannotated=True), [-0.4] * 2)]:
+    for algorithm, rewards in [(GdGrpo(), [-0.4] * 2), (GdGrpo(fine_unannotated=False), [-0.4, 1])]:
         assert [one.reward for one in algorithm.rewarded(played)] == pytest.approx(rewards)
