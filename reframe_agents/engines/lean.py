@@ -23,6 +23,10 @@ _NORMS = {
 }
 _ZERO_CENTRED_NORMS = {"Qwen3_5RMSNorm", "Qwen3_5MoeRMSNorm"}  # these scale by 1 + weight
 _EXPERTS = {"Qwen3_5MoeExperts", "Qwen3VLMoeTextExperts"}
+# A weight in oneDNN's own layout saves a third of each product. It is a copy, which takes a dozen
+# products' time to make, so neither a short reply nor a large model gets one.
+_CALLS_BEFORE_PACKING = 32
+_MAX_PACKED_WEIGHTS = 2**20
 _UNIT_EPS = 1e-6  # under the root, where the delta rule makes unit vectors
 
 
@@ -110,9 +114,16 @@ class _Linear:
 class _CpuLinear(_Linear):
     """A large float32 layer on a CPU, through the product that is quickest for its few rows."""
 
+    def __init__(self, layer: nn.Linear, dtype: torch.dtype) -> None:
+        super().__init__(layer, dtype)
+        self.calls = 0
+
     def __call__(self, inputs: Tensor) -> Tensor:
         rows = inputs.shape[:-1].numel()
-        if rows % 8 == 0:  # oneDNN keeps a kernel for each shape, so it is given only the buckets
+        if not torch.compiler.is_compiling():  # a count would make each step another graph
+            self._pack_when_due()
+        # oneDNN keeps a kernel for each shape, so otherwise it is given only the larger buckets.
+        if self.weight.is_mkldnn or rows % 8 == 0:
             return torch.ops.mkldnn._linear_pointwise(
                 inputs, self.weight, self.bias, "none", [], ""
             )
@@ -120,6 +131,11 @@ class _CpuLinear(_Linear):
             product = self.weight @ inputs.reshape(rows, -1).T
             return product.T.contiguous().view(*inputs.shape[:-1], -1)
         return super().__call__(inputs)
+
+    def _pack_when_due(self) -> None:
+        self.calls += 1
+        if self.calls == _CALLS_BEFORE_PACKING and self.weight.numel() <= _MAX_PACKED_WEIGHTS:
+            self.weight = torch.ops.mkldnn._reorder_linear_weight(self.weight, 16)
 
 
 class _LowRank:

@@ -182,7 +182,9 @@ def test_a_large_layer_on_a_cpu_gives_the_plain_product_for_any_rows(rows, bias)
     inputs = torch.randn(1, rows, 256)
     expected = layer(inputs)
     use_onednn(layer)
-    assert torch.allclose(lean(layer[0], torch.float32)(inputs), expected, atol=1e-5)
+    twin = lean(layer[0], torch.float32)
+    for _ in range(40):  # before and after its weight is packed
+        assert torch.allclose(twin(inputs), expected, atol=1e-5)
 
 
 def test_a_thousand_tokens_meet_few_lengths_and_waste_little():
