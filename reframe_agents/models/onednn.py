@@ -73,6 +73,8 @@ def _weight_gradient(gradient: Tensor, inputs: Tensor) -> Tensor:
     """Return gradient.T @ inputs."""
     if gradient.shape[1] > inputs.shape[1]:  # the first is copied, so let that be the narrower
         return _weight_gradient(inputs, gradient).T
+    # A block of a transposed tensor has gaps, for which oneDNN takes a kernel 100 times as slow.
+    inputs = inputs.contiguous()
     *blocks, rest = _blocks(inputs.shape[0])
     total = gradient[rest].T @ inputs[rest]
     for block in blocks:

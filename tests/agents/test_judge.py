@@ -122,11 +122,16 @@ def test_a_model_in_this_process_is_given_the_case_and_its_babble_is_a_failure(q
     monkeypatch.setattr(judging, "REPLY_TOKENS", 4)
     policy = TransformersPolicy(qwen35)
     prompts = []
-    act = policy.act
-    policy.act = lambda contexts, seeds: (
-        prompts.extend(c.segments for c in contexts) or act(contexts, seeds=seeds)
-    )
-    assert score(["\\boxed{a kite}", "\\boxed{a dog}"], policy)["judge_failed"] == 1
+
+    class Spy:
+        chat = policy.chat
+        settings = policy.settings
+
+        def act(self, contexts, *, seeds):
+            prompts.extend(context.segments for context in contexts)
+            return policy.act(contexts, seeds=seeds)
+
+    assert score(["\\boxed{a kite}", "\\boxed{a dog}"], Spy())["judge_failed"] == 1
     ((tokens,),) = prompts
     assert '"a": "a dog"' in qwen35.chat.text.decode(tokens)
 

@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch import nn
 
+from reframe_agents.models import onednn
 from reframe_agents.models.onednn import use_onednn
 from tests.helpers import relative_error
 
@@ -34,6 +35,17 @@ def test_outputs_and_gradients_are_torchs_own(width, outputs, tokens, frozen, bi
     found, used = products_of(fast, inputs)
     assert used
     assert max(map(relative_error, found, expected)) < 1e-5
+
+
+def test_onednn_is_given_no_weight_with_gaps_when_the_gradient_is_transposed(monkeypatch):
+    weights = []
+    product = onednn._onednn
+    monkeypatch.setattr(onednn, "_onednn", lambda x, w, *b: weights.append(w) or product(x, w, *b))
+    layer = nn.Linear(128, 256)
+    use_onednn(layer)
+    layer(torch.randn(300, 128)).backward(torch.randn(256, 300).T)
+    assert len(weights) == 2
+    assert all(weight.is_contiguous() or weight.T.is_contiguous() for weight in weights)
 
 
 def test_small_products_autocast_and_torchs_switch_are_left_to_torch(monkeypatch):
