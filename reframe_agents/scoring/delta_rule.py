@@ -52,18 +52,6 @@ def delta_rule(
     return output.to(value.dtype), state
 
 
-def delta_step(
-    query: Tensor, key: Tensor, value: Tensor, log_decay: Tensor, beta: Tensor, state: Tensor
-) -> Tensor:
-    """Return the output of one token a row, [rows, heads, size], and update `state` in place."""
-    with torch.autocast(query.device.type, enabled=False):
-        query = _unit(query)[:, :, None]
-        key = _unit(key)[:, :, None]
-        state.mul_(log_decay.exp()[..., None, None])
-        state.addcmul_(key.mT, (value[:, :, None] - key @ state) * beta[..., None, None])
-        return ((query @ state)[:, :, 0] * key.shape[-1] ** -0.5).to(value.dtype)
-
-
 def _unit(vectors: Tensor, length: float = 1.0) -> Tensor:
     vectors = vectors.float()
     return vectors * ((vectors.square().sum(-1, keepdim=True) + 1e-6).rsqrt() * length)

@@ -10,10 +10,11 @@ from reframe_agents.engines.sampling import Sampling
 from reframe_agents.engines.transformers_engine import TransformersPolicy
 from reframe_agents.engines.vllm import VllmSampler
 from reframe_agents.engines.vllm_route import Route, choose_route
-from reframe_agents.models.loading import load_model, load_skeleton
+from reframe_agents.models.loading import load_skeleton
 from reframe_agents.models.model import Model
 from reframe_agents.policy import Policy
 from reframe_algos.recipes.schema import Recipe
+from reframe_algos.training.loading import load_student
 
 
 class Replica(Protocol):
@@ -41,16 +42,7 @@ class TransformersReplica:
 
     def start(self) -> Policy:
         recipe = self.recipe
-        self._model = load_model(
-            recipe.model,
-            recipe.env,
-            adapter=recipe.adapter,
-            device=recipe.device,
-            resize=recipe.resize,
-            train=True,
-            lora=recipe.lora,
-            train_vision=recipe.train_vision,
-        )
+        self._model = load_student(recipe)
         self._policy = TransformersPolicy(self._model, recipe.sampling)
         return self._policy
 

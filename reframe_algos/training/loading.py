@@ -16,25 +16,27 @@ from reframe_algos.team import Team
 from reframe_algos.training.devices import require_small_model
 
 
+def load_student(recipe: Recipe, resume: Path | None = None) -> Model:
+    """Return the model to be trained, as the recipe names it or as a checkpoint holds it."""
+    return load_model(
+        str(resume / "model") if resume else recipe.model,
+        recipe.env,
+        adapter=recipe.adapter,
+        device=recipe.device,
+        resize=recipe.resize,
+        train=True,
+        lora=recipe.lora,
+        train_vision=recipe.train_vision,
+    )
+
+
 def load_models(recipe: Recipe, resume: Path | None, team: Team) -> tuple[Model, dict[str, Model]]:
     """Return the model to train, and the algorithm's frozen ones by role."""
     if recipe.device == "auto" and not torch.cuda.is_available():
         require_small_model(recipe)
     # For a new adapter, which every rank must draw alike.
     torch.manual_seed(derive_seed(recipe.seed, "weights"))
-    student = team.together(
-        partial(
-            load_model,
-            str(resume / "model") if resume else recipe.model,
-            recipe.env,
-            adapter=recipe.adapter,
-            device=recipe.device,
-            resize=recipe.resize,
-            train=True,
-            lora=recipe.lora,
-            train_vision=recipe.train_vision,
-        )
-    )
+    student = team.together(partial(load_student, recipe, resume))
     if team.leads:
         workers = f", with {team.size} workers" if team.size > 1 else ""
         stderr.print(f"Training on {student.hardware}{workers}.")

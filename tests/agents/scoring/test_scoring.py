@@ -11,7 +11,7 @@ from reframe_agents.models.loading import Lora, load_model
 from reframe_agents.models.segments import Visual
 from reframe_agents.scoring import forward, scorer
 from reframe_agents.scoring.attention import TreeAttention
-from reframe_agents.scoring.delta_rule import delta_rule, delta_step
+from reframe_agents.scoring.delta_rule import delta_rule
 from reframe_agents.scoring.scorer import Scorer
 from reframe_agents.scoring.tree import Tree
 from reframe_env import EpisodeSpec, View
@@ -225,6 +225,15 @@ def test_micro_batches_cover_the_turns_within_the_budget(qwen35, budget):
             forward.TreePass(qwen35, [(*turn.context, turn.ids) for turn in run]).tree.tokens
         )
         assert computed <= budget or len(run) == 1
+
+
+def delta_step(query, key, value, log_decay, beta, state):
+    """Return the output of one token a row, by the rule's equation, and update `state`."""
+    query, key = (x * (x.square().sum(-1, keepdim=True) + 1e-6).rsqrt() for x in (query, key))
+    key = key[:, :, None]
+    state.mul_(log_decay.exp()[..., None, None])
+    state.addcmul_(key.mT, (value[:, :, None] - key @ state) * beta[..., None, None])
+    return (query[:, :, None] @ state)[:, :, 0] * key.shape[-1] ** -0.5
 
 
 @pytest.mark.parametrize("length", [1, 16, 17, 100])
