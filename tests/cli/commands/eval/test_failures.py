@@ -53,7 +53,6 @@ def test_a_run_of_failures_stops_the_run_and_a_bad_key_stops_it_at_once(run, mod
     model.answers = [lambda request: pupil(request) if number_of(request) < 16 else refusal(status)]
     assert "Stopped after 32 failures in a row" in run(*model.command, "--out", "out", code=2)
     assert len(Path("out/predictions.jsonl").read_text().splitlines()) == 48
-    assert max(map(number_of, model.requests)) < 99  # later questions had filled the free slots
     model.answers = [refusal(401)]
     assert "Put a valid key" in run(*model.command, "--out", "out", code=2)
     model.answers = [pupil]

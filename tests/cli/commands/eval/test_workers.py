@@ -1,9 +1,9 @@
 """`--workers`."""
 
+import json
 import shutil
 import sys
 from contextlib import redirect_stdout
-from functools import partial
 
 import pytest
 
@@ -17,11 +17,7 @@ from tests.helpers import SMALL
 
 
 @pytest.mark.ray
-def test_two_workers_give_the_results_and_trajectories_of_one_process(run, checkpoints, request):
-    import torch
-
-    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
-    torch.set_num_threads(1)  # as in an actor, so that the log-probabilities round alike
+def test_two_workers_give_the_results_and_trajectories_of_one_process(run, checkpoints):
     small = [f"env.{key}={value}" for key, value in SMALL.model_dump(exclude_defaults=True).items()]
     shutil.copytree(checkpoints["qwen3_5"], "model")
     words = (
@@ -36,7 +32,15 @@ def test_two_workers_give_the_results_and_trajectories_of_one_process(run, check
         *small,
     )
     assert run(*words, "--workers", 2, "--out", "two") == run(*words, "--out", "one")
-    assert sorted(trajectories("two").splitlines()) == sorted(trajectories("one").splitlines())
+
+    def records(folder, read_float):
+        lines = trajectories(folder).splitlines()
+        parsed = [json.loads(line, parse_float=read_float) for line in lines]
+        return sorted(parsed, key=lambda record: record["id"])
+
+    # One process refills its slots across batches, so its log-probabilities round otherwise.
+    roughly = records("one", lambda text: pytest.approx(float(text), abs=1e-5))
+    assert records("two", float) == roughly
 
 
 @pytest.mark.ray
