@@ -5,7 +5,7 @@ INSPECT := .venv/inspect
 LMMS := .venv/lmms-eval
 VLLM_VENV ?= .venv-vllm
 
-.PHONY: demo test test-ray test-rllib test-inspect test-harness test-install test-slow test-vllm lint perf gpu
+.PHONY: demo test test-ray test-rllib test-inspect test-harness test-install test-slow test-vllm lint reference perf gpu
 
 demo: .venv/.installed
 	$(BIN)/reframe demo
@@ -46,6 +46,9 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+reference: .venv/.installed-dev
+	$(BIN)/python -m tools.reference
 
 # RECEIPTS=PATH adds the case with a real model to step_vs_trl.
 perf: .venv/.installed-dev

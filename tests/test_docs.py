@@ -5,7 +5,7 @@ import pytest
 
 from reframe_algos import Recipe
 from reframe_algos.algorithms.registry import ALGORITHMS, dotted_keys
-from reframe_env import Settings
+from tools import reference
 
 ROOT = Path(__file__).parents[1]
 PAGES = {
@@ -40,45 +40,25 @@ def test_links_lead_somewhere():
                 assert heading in anchors(PAGES[page]), (path, link)
 
 
-def table_rows(page):
-    """Return the code spans in each table row of a page: those of its first cell, and the rest."""
-    rows = re.findall(r"^\|(.*?)\|(.*)$", PAGES[ROOT / "docs" / page], re.MULTILINE)
-    return [[set(re.findall(r"`([\w.-]+)[`=]", cell)) for cell in row] for row in rows]
+def test_the_reference_is_what_the_code_says():
+    assert PAGES[reference.PAGE] == reference.page(), "Run `make reference`."
 
 
-def has_a_row(key, rows):
-    """Return whether a key heads a row, or is named in the row that its section heads."""
-    section, _, name = key.partition(".")
-    return any(key in head or (section in head and {name, key} & rest) for head, rest in rows)
+def test_the_reference_has_every_key_and_explains_every_entry():
+    page = PAGES[reference.PAGE]
+    keys = {key.removeprefix("env.") for key in dotted_keys(Recipe)}
+    keys |= {key for algorithm in ALGORITHMS.values() for key in dotted_keys(algorithm)}
+    keys = {key.removeprefix("algorithm.") for key in keys}
+    assert [key for key in keys if f"| `{key}` |" not in page] == []
+    assert re.findall(r"^.*\|  \|$", page, re.MULTILINE) == []
 
 
-def test_every_recipe_key_has_its_place_in_a_table():
-    rows = table_rows("training.md")
-    # Settings and algorithms have tests of their own, and only the trainer writes `version`.
-    keys = [key for key in dotted_keys(Recipe) if not key.startswith(("env.", "version"))]
-    keys = [key for key in keys if not key.startswith("algorithm.")]
-    assert [key for key in keys if not has_a_row(key, rows)] == []
-
-
-@pytest.mark.parametrize("name", ALGORITHMS)
-def test_every_key_of_an_algorithm_is_in_its_row_or_in_that_of_one_it_extends(name):
-    algorithm = ALGORITHMS[name]
-    family = {other for other, kind in ALGORITHMS.items() if issubclass(algorithm, kind)}
-    rows = table_rows("training.md")
-    named = {key.partition(".")[0] for head, rest in rows if head & family for key in rest}
-    shared = re.search(r"^\| all \|.*", PAGES[ROOT / "docs" / "training.md"], re.MULTILINE)[0]
-    assert [
-        key for key in algorithm.model_fields if key not in named and f"`{key}`" not in shared
-    ] == []
-
-
-def test_every_setting_heads_a_row_of_a_table():
-    rows = [row for page in ROOT.glob("docs/*.md") for row in table_rows(page.name)]
-    heads = {key.removeprefix("env.") for head, _ in rows for key in head}
-    assert [key for key in Settings.model_fields if key not in heads] == []
-
-
-def test_a_keys_last_word_elsewhere_does_not_document_it():
-    rows = [[{"optimizer"}, {"lr"}], [{"lora"}, {"rank"}]]
-    keys = ["optimizer.lr", "lora.lr", "lr"]
-    assert [has_a_row(key, rows) for key in keys] == [True, False, False]
+def test_the_manual_names_only_keys_and_flags_that_exist():
+    manual = "\n".join(text for path, text in PAGES.items() if path != reference.PAGE)
+    known = PAGES[reference.PAGE]
+    keys = re.findall(r"\b(?:env|algorithm)\.(?!py`)([a-z_]+)[=`]", manual)
+    keys += re.findall(r"\b((?:optimizer|eval|lora|sampling)\.\w+)[=`]", manual)
+    assert {key for key in keys if f"| `{key}` |" not in known} == set()
+    commands = re.findall(r"\breframe [a-z]+ [^`\n]*", manual)
+    flags = {flag for command in commands for flag in re.findall(r" (--[\w-]+)", command)}
+    assert {flag for flag in flags if f"`{flag}" not in known} == set()

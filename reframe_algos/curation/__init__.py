@@ -1,6 +1,6 @@
 """From public question sets to training data in Reframe-100K's layout.
 
-`docs/curation.md` describes the five steps.
+`docs/data.md` describes the five steps.
 """
 
 from reframe_algos.curation.criteria import Criteria

@@ -1,4 +1,4 @@
-"""An estimate of one worker's memory on its GPU. `docs/scaling.md` has the arithmetic."""
+"""An estimate of one worker's memory on its GPU. `docs/performance.md` has the arithmetic."""
 
 import math
 from collections.abc import Sequence

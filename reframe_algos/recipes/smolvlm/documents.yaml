@@ -1,5 +1,5 @@
 # Teaches SmolVLM-256M to find a line on a page and to read it from a crop, on a CPU.
-# Give data=FILE, whose rows have boxes. docs/documents.md explains the choices.
+# Give data=FILE, whose rows have boxes. docs/training.md explains the choices.
 model: HuggingFaceTB/SmolVLM-256M-Instruct
 out: runs/smolvlm/documents
 questions: 8

@@ -209,14 +209,17 @@ def test_the_mean_of_a_curve_leaves_out_its_start():
     assert cells(results, "curve")["Outcome GRPO"] == "60.0"
 
 
-def test_the_published_tables_follow_from_the_published_results(tmp_path):
-    shutil.copy(DOCS / "study" / "results.json", tmp_path)
-    assert Results.read(tmp_path / "results.json").protocol == Protocol()
+@pytest.mark.parametrize(("name", "folder"), [("parts", "study"), ("boxes", "study/boxes")])
+def test_the_published_tables_follow_from_the_published_results(tmp_path, name, folder):
+    shutil.copy(DOCS / folder / "results.json", tmp_path)
+    assert Results.read(tmp_path / "results.json").protocol == read_protocol([f"study={name}"])
     assert main(["study", "--summary", "--out", str(tmp_path)]) == 0
-    tables, page = (
-        path.read_text(encoding="utf-8") for path in (tmp_path / "tables.md", DOCS / "results.md")
-    )
-    assert tables == (DOCS / "study" / "tables.md").read_text(encoding="utf-8")
+    assert (tmp_path / "tables.md").read_bytes() == (DOCS / folder / "tables.md").read_bytes()
+
+
+def test_the_manual_quotes_the_published_tables():
+    page = (DOCS / "results.md").read_text(encoding="utf-8")
+    tables = (DOCS / "study/boxes/tables.md").read_text(encoding="utf-8")
     quoted = re.findall(r"^\| (?:Condition|Difference) \|.*\n(?:\|.*\n)+", page, re.MULTILINE)
-    assert quoted
+    assert len(quoted) == 2
     assert [table for table in quoted if table not in tables] == []

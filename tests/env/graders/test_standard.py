@@ -240,8 +240,9 @@ def test_every_accepted_answer_counts():
 
 
 def test_the_manuals_examples_are_graded_as_it_says():
-    page = (Path(__file__).parents[3] / "docs/grading.md").read_text(encoding="utf-8")
-    rows = re.findall(r"^\| [^`|]+ \| `(.+?)` \| (.+) \| (.+) \|$", page, re.MULTILINE)
+    page = (Path(__file__).parents[3] / "docs/evaluation.md").read_text(encoding="utf-8")
+    [table] = re.findall(r"^\| Kind .*\n(?:\|.*\n)+", page, re.MULTILINE)
+    rows = re.findall(r"^\| [^`|]+ \| `(.+?)` \| (.+) \| (.+) \|$", table, re.MULTILINE)
     assert len(rows) > 10
     for gold, right, wrong in rows:
         for cell, expected in ((right, 1), (wrong, 0)):
