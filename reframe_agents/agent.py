@@ -47,7 +47,7 @@ class Look:
 
 
 @dataclass(frozen=True, slots=True, repr=False)
-class Result:
+class AgentResult:
     """What an agent made of one question."""
 
     trajectory: Trajectory
@@ -74,7 +74,7 @@ class Result:
         ]
 
     def __repr__(self) -> str:
-        return f"Result(answer={self.answer!r}, looks={self.looks!r})"
+        return f"AgentResult(answer={self.answer!r}, looks={self.looks!r})"
 
 
 class Agent:
@@ -116,14 +116,14 @@ class Agent:
             policy = model
         self.rollouts = Rollouts(policy, self.settings)
 
-    def ask(self, media: Media | Sequence[Media], question: str, *, seed: int = 0) -> Result:
+    def ask(self, media: Media | Sequence[Media], question: str, *, seed: int = 0) -> AgentResult:
         """Answer a question about a picture, a list of pictures, a video or a folder of frames.
 
         A picture is a path, a file's bytes, a PIL image or an RGB array.
         """
         sample = sample_about(media, question, self.settings)
         [trajectory] = self.rollouts.play([EpisodeSpec(sample)], seed=seed)
-        return Result(trajectory)
+        return AgentResult(trajectory)
 
 
 def sample_about(media: Media | Sequence[Media], question: str, settings: Settings) -> Sample:

@@ -11,7 +11,7 @@ from contextlib import closing
 from itertools import islice
 from typing import Generic, TypeVar
 
-from reframe_agents.policy import Context, Policy, Request, Result, as_completed
+from reframe_agents.policy import Context, Policy, ReplyOrError, Request, as_completed
 from reframe_agents.runtime.failures import ENGINE_ERRORS
 from reframe_env import MediaError, Reply
 
@@ -47,7 +47,7 @@ def run_jobs(
 
 def as_completed_apart(
     policy: Policy, waiting: deque[Request], *, slots: int
-) -> Generator[tuple[Request, Result]]:
+) -> Generator[tuple[Request, ReplyOrError]]:
     """Like `as_completed`, but an engine's failure becomes the result of the requests at fault.
 
     Those that were running are asked again in halves, since the cause may be their number. It
@@ -81,7 +81,7 @@ def as_completed_apart(
 
 def each_result(
     policy: Policy, contexts: Sequence[Context], seeds: Sequence[int]
-) -> Iterator[tuple[int, Result]]:
+) -> Iterator[tuple[int, ReplyOrError]]:
     """Yield each context's place with its reply, or with its own failure, as that comes."""
     places = {Request(context, seeds[place]): place for place, context in enumerate(contexts)}
     for request, result in as_completed_apart(policy, deque(places), slots=len(places)):
@@ -134,12 +134,12 @@ class _Schedule(Generic[Value]):
                 return
             self._step(*started, None)
 
-    def resume(self, request: Request, result: Result) -> None:
+    def resume(self, request: Request, result: ReplyOrError) -> None:
         place, job = self._running.pop(request)
         if all(place < failed for failed in self.errors):
             self._step(place, job, result)
 
-    def _step(self, place: int, job: Job[Value], result: Result | None) -> None:
+    def _step(self, place: int, job: Job[Value], result: ReplyOrError | None) -> None:
         try:
             if result is None:
                 request = next(job)

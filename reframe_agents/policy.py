@@ -71,7 +71,7 @@ class Request:
     cancelled: bool = False
 
 
-Result = Reply | Exception
+ReplyOrError = Reply | Exception
 """A reply, or a failure that concerns one request alone."""
 
 
@@ -87,7 +87,7 @@ class Policy(Protocol):
 
 def as_completed(
     policy: Policy, waiting: deque[Request], *, slots: int
-) -> Generator[tuple[Request, Result]]:
+) -> Generator[tuple[Request, ReplyOrError]]:
     """Yield each request with its result as that comes, until none waits or runs.
 
     Requests are taken from the left of `waiting` whenever fewer than `slots` run. More may be

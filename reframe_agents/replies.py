@@ -8,8 +8,8 @@ from typing import Protocol
 from reframe_agents.policy import (
     Context,
     Policy,
+    ReplyOrError,
     Request,
-    Result,
     as_completed,
     chat_of,
     replies_in_order,
@@ -21,9 +21,9 @@ from reframe_env.files.fingerprint import fingerprint
 class ReplyStore(Protocol):
     """Where a `CachedPolicy` keeps replies. It chooses the keys, and which errors to keep."""
 
-    def get(self, context: Context, seed: int) -> Result | None: ...
+    def get(self, context: Context, seed: int) -> ReplyOrError | None: ...
 
-    def put(self, context: Context, seed: int, result: Result) -> None: ...
+    def put(self, context: Context, seed: int, result: ReplyOrError) -> None: ...
 
 
 class CachedPolicy:
@@ -39,7 +39,7 @@ class CachedPolicy:
 
     def as_completed(
         self, waiting: deque[Request], *, slots: int
-    ) -> Generator[tuple[Request, Result]]:
+    ) -> Generator[tuple[Request, ReplyOrError]]:
         missing: deque[Request] = deque()
         try:
             yield from self._stored(waiting, missing)
@@ -53,7 +53,7 @@ class CachedPolicy:
 
     def _stored(
         self, waiting: deque[Request], missing: deque[Request]
-    ) -> Iterator[tuple[Request, Result]]:
+    ) -> Iterator[tuple[Request, ReplyOrError]]:
         """Yield the results that are stored, and move the other requests to `missing`."""
         while waiting:
             request = waiting.popleft()

@@ -25,7 +25,7 @@ from reframe_env.errors import explain
 from reframe_env.plugins import require_extra
 from reframe_env.rules.actions import Finish
 
-Result = TypeVar("Result")
+Value = TypeVar("Value")
 
 MAX_RESPONSE_BYTES = 2**26
 _OPENAI_KEY = "OPENAI_API_KEY"
@@ -144,7 +144,7 @@ class Endpoint:
             )
         return names[0]
 
-    def _request(self, send: Callable[[], Any], read: Callable[[Any], Result]) -> Result:
+    def _request(self, send: Callable[[], Any], read: Callable[[Any], Value]) -> Value:
         """Return what `read` makes of the response's JSON, after any retries."""
         retries_done = 0
         while True:
@@ -158,7 +158,7 @@ class Endpoint:
             time.sleep(wait_s * random.uniform(1, 1.1))
             retries_done += 1
 
-    def _attempt(self, send: Callable[[], Any], read: Callable[[Any], Result]) -> Result:
+    def _attempt(self, send: Callable[[], Any], read: Callable[[Any], Value]) -> Value:
         import openai
 
         # The client's errors may hold the key, so none is kept as a cause.

@@ -14,7 +14,7 @@ from cachetools import LRUCache, cached
 from PIL import Image
 
 from reframe_agents.engines.endpoint_client import Completion, Endpoint
-from reframe_agents.policy import Context, Request, Result, replies_in_order
+from reframe_agents.policy import Context, ReplyOrError, Request, replies_in_order
 from reframe_agents.runtime.failures import RequestError
 from reframe_env import Call, Clip, InputError, MediaError, Message, Reply, Settings, View
 from reframe_env.dialects.messages import Markup, Part, ToolGuide, join_turns
@@ -54,14 +54,14 @@ class EndpointPolicy:
 
     def as_completed(
         self, waiting: deque[Request], *, slots: int
-    ) -> Iterator[tuple[Request, Result]]:
+    ) -> Iterator[tuple[Request, ReplyOrError]]:
         """Keep `concurrency` requests under way.
 
         After an error that concerns them all, such as a bad key, nothing more is started. It is
         raised once those under way, which have been paid for, have given their results.
         """
         slots = min(slots, self.endpoint.options.concurrency)
-        finished: SimpleQueue[tuple[Request, Result]] = SimpleQueue()
+        finished: SimpleQueue[tuple[Request, ReplyOrError]] = SimpleQueue()
         encode = _picture_encoder()
         running = 0
         fatal: Exception | None = None
@@ -85,7 +85,10 @@ class EndpointPolicy:
             raise fatal
 
     def _start(
-        self, request: Request, encode: _Encoder, finished: SimpleQueue[tuple[Request, Result]]
+        self,
+        request: Request,
+        encode: _Encoder,
+        finished: SimpleQueue[tuple[Request, ReplyOrError]],
     ) -> None:
         context = request.context
         views = [view for message in context.messages for view in message.views]

@@ -17,7 +17,7 @@ from reframe_agents.engines.vllm_route import Route, choose_route
 from reframe_agents.engines.vllm_start import start_vllm
 from reframe_agents.models.model import Model
 from reframe_agents.models.segments import num_tokens
-from reframe_agents.policy import Context, Request, Result, replies_in_order
+from reframe_agents.policy import Context, ReplyOrError, Request, replies_in_order
 from reframe_env import ContextTooLongError, InputError, Reply
 
 _VLLM_DEVICE = torch.device("cuda", 0)
@@ -77,7 +77,7 @@ class VllmSampler:
 
     def as_completed(
         self, waiting: deque[Request], *, slots: int
-    ) -> Generator[tuple[Request, Result]]:
+    ) -> Generator[tuple[Request, ReplyOrError]]:
         """Yield each result as it comes. vLLM's prefix cache carries an episode's earlier turns."""
         running: dict[str, Request] = {}
         try:
@@ -176,7 +176,7 @@ class VllmSampler:
             output_kind=RequestOutputKind.FINAL_ONLY,
         )
 
-    def _result(self, context: Context, output: Any) -> Result:
+    def _result(self, context: Context, output: Any) -> ReplyOrError:
         if output.finish_reason not in ("stop", "length"):
             return RuntimeError(
                 f"vLLM ended a reply to {context.episode.sample.id!r} with "

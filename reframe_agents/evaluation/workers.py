@@ -12,7 +12,7 @@ from reframe_agents.evaluation.asking import Asked, Predictor
 from reframe_agents.evaluation.plan import Batch, Plan
 from reframe_agents.evaluation.predictions import Prediction
 from reframe_agents.jobs import Job, batched, run_jobs
-from reframe_agents.policy import Context, Policy, Result, close_policy
+from reframe_agents.policy import Context, Policy, ReplyOrError, close_policy
 from reframe_agents.records.schema import to_record
 from reframe_agents.replies import CachedPolicy, reply_key
 from reframe_agents.rollout import Rollouts
@@ -58,13 +58,13 @@ class _InFlight:
         self._inherited = {kept.key: kept.reply for kept in log.read(_Kept)}
         self.resumed: set[str] = set()
 
-    def get(self, context: Context, seed: int) -> Result | None:
+    def get(self, context: Context, seed: int) -> ReplyOrError | None:
         reply = self._inherited.get(reply_key(context, seed)) if self._inherited else None
         if reply:
             self.resumed.add(context.episode.sample.id)
         return reply
 
-    def put(self, context: Context, seed: int, result: Result) -> None:
+    def put(self, context: Context, seed: int, result: ReplyOrError) -> None:
         if isinstance(result, Reply) and self._log.path:
             kept = _Kept(reply_key(context, seed), result)
             self._log.append([asdict(kept)], wait_for_disk=False)

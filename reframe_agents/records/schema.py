@@ -24,7 +24,7 @@ from reframe_env.rules.attempt import Attempt, Picture
 from reframe_env.rules.settings import RELEASED_DEFAULTS, Scope, from_storage, keys_of
 from reframe_env.rules.state import Mode
 from reframe_env.rules.toolbox import SHIPPED
-from reframe_env.rules.tools import Arguments, Render, Result, Tool
+from reframe_env.rules.tools import Arguments, Render, Tool, ToolResult
 
 # Version 1 left out default settings, and had no `sample.extra`, `tools` or turn's `result`.
 VERSION = 2
@@ -129,7 +129,7 @@ class _RecordedTool(Tool):
     def check(self, episode: Episode, arguments: Arguments) -> tuple[Picture, ...]:
         return ()
 
-    def run(self, episode: Episode, arguments: Arguments, render: Render) -> Result:
+    def run(self, episode: Episode, arguments: Arguments, render: Render) -> ToolResult:
         raise InputError(
             f"a call to {self.name!r:.80} has no stored result. "
             "If you trust that tool, name it with env.tools=[...]."

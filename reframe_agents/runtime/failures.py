@@ -7,7 +7,7 @@ from reframe_agents.runtime.secrets import hide_secrets
 from reframe_env import InputError
 
 Item = TypeVar("Item")
-Result = TypeVar("Result")
+Value = TypeVar("Value")
 
 MAX_FAILURES_IN_A_ROW = 32
 _MAX_CAUSE_CHARS = 800
@@ -66,16 +66,16 @@ class FailureStreak:
 
 
 def split_on_failure(
-    function: Callable[[Sequence[Item]], Result],
+    function: Callable[[Sequence[Item]], Value],
     items: Sequence[Item],
     errors: tuple[type[Exception], ...] = ENGINE_ERRORS,
-) -> Iterator[tuple[Sequence[Item], Result | Exception]]:
+) -> Iterator[tuple[Sequence[Item], Value | Exception]]:
     """Call `function` on all the items, or on each half if that raises one of `errors`.
 
     Yields, in order, each stretch of items with its result, and each item that fails by itself
     with its error.
     """
-    result: Result | Exception
+    result: Value | Exception
     failed = False
     try:
         result = function(items)

@@ -92,7 +92,7 @@ class Finding:
     answer: str = ""
 
 
-class Result(NamedTuple):
+class ProbeResult(NamedTuple):
     """One rollout. Its answer is plain, with an option as its text, and empty if it gave none."""
 
     answer: str
@@ -120,7 +120,7 @@ class Tally:
     is_favourite: bool = False
 
     @classmethod
-    def count(cls, results: Sequence[Result], *, is_blind: bool) -> Self:
+    def count(cls, results: Sequence[ProbeResult], *, is_blind: bool) -> Self:
         answers = Counter(result.answer for result in results)
         unanswered = answers.pop("", 0)
         tally = cls(len(results), sum(result.right for result in results), unanswered)

@@ -15,7 +15,7 @@ from reframe_algos.curation.criteria import (
     Criteria,
     Finding,
     Probe,
-    Result,
+    ProbeResult,
     Tally,
     is_needed,
 )
@@ -60,7 +60,7 @@ class Examiner:
     def run(self, probe: Probe, samples: Sequence[Sample]) -> list[Tally]:
         criteria = self.criteria
         count = criteria.review_rollouts if probe in _REVIEWS else criteria.rollouts
-        results: list[Result] = []
+        results: list[ProbeResult] = []
         if probe in _REVIEWS and criteria.review == "look":
             for group in _in_groups(samples):
                 results += self._look(probe, group, count)
@@ -74,7 +74,7 @@ class Examiner:
             for start in range(0, len(results), count)
         ]
 
-    def _look(self, probe: Probe, samples: Sequence[Sample], count: int) -> Iterator[Result]:
+    def _look(self, probe: Probe, samples: Sequence[Sample], count: int) -> Iterator[ProbeResult]:
         """Let the model use its tools, and hold its answer and where it looks against the row."""
         specs = [EpisodeSpec(sample) for sample in samples for _ in range(count)]
         for trajectory in self.rollouts.play(specs, seed=derive_seed(self.criteria.seed, probe)):
@@ -86,9 +86,9 @@ class Examiner:
                 finding = Finding("wrong_answer", answer)
             elif outcome.right and _looked_elsewhere(trajectory.episode):
                 finding = Finding("wrong_evidence")
-            yield Result(answer, outcome.right, finding)
+            yield ProbeResult(answer, outcome.right, finding)
 
-    def _answer(self, probe: Probe, cases: Sequence[tuple[Sample, int]]) -> Iterator[Result]:
+    def _answer(self, probe: Probe, cases: Sequence[tuple[Sample, int]]) -> Iterator[ProbeResult]:
         rollouts = self.rollouts
         contexts = [self._context(probe, sample, number) for sample, number in cases]
         seeds = [derive_seed(self.criteria.seed, probe, s.id, number) for s, number in cases]
@@ -102,7 +102,7 @@ class Examiner:
             outcome = reward_of(episode, grade)
             option = chosen(episode.sample, outcome.prediction) if probe not in _SIGHTED else ""
             finding = _OPINIONS.get(option) if probe in _REVIEWS else None
-            yield Result(plain(option or outcome.prediction), outcome.right, finding)
+            yield ProbeResult(plain(option or outcome.prediction), outcome.right, finding)
 
     def _context(self, probe: Probe, sample: Sample, number: int) -> Context:
         """Return a turn with no tools, in the dialect's own wording, with the probe's pictures."""

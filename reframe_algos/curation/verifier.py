@@ -12,7 +12,7 @@ from reframe_agents import Context, Policy, Reply, Rollouts, load_policy
 from reframe_agents.engines.registry import evaluation_settings
 from reframe_agents.engines.spec import PolicySpec
 from reframe_agents.jobs import each_result
-from reframe_agents.policy import Request, Result, close_policy, replies_in_order, settings_of
+from reframe_agents.policy import ReplyOrError, Request, close_policy, replies_in_order, settings_of
 from reframe_agents.replies import reply_key
 from reframe_agents.runtime.failures import RequestError, describe
 from reframe_algos.curation.cache import Cache, digest
@@ -105,12 +105,12 @@ class LazyPolicy:
 
     def as_completed(
         self, waiting: deque[Request], *, slots: int
-    ) -> Iterator[tuple[Request, Result]]:
+    ) -> Iterator[tuple[Request, ReplyOrError]]:
         """Yield replies, and failures that concern one row. Any other failure stops the run."""
         while waiting:
             yield from self._ask([waiting.popleft() for _ in range(min(slots, len(waiting)))])
 
-    def _ask(self, requests: Sequence[Request]) -> Iterator[tuple[Request, Result]]:
+    def _ask(self, requests: Sequence[Request]) -> Iterator[tuple[Request, ReplyOrError]]:
         asked = []
         contexts = []
         for request in requests:
@@ -155,7 +155,7 @@ class StoredReplies:
         self._identity = fingerprint(verifier.identity(), self._reading, settings.thinking)
         self._latest: tuple[str, dict[str, Any]] = ("", {})  # a row's rollouts come together
 
-    def get(self, context: Context, seed: int) -> Result | None:
+    def get(self, context: Context, seed: int) -> ReplyOrError | None:
         name = context.episode.sample.id
         if self._latest[0] != name:
             self._latest = name, self.cache.read(name)
@@ -169,7 +169,7 @@ class StoredReplies:
         text, finish, server_message = stored
         return Reply(text, finish, server_message=server_message)
 
-    def put(self, context: Context, seed: int, result: Result) -> None:
+    def put(self, context: Context, seed: int, result: ReplyOrError) -> None:
         if isinstance(result, Reply):
             self._add(context, seed, (result.text, result.finish, result.server_message))
         elif isinstance(result, ContextTooLongError):  # or each run would load the model for it

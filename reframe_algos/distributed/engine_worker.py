@@ -13,7 +13,7 @@ from typing import Any
 import ray
 
 from reframe_agents.engines.sampling import Sampling
-from reframe_agents.policy import Context, Request, Result, as_completed
+from reframe_agents.policy import Context, ReplyOrError, Request, as_completed
 from reframe_algos.distributed.replicas import Replica
 from reframe_algos.distributed.transfer import unpack
 from reframe_env import Settings
@@ -38,7 +38,7 @@ class EngineWorker:
         self._slots = slots
         self._thread = ThreadPoolExecutor(1)
         self._waiting: deque[Request] = deque()
-        self._results: dict[Request, asyncio.Future[Result]] = {}
+        self._results: dict[Request, asyncio.Future[ReplyOrError]] = {}
 
     async def start(self, replica: Replica, settings: Settings) -> None:
         self._loop = asyncio.get_running_loop()
@@ -53,7 +53,7 @@ class EngineWorker:
     async def draw_by(self, sampling: Sampling) -> None:
         await self._on_engine_thread(self._replica.draw_by, sampling)
 
-    async def reply(self, context: Context, seed: int) -> Result:
+    async def reply(self, context: Context, seed: int) -> ReplyOrError:
         """Return a reply, or this request's own failure. `ray.cancel` aborts it."""
         request = Request(replace(context, render=self._renderer.render), seed)
         self._results[request] = self._loop.create_future()
@@ -77,7 +77,7 @@ class EngineWorker:
         except Exception as error:
             self._loop.call_soon_threadsafe(self._fail_all, error)
 
-    def _finish(self, request: Request, result: Result) -> None:
+    def _finish(self, request: Request, result: ReplyOrError) -> None:
         future = self._results.get(request)
         if future is not None and not future.done():
             future.set_result(result)

@@ -15,7 +15,7 @@ import ray
 from reframe_agents import Context, Reply
 from reframe_agents.engines.sampling import Sampling
 from reframe_agents.models.model import Model
-from reframe_agents.policy import Request, Result, replies_in_order
+from reframe_agents.policy import ReplyOrError, Request, replies_in_order
 from reframe_algos.distributed.engine_worker import EngineWorker
 from reframe_algos.distributed.replicas import REPLICAS
 from reframe_algos.distributed.transfer import pack
@@ -64,7 +64,7 @@ class RemoteEngines:
 
     def as_completed(
         self, waiting: deque[Request], *, slots: int
-    ) -> Generator[tuple[Request, Result]]:
+    ) -> Generator[tuple[Request, ReplyOrError]]:
         running: dict[Any, _Sent] = {}  # by the reference to each result
         homes: dict[str, int] = {}
         try:

@@ -11,7 +11,14 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from typing import NamedTuple
 
-from reframe_agents.policy import Context, Policy, Request, Result, as_completed, replies_in_order
+from reframe_agents.policy import (
+    Context,
+    Policy,
+    ReplyOrError,
+    Request,
+    as_completed,
+    replies_in_order,
+)
 from reframe_agents.runtime.seeds import derive_seed
 from reframe_algos.training.metrics import Metrics, timed
 from reframe_algos.training.player import Assignment, OwnTrajectories, Player
@@ -31,10 +38,10 @@ class Remembering:
 
     def as_completed(
         self, waiting: deque[Request], *, slots: int
-    ) -> Generator[tuple[Request, Result]]:
+    ) -> Generator[tuple[Request, ReplyOrError]]:
         unknown: deque[Request] = deque()
 
-        def known() -> Iterator[tuple[Request, Result]]:
+        def known() -> Iterator[tuple[Request, ReplyOrError]]:
             while waiting:
                 request = waiting.popleft()
                 reply = self.replies.get(_key(request))

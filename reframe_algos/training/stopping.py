@@ -9,7 +9,14 @@ from contextlib import closing, contextmanager, suppress
 from types import FrameType
 from typing import NoReturn
 
-from reframe_agents.policy import Context, Policy, Request, Result, as_completed, replies_in_order
+from reframe_agents.policy import (
+    Context,
+    Policy,
+    ReplyOrError,
+    Request,
+    as_completed,
+    replies_in_order,
+)
 from reframe_agents.runtime.progress import stderr
 from reframe_env import Reply
 
@@ -35,7 +42,7 @@ class Stoppable:
 
     def as_completed(
         self, waiting: deque[Request], *, slots: int
-    ) -> Generator[tuple[Request, Result]]:
+    ) -> Generator[tuple[Request, ReplyOrError]]:
         if self.stop():
             raise Stopped
         unanswered = set(waiting)

@@ -8,7 +8,7 @@ from pathlib import Path
 from PIL import Image
 
 from reframe_agents import Agent
-from reframe_agents.agent import Result, sample_about
+from reframe_agents.agent import AgentResult, sample_about
 from reframe_agents.engines.registry import evaluation_settings
 from reframe_agents.records.schema import write_records
 from reframe_agents.runtime.progress import stderr
@@ -82,7 +82,7 @@ def _new_folder() -> Path:
             return folder
 
 
-def _save(result: Result, out: Path, renderer: PillowRenderer) -> None:
+def _save(result: AgentResult, out: Path, renderer: PillowRenderer) -> None:
     episode = result.trajectory.episode
     write_records(out / _TRAJECTORY, [result.trajectory])
     storyboard(episode, renderer).save(out / _STORYBOARD)
@@ -95,7 +95,7 @@ def _path_of(picture: Picture, out: Path) -> str:
     return str(out / f"image-{picture.id}.png")
 
 
-def _print_as_json(result: Result, out: Path | None) -> None:
+def _print_as_json(result: AgentResult, out: Path | None) -> None:
     returned = result.trajectory.episode.returned
     print_json(
         {
@@ -108,7 +108,7 @@ def _print_as_json(result: Result, out: Path | None) -> None:
     )
 
 
-def _print_turns(result: Result, out: Path | None) -> None:
+def _print_turns(result: AgentResult, out: Path | None) -> None:
     attempts = result.trajectory.episode.attempts
     lines = []
     for place, turn in enumerate(result.trajectory.turns):

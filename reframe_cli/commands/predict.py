@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Generator, Iterable, Mapping
 
 from reframe_agents import Rollouts
-from reframe_agents.agent import Result
+from reframe_agents.agent import AgentResult
 from reframe_agents.engines.registry import evaluation_settings
 from reframe_agents.engines.spec import PolicySpec
 from reframe_agents.jobs import Job, run_jobs
@@ -71,13 +71,13 @@ class _Predict:
             playing = yield from rollouts.start(EpisodeSpec(sample), seed=self.seed).job()
         except row_job.ROW_ERRORS as error:
             return error.with_traceback(None)
-        return _line(Result(playing.trajectory()))
+        return _line(AgentResult(playing.trajectory()))
 
     def failed(self, row: Row, cause: str) -> Line:
         return {"id": row.id, "answer": None, "looks": [], "error": cause}
 
 
-def _line(result: Result) -> Line:
+def _line(result: AgentResult) -> Line:
     line: Line = {
         "id": result.trajectory.episode.sample.id,
         "answer": result.answer,

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from reframe_agents.agent import Result
+from reframe_agents.agent import AgentResult
 from reframe_agents.models.segments import num_tokens
 from reframe_agents.trajectory import Trajectory
 from reframe_cli.serve.chat_request import ChatRequest
@@ -85,7 +85,7 @@ class Completion:
 
     def _answer(self, trajectory: Trajectory) -> _Answer:
         """Return the answer within the client's `stop` and `max_tokens`, which bind it alone."""
-        text = Result(trajectory).answer
+        text = AgentResult(trajectory).answer
         ends = [text.index(stop) for stop in self._stops if stop in text]
         text = text[: min(ends, default=None)]
         allowed = self._first_tokens(text, self._max_tokens) if self._max_tokens else text
@@ -126,4 +126,4 @@ def _choice(index: int, finish_reason: str | None = None, **content: Json) -> Js
 
 
 def _looks(trajectory: Trajectory) -> list[Json]:
-    return [look.as_json() for look in Result(trajectory).looks]
+    return [look.as_json() for look in AgentResult(trajectory).looks]

@@ -7,7 +7,7 @@ from concurrent.futures import Future, InvalidStateError
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 
-from reframe_agents.policy import Policy, Request, Result, as_completed
+from reframe_agents.policy import Policy, ReplyOrError, Request, as_completed
 from reframe_agents.rollout import Playing
 from reframe_agents.runtime.failures import split_on_failure
 from reframe_agents.trajectory import Trajectory
@@ -87,10 +87,10 @@ class Scheduler:
                 elif request in outcome:  # a cancelled one has no result
                     self._advance(request, outcome[request])
 
-    def _results_of(self, requests: Sequence[Request]) -> dict[Request, Result]:
+    def _results_of(self, requests: Sequence[Request]) -> dict[Request, ReplyOrError]:
         return dict(as_completed(self._policy, deque(requests), slots=self._slots))
 
-    def _advance(self, request: Request, result: Result) -> None:
+    def _advance(self, request: Request, result: ReplyOrError) -> None:
         with self._changed:
             job = self._jobs.pop(request, None)
         if job is None:  # its client has just left

@@ -21,7 +21,7 @@ Route = Literal["image", "video"]
 
 
 @dataclass(frozen=True, slots=True)
-class Result:
+class ToolResult:
     """What a tool returns: pictures, and the text that follows them."""
 
     pictures: tuple[Picture, ...] = ()
@@ -58,9 +58,9 @@ class Tool(toolbox.Offer, ABC):
         This reads no file and changes nothing, so the gate, masks and pages call it freely.
         """
 
-    def run(self, episode: Episode, arguments: Arguments, render: Render) -> Result:
+    def run(self, episode: Episode, arguments: Arguments, render: Render) -> ToolResult:
         """Carry out a call that `check` has passed, once. It may read pixels, or refuse."""
-        return Result(self.check(episode, arguments))
+        return ToolResult(self.check(episode, arguments))
 
     @abstractmethod
     def example(self, rng: random.Random, episode: Episode | None = None) -> ToolAction:

@@ -21,7 +21,7 @@ from reframe_env.rules.geometry import GRID
 from reframe_env.rules.sample import Sample
 from reframe_env.rules.settings import Settings
 from reframe_env.rules.state import Episode
-from reframe_env.rules.tools import Arguments, Render, Result, Tool
+from reframe_env.rules.tools import Arguments, Render, Tool, ToolResult
 from reframe_env.rules.view import View, view_of
 from reframe_env.tools.schema import Signature, random_value
 from reframe_env.tools.targets import find_target, targets
@@ -108,8 +108,8 @@ class FunctionTool(Tool):
             find_target(episode, target)
         return ()
 
-    def run(self, episode: Episode, arguments: Arguments, render: Render) -> Result:
-        def work() -> Result:
+    def run(self, episode: Episode, arguments: Arguments, render: Render) -> ToolResult:
+        def work() -> ToolResult:
             values = self._signature.read(arguments)
             return _as_result(self.function(ToolContext(episode, render), **values), episode)
 
@@ -235,13 +235,13 @@ class _OutOfTime(BaseException):
     """Not an `Exception`, so that a tool's own handler does not swallow it."""
 
 
-def _within(seconds: float, work: Callable[[], Result]) -> Result:
+def _within(seconds: float, work: Callable[[], ToolResult]) -> ToolResult:
     """Return what `work` returns, or raise `_OutOfTime`.
 
     It runs in a thread: a signal would reach only the main thread, and a process of its own could
     not share the models that a tool has loaded.
     """
-    outcome: list[Result | BaseException] = []
+    outcome: list[ToolResult | BaseException] = []
 
     def attempt() -> None:
         try:
@@ -264,7 +264,7 @@ def _within(seconds: float, work: Callable[[], Result]) -> Result:
     return outcome[0]
 
 
-def _as_result(returned: object, episode: Episode) -> Result:
+def _as_result(returned: object, episode: Episode) -> ToolResult:
     """Return a function's value within the limits. Text becomes the caption of the next picture."""
     settings = episode.settings
     items = returned if isinstance(returned, list | tuple) else [returned]
@@ -288,7 +288,7 @@ def _as_result(returned: object, episode: Episode) -> Result:
             left_out += 1
     if left_out:
         lines.append(f"[{left_out}{_LEFT_OUT}")
-    return Result(tuple(pictures), "\n".join(lines))
+    return ToolResult(tuple(pictures), "\n".join(lines))
 
 
 def _as_picture(image: Image.Image, number: int, caption: str, settings: Settings) -> Picture:

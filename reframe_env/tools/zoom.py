@@ -9,7 +9,7 @@ from reframe_env.media import scenes, videos
 from reframe_env.rules.attempt import Call, Picture, Refusal, ToolAction
 from reframe_env.rules.settings import Settings
 from reframe_env.rules.state import Episode
-from reframe_env.rules.tools import Arguments, Render, Result, Tool
+from reframe_env.rules.tools import Arguments, Render, Tool, ToolResult
 from reframe_env.rules.view import Source, view_of
 from reframe_env.tools.spans import Span, expanded_spans, extent, span_iou
 
@@ -43,7 +43,7 @@ class Zoom(Tool):
             )
         return ()
 
-    def run(self, episode: Episode, arguments: Arguments, render: Render) -> Result:
+    def run(self, episode: Episode, arguments: Arguments, render: Render) -> ToolResult:
         settings = episode.settings
         candidates = episode.sample.sources
         affordable = settings.zoom_tokens // settings.min_selected_frame_tokens
@@ -55,7 +55,7 @@ class Zoom(Tool):
         for number, frame in enumerate(frames, episode.next_id):
             root = _nearest(times_s, frame.time_s or 0.0) + 1
             pictures.append(Picture(number, view_of(frame, budget, settings), root))
-        return Result(tuple(pictures))
+        return ToolResult(tuple(pictures))
 
     def example(self, rng: random.Random, episode: Episode | None = None) -> ToolAction:
         first_s, last_s = extent(episode.sample) if episode else (0.0, 10.0)
