@@ -22,10 +22,12 @@ _WEEKDAYS = {
 
 _TIME = re.compile(
     r"(?:^|,? (?:at )?|(?<=\d)t)"
-    r"(?:(?P<hour>\d\d?)(?::(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d))?| o'clock"
+    r"(?:(?P<hour>\d\d?)(?:[:h](?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d))?| o'clock"
     r"|(?:\.(?P<dotted>[0-5]\d))?(?= ?[ap]\.?m))"
-    r"(?: ?(?P<half>[ap])\.? ?m\.?)?|(?P<word>noon|midday|midnight))$"
+    r"(?: ?(?P<half>[ap])\.? ?m\.?| ?hrs?)?|(?P<word>noon|midday|midnight))$"
 )
+_WEEKDAY_LAST = re.compile(rf"(.*\d),? \(?({'|'.join(_WEEKDAYS)})\)?")
+_SEASON = re.compile(r"(\d{4}) ?[-/] ?(\d\d|\d{4})")
 _FILLER = re.compile(r"(?<=\d)(?:st|nd|rd|th)\b|^on\b|\b(?:the|of)\b")
 _FIELD = re.compile(r"\d+|[a-z]+")
 _SEPARATORS = re.compile(r"[-/., '年月日]*")
@@ -72,6 +74,9 @@ def read_moment(text: str) -> Moment | None:
             return None
         text = text[: clock.start()]
     text = " ".join(_FILLER.sub("", text).split())
+    weekday_last = _WEEKDAY_LAST.fullmatch(text)
+    if weekday_last:
+        text = f"{weekday_last[2]} {weekday_last[1]}"
     first = _FIELD.match(text)
     weekday = _WEEKDAYS.get(first[0]) if first else None
     if first and weekday is not None:
@@ -94,6 +99,17 @@ def same_moment(first: Moment, second: Moment) -> bool:
         # Both are open to two readings, so they are read alike: 03/04 is not 04/03.
         return _same_day(first.days[0], second.days[0])
     return any(_same_day(one, other) for one in first.days for other in second.days)
+
+
+def same_season(first: str, second: str) -> bool:
+    """Return whether two texts name the same two years in a row, as 2018/19 and 2018-2019 do."""
+    starts = set()
+    for text in (first, second):
+        found = _SEASON.fullmatch(text)
+        if not found or not str(int(found[1]) + 1).endswith(found[2]):
+            return False
+        starts.add(found[1])
+    return len(starts) == 1
 
 
 def _same_day(first: _Day, second: _Day) -> bool:

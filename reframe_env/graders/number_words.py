@@ -28,8 +28,8 @@ _CARDINAL = re.compile(rf"\b({_WHOLE})(?: point((?: (?:{_DIGIT})){{1,20}}))?\b",
 _COMPOUND_ORDINAL = re.compile(
     rf"\b({_TEN})[- ]({'|'.join(_ORDINAL_WORDS.split()[:9])})\b", re.I | re.A
 )
-# After a number, "second" is a unit.
-_ORDINAL = re.compile(rf"(?<!\d )\b(?:{'|'.join(_ORDINALS)})\b", re.I | re.A)
+# After a number or "per", "second" is a unit.
+_ORDINAL = re.compile(rf"(?<!\d )(?<!per )\b(?:{'|'.join(_ORDINALS)})\b", re.I | re.A)
 _FRACTION = re.compile(
     rf"(?:(?<=\d) and |(?<![\w.]))(a|[1-9])[- ]({'|'.join(_DENOMINATORS)})s?$", re.I | re.A
 )

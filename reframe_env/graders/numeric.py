@@ -4,7 +4,7 @@ from fractions import Fraction
 
 from reframe_env.graders import standard
 from reframe_env.graders.choices import find_options
-from reframe_env.graders.quantities import Quantity, same_measure
+from reframe_env.graders.quantities import Quantity, pair_up, same_measure
 from reframe_env.graders.reading import Reading
 from reframe_env.rules.sample import Sample
 
@@ -26,7 +26,8 @@ def grade(prediction: str, sample: Sample) -> float:
         is_year = len(gold.text) == 4 and gold.text.isdecimal() and int(gold.text) in _YEARS
         if is_year or standard.gold_letters(written, options, question):
             continue
-        if any(_is_near(one, other, question) for one in said for other in gold.quantities):
+        pairs = pair_up(said, gold.quantities, question)
+        if any(_is_near(one, other, question) for one, other in pairs):
             return 1.0
     return 0.0
 

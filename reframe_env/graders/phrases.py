@@ -21,6 +21,7 @@ _JOINING_HYPHEN = re.compile(
     r"|(?<=[A-Z])-(?=\d)|(?<=\d)-(?=[A-Z])"
 )
 _RANGE = re.compile(r"(?<=\d) to (?=\d)")
+_FIRST_OF_TWO_PERCENTS = re.compile(r"%(?= ?(?:-|to) ?[\d.]+%)")
 _TIMES = re.compile(r"(?<=\d) ?[xX] ?(?=\d)")
 # A capital A within a phrase is a name, as in "vitamin A tablets".
 _ARTICLE = re.compile(r"(?:^A|\ba|\b[Aa][Nn]|\b(?i:the)) (?!(?i:and|or|to|is)\b)(?=\w-?\w)")
@@ -28,6 +29,7 @@ _AND = re.compile(r"(?<=\w),? (?:and|&) (?=\w)", re.IGNORECASE)
 _NUMBERED = {"version", "v", "section", "chapter", "figure", "fig", "table", "clause", "page"}
 _SYNONYMS = {"bike": "bicycle", "grey": "gray", "colour": "color", "centre": "center"}
 _WHOLE_SYNONYMS = {"true": "yes", "false": "no", "mobilephone": "cellphone"}
+_ADDRESS = re.compile(r"\S+\.[A-Za-z]{2,4}(?:/\S*+)?")
 _PHONE = re.compile(r"\+?\(?\d{1,4}\)?(?:[-. ]?\(?\d{2,4}\)?){2,5}")
 _PHONE_DIGITS = range(9, 16)
 
@@ -42,10 +44,16 @@ def loose_form(text: str) -> str:
     if not _FORMULA.search(text):
         text = _ARTICLE.sub("", _AND.sub(", ", text))
         text = _JOINING_HYPHEN.sub(" ", text)
+    text = _FIRST_OF_TWO_PERCENTS.sub("", text)
     text = _TIMES.sub("*", _RANGE.sub("-", text))
     tokens = _tokens(text, _TOKEN_WITH_GROUPS)
     form = _joined([_respelled(token, before) for before, token in pairwise(["", *tokens])])
     return _WHOLE_SYNONYMS.get(form, form)
+
+
+def is_address(text: str) -> bool:
+    """Return whether a text looks like an email address, a web address or a file's name."""
+    return " " not in text and _ADDRESS.fullmatch(text) is not None
 
 
 def same_phone_number(first: str, second: str) -> bool:

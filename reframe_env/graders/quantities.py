@@ -4,23 +4,13 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from itertools import product
 from math import gcd
 
+from reframe_env.graders.magnitudes import ASKS_FOR_AN_AMOUNT, read_scales
 from reframe_env.graders.units import CURRENCIES, differ_by_case, unit_of
 
 _MAX_CHARS = 200
-_MAGNITUDES = {
-    **dict.fromkeys(("k", "thousand", "千"), 10**3),
-    **dict.fromkeys(("m", "mn", "mln", "million", "百万"), 10**6),
-    **dict.fromkeys(("b", "bn", "billion"), 10**9),
-    **dict.fromkeys(("tn", "trillion"), 10**12),
-    "dozen": 12,
-    "hundred": 100,
-    "万": 10**4,
-    "lakh": 10**5,
-    "crore": 10**7,
-    "亿": 10**8,
-}
 _CURRENCY = "|".join(map(re.escape, sorted(CURRENCIES, key=len, reverse=True)))
 _SIGN = r"[-+]|minus |negative |plus "
 _QUANTITY = re.compile(
@@ -32,9 +22,14 @@ _QUANTITY = re.compile(
     r"(?!\d)(?P<rest>.*)",
     re.IGNORECASE,
 )
-_MAGNITUDE = re.compile(rf" ?({'|'.join(_MAGNITUDES)})s?(?![a-z/^\d])", re.IGNORECASE | re.ASCII)
-_UNIT = re.compile(r"(?:[^\W\d_]|[%°¢$£€¥₹₩₽₺฿₱₫₪₦₴'\"/. ]|(?<=[^\W\d_])\^?[23](?!\d))*")
+_UNIT = re.compile(
+    r"(?:[^\W\d_]|[%°¢$£€¥₹₩₽₺฿₱₫₪₦₴'\"/. ]|(?<=[^\W\d_])(?:\^?[23](?!\d)|-(?=hour)))*"
+)
 _BRACKETED = re.compile(r"([^\d()]{0,4})\(([^()]+)\)([^\d()]{0,10})")
+_TRAILING_MINUS = re.compile(r".*\d[.,]\d\d-")
+_NO_CENTS = re.compile(r"(?<=\d)[.,/]-$")
+_THREE_DECIMALS = re.compile(r"[1-9]\d{0,2}\.\d{3}")
+_WITHOUT_DECIMALS = frozenset({"IDR", "VND"})
 # Points are decimal unless the text shows otherwise: 1.234 is not 1234, and 1,234 is.
 _SPELLINGS = (
     re.compile(r"(0?\d?|[1-9]\d*)(?:\.(\d+))?"),
@@ -44,11 +39,12 @@ _SPELLINGS = (
 )
 _ASKS_IN = re.compile(r"(?:\bhow many|\bnumber of|\bin|\bwhat|\bwhich|\() ?(?=([^?,;()]{1,40}))")
 _IMPLIED_UNITS = {
-    "%": re.compile(r"%|\bper ?cent|百分"),
+    "%": re.compile(r"%|\bper ?cent|\b(?:share|proportion|rate|margin)\b|百分"),
     "°": re.compile(r"°|\bangle|\bdegree|∠"),
     "th": re.compile(r"\b(?:floor|place|rank|position|century|grade|edition)\b"),
     "yr": re.compile(r"\bhow old|\bage\b"),
     "yr old": re.compile(r"\bhow old|\bage\b"),
+    "pc": re.compile(r"\bhow many|\bquantity\b"),
     "个": re.compile("几|多少"),
 }
 _NEVER_UNITS = {"or", "and", "not", "no", "more", "les", "fewer", "than", "at", "to", "maybe"}
@@ -62,12 +58,16 @@ class Quantity:
         unit: What follows the number, as written, unless that is a currency.
         currencies: Those that its mark may stand for. Empty if it has no mark.
         unreduced: Whether it is a fraction that is not in lowest terms.
+        may_be_thousands: Whether it is written like 60.000, which in rupiah is sixty thousand.
+        cue: What the question must have for this reading to hold.
     """
 
     value: Fraction
     unit: str = ""
     currencies: frozenset[str] = frozenset()
     unreduced: bool = False
+    may_be_thousands: bool = False
+    cue: re.Pattern[str] | None = None
 
 
 def read_quantities(text: str) -> list[Quantity]:
@@ -77,7 +77,9 @@ def read_quantities(text: str) -> list[Quantity]:
     bracketed = _BRACKETED.fullmatch(text)
     if bracketed and re.search(r"\d", bracketed[2]):  # an accountant's minus
         text = "-" + "".join(bracketed.groups())
-    found = _QUANTITY.fullmatch(text)
+    elif _TRAILING_MINUS.fullmatch(text):  # a till's
+        text = "-" + text[:-1]
+    found = _QUANTITY.fullmatch(_NO_CENTS.sub("", text))
     value = _value(found) if found else None
     if not found or value is None:
         return []
@@ -87,12 +89,23 @@ def read_quantities(text: str) -> list[Quantity]:
         if not currencies:
             return []
     unreduced = bool(found["above"]) and gcd(int(found["above"]), int(found["below"])) > 1
-    number = Quantity(value, "", currencies, unreduced)
-    return [
-        quantity
-        for scaled, rest in _with_magnitude(number, found["rest"])
-        for quantity in _with_unit(scaled, rest.strip())
-    ]
+    may_be_thousands = bool(_THREE_DECIMALS.fullmatch(found["digits"] or ""))
+    quantities: list[Quantity] = []
+    for factor, rest, cue in read_scales(found["rest"], is_money=bool(currencies)):
+        number = Quantity(value * factor, "", currencies, unreduced, may_be_thousands, cue)
+        quantities += _with_unit(number, rest.strip())
+    return quantities
+
+
+def pair_up(
+    first: list[Quantity], second: list[Quantity], question: str
+) -> Iterator[tuple[Quantity, Quantity]]:
+    """Yield the pairs of two answers' readings that the question, and each other, allow."""
+    question = question.lower()
+    for one, other in product(first, second):
+        if _holds(one, other, question) and _holds(other, one, question):
+            currencies = one.currencies | other.currencies
+            yield _counted_in(one, currencies), _counted_in(other, currencies)
 
 
 def read_decimal(digits: str) -> Fraction | None:
@@ -121,10 +134,21 @@ def same_measure(first: Quantity, second: Quantity, question: str) -> bool:
     given, bare = (first, second) if first.unit else (second, first)
     if not given.unit:
         return True
-    unit = given.unit.lower().removesuffix("s")
-    if bare.currencies and unit not in _MAGNITUDES:
-        return unit == "pound" and "GBP" in bare.currencies
+    if bare.currencies:
+        return given.unit.lower() in ("pound", "pounds") and "GBP" in bare.currencies
     return _is_asked_for(given.unit, question.lower())
+
+
+def _holds(reading: Quantity, other: Quantity, question: str) -> bool:
+    if reading.cue is ASKS_FOR_AN_AMOUNT and other.currencies:  # "5m" beside "$5m"
+        return True
+    return reading.cue is None or reading.cue.search(question) is not None
+
+
+def _counted_in(number: Quantity, currencies: frozenset[str]) -> Quantity:
+    if number.may_be_thousands and currencies & _WITHOUT_DECIMALS:
+        return replace(number, value=number.value * 1000)
+    return number
 
 
 def _value(found: re.Match[str]) -> Fraction | None:
@@ -141,20 +165,6 @@ def _value(found: re.Match[str]) -> Fraction | None:
         return None
     value *= Fraction(10) ** int(found["exponent"] or found["power"] or 0)
     return -value if signs and signs[0] in ("-", "minus ", "negative ") else value
-
-
-def _with_magnitude(number: Quantity, rest: str) -> Iterator[tuple[Quantity, str]]:
-    """Yield the number with what follows it, and also scaled if that may be a magnitude."""
-    yield number, rest
-    found = _MAGNITUDE.match(rest)
-    if not found:
-        return
-    # Without a currency, "5 m" is metres, "300 K" kelvin and "12B" a seat.
-    letter = found[1] if len(found[1]) == 1 and found[1].isascii() else ""
-    is_size = found[0] in ("k", "K", "M") or (found[0] == "B" and number.value.denominator > 1)
-    if not letter or number.currencies or is_size:
-        value = number.value * _MAGNITUDES[found[1].lower()]
-        yield replace(number, value=value), rest[found.end() :]
 
 
 def _with_unit(number: Quantity, rest: str) -> Iterator[Quantity]:

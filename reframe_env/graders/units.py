@@ -22,6 +22,7 @@ mi|mile
 mg|milligram|毫克
 g|gram|gramme|克
 kg|kilogram|kilo|千克|公斤
+t|tonne
 lb|pound
 oz|ounce
 ml|milliliter|millilitre|毫升
@@ -39,16 +40,14 @@ v|volt
 a|amp|ampere
 w|watt
 kw|kilowatt
+kwh|kw h
 hz|hertz
 ω|ohm
 n|newton
 j|joule
 cal|calorie
 kcal|kilocalorie
-kb|kilobyte
-mb|megabyte
-gb|gigabyte
-tb|terabyte
+pc|piece
 px|pixel
 ¢|cent
 """
@@ -57,9 +56,42 @@ _UNITS = {
     for line in _SPELLINGS.split("\n")
     for spelling in line.split("|")
 }
+# Case tells these apart. A symbol in any other case, such as "mw" or "MM", may be either.
+_NAMES_BY_SYMBOL = {
+    "mW": "milliwatt",
+    "MW": "megawatt",
+    "mV": "millivolt",
+    "MV": "megavolt",
+    "mJ": "millijoule",
+    "MJ": "megajoule",
+    "mN": "millinewton",
+    "MN": "meganewton",
+    "mHz": "millihertz",
+    "MHz": "megahertz",
+    "mPa": "millipascal",
+    "MPa": "megapascal",
+    "mΩ": "milliohm",
+    "MΩ": "megohm",
+    "mWh": "",
+    "MWh": "",
+    "mm": "millimetre millimeter",
+    "mM": "millimolar",
+    "Kb": "kilobit kbit",
+    "KB": "kilobyte",
+    "Mb": "megabit mbit",
+    "MB": "megabyte",
+    "Gb": "gigabit gbit",
+    "GB": "gigabyte",
+    "Tb": "terabit tbit",
+    "TB": "terabyte",
+}
+_SYMBOLS_BY_NAME = {
+    name: symbol for symbol, names in _NAMES_BY_SYMBOL.items() for name in names.split()
+}
+_UNITS |= {name: symbol.lower() for name, symbol in _SYMBOLS_BY_NAME.items()}
+_PER_SECOND = re.compile(r"(?<![a-z])([kmgt]b)ps\b", re.IGNORECASE)
+_FIRST_OR_AFTER_A_NUMBER = re.compile(r"(?:^|\d ?)([^\W\d_]+)")
 _POWERS = {"square": "^2", "sq": "^2", "squared": "^2", "cubic": "^3", "cubed": "^3"}
-# In these, case is a factor of a billion, or of eight.
-_TOLD_APART_BY_CASE = re.compile(r"[mM](?:W|Wh|V|J|N|Hz|Pa|Ω)|[kKMGT][bB](?:ps|/s)?")
 _WORD = re.compile(r"per cent\b|[^\W\d_]+|\d+|\S")
 
 _DOLLARS = "USD CAD AUD NZD SGD HKD TWD MXN"
@@ -69,7 +101,7 @@ _CODES = (
 )
 _MARKS = {
     "$|dollar": _DOLLARS,
-    "us$|us dollar|美元": "USD",
+    "us$|us dollar|u.s. dollar|美元": "USD",
     "c$|ca$": "CAD",
     "a$|au$": "AUD",
     "nz$": "NZD",
@@ -119,7 +151,8 @@ def unit_word(word: str) -> str:
 
 def unit_of(text: str) -> str:
     """Return the one spelling of a whole unit, such as "m^2" for "square metres"."""
-    words = [word for word in _WORD.findall(text.lower()) if word not in ".^"]
+    text = _PER_SECOND.sub(r"\1/s", text).lower()
+    words = [word for word in _WORD.findall(text) if word not in ".^-"]
     if len(words) > 1 and words[0] in _POWERS:
         words[:2] = words[1], words[0]
     spelled = []
@@ -133,7 +166,20 @@ def unit_of(text: str) -> str:
 
 
 def differ_by_case(first: str, second: str) -> bool:
-    """Return whether case is what tells two units apart, as it does mW and MW."""
-    if not (_TOLD_APART_BY_CASE.fullmatch(first) and _TOLD_APART_BY_CASE.fullmatch(second)):
-        return False
-    return first.replace("K", "k") != second.replace("K", "k")
+    """Return whether two texts have units that only case tells apart, as it does mW and MW."""
+    ours = _cased_symbols(first)
+    theirs = _cased_symbols(second)
+    return any(one.lower() == other.lower() for one in ours - theirs for other in theirs - ours)
+
+
+def _cased_symbols(text: str) -> set[str]:
+    symbols = set()
+    for word in _FIRST_OR_AFTER_A_NUMBER.findall(_PER_SECOND.sub(r"\1/s", text)):
+        name = word.lower().removesuffix("s")
+        if name in _SYMBOLS_BY_NAME:
+            symbols.add(_SYMBOLS_BY_NAME[name])
+        elif word in _NAMES_BY_SYMBOL:
+            symbols.add(word)
+        elif word == "kB":
+            symbols.add("KB")
+    return symbols

@@ -44,6 +44,15 @@ yes | Yes. | YES! | true
 ($40.00) | -40 | -$40 | $-40.00 | \$(40)
 0.00012 | 1.2e-4 | 1.2 \times 10^{-4} | 1.2×10⁻⁴
 5 million | 5,000,000 | 5M | five million | $5m | 5 mn | 500万 | 5.000.000
+5M | 5 M | 5.0M | 5 million | $5m | $5MM
+$5m | $5M | 5m | 5,000,000 | 5 million dollars
+5m users | 5M users | 5 million users
+HDMI CABLE 5M | hdmi cable 5m | HDMI cable 5 m
+2 billion | 2B | 2 B | $2b
+$1.2T | $1.2 trillion
+-2.50 | 2.50-
+9 | 9.- | Rs. 9/-
+Rp 60.000 | 60.000 | 60,000 | Rp60.000,-
 $1.2 billion | 1.2bn | $1.2B | 1,200 million | 1.2 billion dollars
 9.00 | RM 9.00 | RM9.00 | 9.0 | 9 | 9,00 | $9 | \$9.00 | 9.00 MYR | 9,00 € | nine dollars | rm 9
 1,234.50 | 1234.5 | 1.234,50 | 1 234,50 | RM1,234.50 | USD $1,234.50
@@ -57,7 +66,19 @@ Total: 88.00 | 88 | total: 88.00 | Total: 88
 90° | 90^\circ | 90^{\circ} | 90 degrees
 25°C | 25 °C | 25℃ | 25^\circ\text{C} | 25 degrees Celsius
 1 second | one second | 1 s | 1 sec
-5 MW | 5 mw | 5MW
+5 MW | 5 mw | 5MW | 5 megawatts
+100 Mbps | 100 Mb/s | 100 Mbit/s | 100 megabits per second | 100mbps
+64 kB | 64 KB | 64 kb | 64 kilobytes
+500MG | 500 mg | 500 milligrams
+5 MM | 5 mm | 5 millimetres
+5 kg | 5千克
+5 kWh | 5 kilowatt-hours
+10-20% | 10%-20% | 10% to 20%
+2018/19 | 2018-19 | 2018/2019 | 2018–2019
+00123 | #00123 | No. 00123
+j.smith@acme.com | J.Smith@Acme.com
+14:05 | 14h05 | 14:05 hrs
+25/12/2018 | 25/12/2018 (Tue)
 3rd | third | 3^{rd} | 3^{\text{rd}} | the third
 5-10 | 5–10 | 5 to 10 | 5 - 10
 (100,200) | (100, 200) | \left(100, 200\right)
@@ -108,14 +129,26 @@ Star Wars: A New Hope | A New Hope
 1.234 | 1,234
 0042 | 42
 version 3.10 | version 3.1
-5 million | 5 | 5 billion | 5 m | $5
+5 million | 5 | 5 billion | 5 m | 5m | $5
+5M | 5m | 5 m | 5 metres | 5
+5 m | 5M | 5 M | 5,000,000 | $5m
+$5m | 5 m | 5 metres | $5 | £5m
+300 K | 300,000
+Rp 60.000 | 60 | 6,000
 11/2 | 1 1/2 | 1½ | 1\frac{1}{2} | 112
 1/3 | 0.33 | 3/1
 120/80 | 150/100
 -5 | 5 | --5 | +5
 5 kg | 5 | 5 g | 5 lb | $5
-5 mW | 5 MW
-100 Mb | 100 MB
+5 mW | 5 MW | 5 megawatts
+10-20 mW laser | 10-20 MW laser
+100 Mb | 100 MB | 100 megabytes
+100 Mbps | 100 MB/s | 100 MBps
+5 mM | 5 mm | 5 millimetres
+2018/19 | 2019/20 | 2018-20
+j.smith@acme.com | jsmith@acme.com | j_smith@acme.com
+a_b.txt | ab.txt
+25/12/2018 | 25/12/2018 (Wed)
 25°C | 25°F | -25°C | 25
 20 m² | 20 m | 20 m³
 40% | 40 | 0.4% | 4%
@@ -217,6 +250,15 @@ def test_a_letter_is_enough_where_the_options_are_in_the_picture():
         ("What is the angle?", "90", r"90^\circ", "90%"),
         ("What was the revenue (in millions)?", "5", "$5 million", "5 billion"),
         ("What is the total on this receipt?", "9.00", "The total is RM 9.00.", "Tax: 9.00"),
+        ("What was the revenue, in millions?", "5", "5M", "5k"),
+        ("What were sales in million U.S. dollars?", "5.2", "5.2 million dollars", "5.2 billion"),
+        ("How many users were there?", "5m", "5,000,000", "5"),
+        ("How long is the cable?", "5M", "5 metres", "5 mm"),
+        ("What brand is the tape?", "3m", "3M", "3"),
+        ("What is Apple's share?", "45.2", "45.2%", "4.52%"),
+        ("How many items were bought?", "2", "2 pcs", "2 kg"),
+        ("What is the invoice number?", "00123", "Invoice No: 00123", "Order #00123"),
+        ("Which year is not a peak?", "2019", "the year 2019", "not 2019"),
         ("有几辆车？", "3", "三辆", "三天"),
     ],
 )
@@ -224,6 +266,20 @@ def test_the_question_may_supply_a_unit_or_a_label(question, gold, right, wrong)
     assert grade(right, gold, question=question) == 1
     assert grade(right, gold) == 0
     assert grade(wrong, gold, question=question) == 0
+
+
+@pytest.mark.parametrize(
+    ("question", "gold", "said", "expected"),
+    [
+        ("Which version is installed?", "3.10", "3.1", 0),
+        ("What is the part number?", "1E3", "1000", 0),
+        ("Which section has the fees?", "3", "three", 1),
+        ("What is the section total?", "3.10", "3.1", 1),
+        ("What is the ID card's expiry date?", "25/01/2018", "25 Jan 2018", 1),
+    ],
+)
+def test_an_identifier_that_is_asked_for_keeps_every_digit(question, gold, said, expected):
+    assert grade(said, gold, question=question) == expected
 
 
 def test_letters_in_a_question_are_not_always_its_options():
