@@ -6,22 +6,16 @@ from functools import cached_property
 from pathlib import Path
 
 from reframe_agents.replies import CachedPolicy
-from reframe_agents.runtime.failures import FailureStreak, RequestError, split_on_failure
+from reframe_agents.runtime.failures import RequestError
 from reframe_algos.curation.cache import Cache
 from reframe_algos.curation.criteria import Audit, Criteria, verdict
 from reframe_algos.curation.layout import Json, from_row
-from reframe_algos.curation.probes import Examiner, audit
+from reframe_algos.curation.probes import Examiner, run_probes
 from reframe_algos.curation.questions import plain_answer
 from reframe_algos.curation.verifier import LazyPolicy, StoredReplies, Verifier
-from reframe_env import ContextTooLongError, InputError, MediaError, Sample
+from reframe_env import InputError, MediaError, Sample
 from reframe_env.datasets.records import Rows
 from reframe_env.datasets.tables import open_table
-
-_ROW_ERRORS = (MediaError, ContextTooLongError, RequestError)
-
-
-class _OutageError(Exception):
-    """Carries an endpoint's outage past the search for the row at fault."""
 
 
 class Auditor:
@@ -47,7 +41,6 @@ class Auditor:
         self.batch_size = batch_size
         self.favourites: frozenset[str] = frozenset()
         self.policies = [LazyPolicy(verifier) for verifier in verifiers]
-        self._refusals = FailureStreak()
         self._stores = [
             StoredReplies(policy.verifier, policy.settings, Cache(out / "cache"))
             for policy in self.policies
@@ -68,9 +61,9 @@ class Auditor:
         """Return these entries, each with what the verifier says when it sees no picture."""
         return self._run(self._guess, start, stop)
 
-    def judge(self, start: int, stop: int) -> list[Json]:
+    def audit(self, start: int, stop: int) -> list[Json]:
         """Return these entries, each with its audits and any reason to drop it."""
-        return self._run(self._judge, start, stop)
+        return self._run(self._audit, start, stop)
 
     def load(self) -> None:
         for policy in self.policies:
@@ -80,69 +73,58 @@ class Auditor:
         for policy in self.policies:
             policy.close()
 
-    def _run(self, work: Callable[[Sequence[Json]], None], start: int, stop: int) -> list[Json]:
-        def attempt(some: Sequence[Json]) -> None:
-            try:
-                work(some)
-            except RequestError as error:
-                if error.outage:
-                    raise _OutageError from error
-                raise
-
+    def _run(
+        self, work: Callable[[Sequence[Json], Sequence[Sample]], None], start: int, stop: int
+    ) -> list[Json]:
         entries = [entry for _, entry in self._entries[start:stop]]
+        sound = []
+        samples = []
+        for entry in entries:
+            if "reason" in entry:
+                continue
+            try:
+                sample = from_row(entry["row"], self.out, self.policies[0].settings)
+            except MediaError as error:
+                _drop(entry, error)
+                continue
+            sound.append(entry)
+            samples.append(replace(sample, id=entry["key"]))
         calls = self._calls()
-        sound = [entry for entry in entries if "reason" not in entry]
-        try:
-            # The replies before a failure are stored, so finding the row at fault costs none.
-            for some, error in split_on_failure(attempt, sound, _ROW_ERRORS):
-                if error:
-                    self._drop(some[0], error)
-                elif some:
-                    self._refusals.succeed()
-        except _OutageError as outage:
-            raise outage.__cause__ or outage from None
+        work(sound, samples)
         entries[0]["calls"] = self._calls() - calls
         return entries
-
-    def _drop(self, entry: Json, error: Exception) -> None:
-        entry["reason"] = "unreadable"
-        entry["detail"] = str(error).replace(entry["key"], entry["row"]["qid"])
-        if not isinstance(error, RequestError):
-            return
-        entry["refused"] = True
-        self._refusals.fail()
-        if self._refusals.too_long:  # as for a bad key, which is no fault of the rows
-            raise InputError(
-                f"The endpoint refused {self._refusals.length} rows in a row. The latest: {error} "
-                "The replies so far are kept, so mend that and run the command again."
-            )
 
     def _calls(self) -> int:
         return sum(policy.calls for policy in self.policies)
 
-    def _samples(self, entries: Sequence[Json]) -> list[Sample]:
-        settings = self.policies[0].settings
-        return [
-            replace(from_row(entry["row"], self.out, settings), id=entry["key"])
-            for entry in entries
-        ]
-
-    def _guess(self, entries: Sequence[Json]) -> None:
-        samples = self._samples(entries)
+    def _guess(self, entries: Sequence[Json], samples: Sequence[Sample]) -> None:
         tallies = self._examiners[0].run("text", samples)
         for entry, sample, tally in zip(entries, samples, tallies, strict=True):
+            if isinstance(tally, InputError):
+                _drop(entry, tally)
+                continue
             entry["blind"] = asdict(tally)
             entry["gold"] = plain_answer(sample)
 
-    def _judge(self, entries: Sequence[Json]) -> None:
+    def _audit(self, entries: Sequence[Json], samples: Sequence[Sample]) -> None:
         verifier = self._examiners[0]
         reviewer = self._examiners[-1]
-        audits = audit(self._samples(entries), verifier, reviewer, self.favourites)
+        audits = run_probes(samples, verifier, reviewer, self.favourites)
         for entry, results in zip(entries, audits, strict=True):
+            if isinstance(results, InputError):
+                _drop(entry, results)
+                continue
             entry["audit"] = _as_json(results)
             found = verdict(results, self.criteria)
             if found:
                 entry["reason"], entry["detail"] = found
+
+
+def _drop(entry: Json, error: InputError) -> None:
+    entry["reason"] = "unreadable"
+    entry["detail"] = str(error).replace(entry["key"], entry["row"]["qid"])
+    if isinstance(error, RequestError):
+        entry["refused"] = True
 
 
 def _as_json(results: Audit) -> Json:

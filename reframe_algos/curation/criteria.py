@@ -125,9 +125,11 @@ class Tally:
         unanswered = answers.pop("", 0)
         tally = cls(len(results), sum(result.right for result in results), unanswered)
         findings = Counter(result.finding for result in results if result.finding)
-        for finding, votes in findings.most_common(1):
+        if findings:
+            [(finding, votes)] = findings.most_common(1)
             tally = replace(tally, finding=finding, votes=votes)
-        for guess, guesses in answers.most_common(1) if is_blind else ():
+        if is_blind and answers:
+            [(guess, guesses)] = answers.most_common(1)
             tally = replace(tally, guess=guess[:_MAX_GUESS_CHARS], guesses=guesses)
         return tally
 

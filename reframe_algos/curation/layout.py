@@ -110,15 +110,19 @@ def parquet_rows(path: Path) -> Iterator[Callable[[Json], None]]:
     from pyarrow import parquet
 
     text = pa.string()
-    texts = pa.list_(pa.string())
-    columns = {"qid": text, "question": text, "answer": text, "extra_answer": texts, "image": texts}
-    columns |= {
-        "is_video": pa.bool_(),
-        "tool_metadata": text,
-        "other_columns": text,
-        "curation": text,
-    }
-    schema = pa.schema(columns)
+    schema = pa.schema(
+        {
+            "qid": text,
+            "question": text,
+            "answer": text,
+            "extra_answer": pa.list_(text),
+            "image": pa.list_(text),
+            "is_video": pa.bool_(),
+            "tool_metadata": text,
+            "other_columns": text,
+            "curation": text,
+        }
+    )
     held = list[Json]()
     with parquet.ParquetWriter(path, schema) as writer:
 

@@ -5,6 +5,7 @@ the rows and writes them.
 """
 
 import json
+import math
 import os
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
@@ -43,6 +44,8 @@ from reframe_env.files.privacy import without_home
 from reframe_env.rules.settings import Scope, keys_of
 
 _ROWS_PER_READ = 64
+_FEWEST_STRETCHES = 4  # for each worker
+_MOST_ROWS_PER_SLOT = 4
 
 
 def curate(
@@ -65,7 +68,7 @@ def curate(
         sources: A list of sources. Among duplicates, the row of the earliest is kept.
         reviewer: Who confirms a diagnosis; by default the verifier, with fresh samples.
         copy_media: Copy the kept rows' media under `out`.
-        batch_size: Replies asked for at a time.
+        batch_size: Replies under way at a time.
         workers: Run on Ray Data, with this many copies of the models.
     """
     _check_arguments(sources, [verifier, reviewer or verifier], batch_size, workers, ray_address)
@@ -114,8 +117,7 @@ def curate(
                 funnel.add(entry)
                 print(json.dumps(entry), file=file)
 
-        rows_a_batch = max(1, batch_size // min(criteria.rollouts, criteria.review_rollouts))
-        audits = _stretches(total, rows_a_batch)
+        audits = _stretches(total, _rows_per_audit(total, batch_size, workers, criteria))
         calls = 0
         if criteria.text_shortcut_at is not None:
             guesses = Guesses(criteria.text_shortcut_at)
@@ -128,7 +130,7 @@ def curate(
 
         funnel = Funnel(about, criteria.max_unreadable)
         funnel.totals["model_calls"] = calls
-        entries = run(auditor.judge, audits, "audit", gpus)
+        entries = run(auditor.audit, audits, "audit", gpus)
         _write_rows(entries, scratch, folder, stamp, funnel, copy_media)
 
         report = stamp | funnel.report()
@@ -179,6 +181,17 @@ def _about(source: DataSource, settings: Settings) -> Json:
 
 def _public_name(verifier: Verifier) -> str:
     return str(without_home(hide_secrets(str(verifier.model))))
+
+
+def _rows_per_audit(total: int, slots: int, workers: int | None, criteria: Criteria) -> int:
+    """Return how many rows go through the probes together.
+
+    Slots stand idle only while a probe's last replies finish, so a long stretch wastes least. But
+    progress is shown, and rows are dealt to workers, a stretch at a time.
+    """
+    fills_the_slots = math.ceil(slots / min(criteria.rollouts, criteria.review_rollouts))
+    share = math.ceil(total / (workers or 1) / _FEWEST_STRETCHES)
+    return max(fills_the_slots, min(share, _MOST_ROWS_PER_SLOT * slots))
 
 
 def _stretches(count: int, size: int) -> list[tuple[int, ...]]:

@@ -100,8 +100,9 @@ def without_repeats(
             if "row" in entry:
                 row = entry["row"]
                 row["qid"] = seen.unique_id(row["qid"])
-                marks = entry.pop("gist"), entry.pop("thumbnails"), entry["media"]
-                earlier = seen.earlier_copy(row["qid"], *marks, row)
+                earlier = seen.earlier_copy(
+                    row["qid"], entry.pop("gist"), entry.pop("thumbnails"), entry["media"], row
+                )
                 if earlier:
                     entry["reason"] = "duplicate"
                     entry["detail"] = f"It repeats {earlier!r}."

@@ -3,12 +3,16 @@
 It is shown no picture, then all of them, then the evidence alone, and last asked for a diagnosis.
 """
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import replace
-from itertools import product
 from typing import get_args
 
 from reframe_agents import Context, Policy, Rollouts
+from reframe_agents.jobs import Job, batched, run_jobs
+from reframe_agents.policy import Request
+from reframe_agents.runtime.failures import FailureStreak, RequestError
 from reframe_agents.runtime.seeds import derive_seed
 from reframe_algos.curation.criteria import (
     Audit,
@@ -20,13 +24,23 @@ from reframe_algos.curation.criteria import (
     is_needed,
 )
 from reframe_algos.curation.questions import chosen, plain, rotate
-from reframe_env import Episode, EpisodeSpec, Sample, Settings, View
+from reframe_env import (
+    ContextTooLongError,
+    Episode,
+    EpisodeSpec,
+    InputError,
+    MediaError,
+    Sample,
+    Settings,
+    View,
+)
 from reframe_env.dialects.messages import Part
-from reframe_env.graders.registry import load_grader
+from reframe_env.graders.registry import load_grader, with_grades
 from reframe_env.rules.answers import boxed, extract_answer
 from reframe_env.rules.episode import step
 from reframe_env.rules.geometry import Box, to_pixels
-from reframe_env.rules.rewards import reward_of
+from reframe_env.rules.options import join_options
+from reframe_env.rules.rewards import RIGHT_FROM, prediction_of
 from reframe_env.rules.view import view_of
 
 _ASK = """\
@@ -34,7 +48,7 @@ You are checking a row of a dataset.{marked}
 Its question: {question}
 Its stored answer: {answer}
 
-Which of these holds?{options}"""
+Which of these holds?"""
 _MARKED = " The last {count} picture(s) are the part of the input that is marked as its evidence."
 _OPINIONS = {
     "The row is sound.": None,
@@ -46,63 +60,87 @@ _OPINIONS = {
 _BY_OWN_RULE = load_grader(Settings(grader="auto"))
 _SIGHTED = ("full", "evidence")
 _REVIEWS = ("diagnosis", "review")
+# These cost one row. `LazyPolicy` raises an endpoint's outage itself, which stops the run.
+_ROW_ERRORS = (MediaError, ContextTooLongError, RequestError)
 
 
 class Examiner:
-    """Runs the probes on one model, `batch_size` replies at a time."""
+    """Runs the probes on one model. `batch_size` rollouts run at once, each on its own."""
 
     def __init__(
         self, policy: Policy, settings: Settings, criteria: Criteria, batch_size: int
     ) -> None:
         self.rollouts = Rollouts(policy, settings, batch_size=batch_size)
         self.criteria = criteria
+        # By probe, since a server that takes no pictures still answers the first.
+        self._refusals: dict[Probe, FailureStreak] = defaultdict(FailureStreak)
 
-    def run(self, probe: Probe, samples: Sequence[Sample]) -> list[Tally]:
-        criteria = self.criteria
-        count = criteria.review_rollouts if probe in _REVIEWS else criteria.rollouts
-        results: list[ProbeResult] = []
-        if probe in _REVIEWS and criteria.review == "look":
-            for group in _in_groups(samples):
-                results += self._look(probe, group, count)
-        else:
-            cases = list(product(samples, range(count)))
-            size = self.rollouts.batch_size
-            for start in range(0, len(cases), size):
-                results += self._answer(probe, cases[start : start + size])
-        return [
-            Tally.count(results[start : start + count], is_blind=probe == "text")
-            for start in range(0, len(results), count)
-        ]
+    def run(self, probe: Probe, samples: Sequence[Sample]) -> list[Tally | InputError]:
+        """Return each sample's tally, or the error for which it cannot be audited."""
+        count = self.criteria.review_rollouts if probe in _REVIEWS else self.criteria.rollouts
+        jobs = (self._job(probe, sample, number) for sample in samples for number in range(count))
+        slots = self.rollouts.batch_size
+        episodes: list[Episode] = []
+        errors: list[InputError | None] = []
+        with closing(run_jobs(self.rollouts.policy, jobs, slots=slots)) as finished:
+            for row in batched(finished, count):
+                error = next((each for each in row if isinstance(each, InputError)), None)
+                self._count_refusal(probe, error)
+                errors.append(error)
+                if error is None:
+                    episodes += [each for each in row if isinstance(each, Episode)]
 
-    def _look(self, probe: Probe, samples: Sequence[Sample], count: int) -> Iterator[ProbeResult]:
-        """Let the model use its tools, and hold its answer and where it looks against the row."""
-        specs = [EpisodeSpec(sample) for sample in samples for _ in range(count)]
-        for trajectory in self.rollouts.play(specs, seed=derive_seed(self.criteria.seed, probe)):
-            outcome = trajectory.outcome
-            prediction = outcome.prediction
-            answer = plain(chosen(trajectory.episode.sample, prediction) or prediction)
-            finding = None
-            if prediction and not outcome.right:
-                finding = Finding("wrong_answer", answer)
-            elif outcome.right and _looked_elsewhere(trajectory.episode):
-                finding = Finding("wrong_evidence")
-            yield ProbeResult(answer, outcome.right, finding)
-
-    def _answer(self, probe: Probe, cases: Sequence[tuple[Sample, int]]) -> Iterator[ProbeResult]:
-        rollouts = self.rollouts
-        contexts = [self._context(probe, sample, number) for sample, number in cases]
-        seeds = [derive_seed(self.criteria.seed, probe, s.id, number) for s, number in cases]
-        ended = [
-            step(context.episode, rollouts.dialect.read(reply, context.episode))
-            for context, reply in zip(contexts, rollouts.act(contexts, seeds), strict=True)
-        ]
         # A review asks our own question about the row, which a user's grader cannot know.
-        grader = _BY_OWN_RULE if probe in _REVIEWS else rollouts.grader
-        for episode, grade in zip(ended, grader(ended), strict=True):
-            outcome = reward_of(episode, grade)
-            option = chosen(episode.sample, outcome.prediction) if probe not in _SIGHTED else ""
-            finding = _OPINIONS.get(option) if probe in _REVIEWS else None
-            yield ProbeResult(plain(option or outcome.prediction), outcome.right, finding)
+        is_asked = probe in _REVIEWS and not self._uses_tools(probe)
+        graded = with_grades(episodes, _BY_OWN_RULE if is_asked else self.rollouts.grader)
+        rows = batched((self._result(probe, episode) for episode in graded), count)
+        return [error or Tally.count(next(rows), is_blind=probe == "text") for error in errors]
+
+    def _uses_tools(self, probe: Probe) -> bool:
+        return probe in _REVIEWS and self.criteria.review == "look"
+
+    def _job(self, probe: Probe, sample: Sample, number: int) -> Job[Episode | InputError]:
+        """Play one rollout to its end. An error is its value, so that the other rows go on."""
+        try:
+            if self._uses_tools(probe):
+                seed = derive_seed(self.criteria.seed, probe)
+                playing = self.rollouts.start(EpisodeSpec(sample), seed=seed, repeat=number)
+                yield from playing.job()
+                return playing.episode
+            context = self._context(probe, sample, number)
+            seed = derive_seed(self.criteria.seed, probe, sample.id, number)
+            reply = yield Request(context, seed)
+            return step(context.episode, self.rollouts.dialect.read(reply, context.episode))
+        except _ROW_ERRORS as error:
+            return error.with_traceback(None)
+
+    def _count_refusal(self, probe: Probe, error: InputError | None) -> None:
+        streak = self._refusals[probe]
+        if error is None:
+            streak.succeed()
+        elif isinstance(error, RequestError):
+            streak.fail()
+        if streak.too_long:  # as for a bad key, which is no fault of the rows
+            raise InputError(
+                f"The endpoint refused {streak.length} rows in a row. The latest: {error} "
+                "The replies so far are kept, so mend that and run the command again."
+            )
+
+    def _result(self, probe: Probe, episode: Episode) -> ProbeResult:
+        """Return a graded episode's answer, and what it holds against the row."""
+        prediction = prediction_of(episode)
+        right = episode.grade >= RIGHT_FROM
+        option = "" if probe in _SIGHTED else chosen(episode.sample, prediction)
+        answer = plain(option or prediction)
+        if probe not in _REVIEWS:
+            return ProbeResult(answer, right)
+        if not self._uses_tools(probe):
+            return ProbeResult(answer, right, _OPINIONS.get(option))
+        if prediction and not right:
+            return ProbeResult(answer, right, Finding("wrong_answer", answer))
+        if right and _looked_elsewhere(episode):
+            return ProbeResult(answer, right, Finding("wrong_evidence"))
+        return ProbeResult(answer, right)
 
     def _context(self, probe: Probe, sample: Sample, number: int) -> Context:
         """Return a turn with no tools, in the dialect's own wording, with the probe's pictures."""
@@ -130,23 +168,32 @@ class Examiner:
         return self.rollouts.context(episode, (*earlier, asked), last=True)
 
 
-def audit(
+def run_probes(
     samples: Sequence[Sample], verifier: Examiner, reviewer: Examiner, favourites: frozenset[str]
-) -> list[Audit]:
-    """Run the probes that each sample needs. `favourites` are the verifier's favourite guesses."""
+) -> list[Audit | InputError]:
+    """Run the probes that each sample needs, and return its tallies or its error.
+
+    Args:
+        favourites: The verifier's favourite guesses.
+    """
     audits: list[Audit] = [{} for _ in samples]
+    errors: dict[int, InputError] = {}
     for probe in get_args(Probe):
         places = [
             place
             for place, sample in enumerate(samples)
-            if is_needed(probe, audits[place], verifier.criteria)
+            if place not in errors
+            and is_needed(probe, audits[place], verifier.criteria)
             and (probe != "evidence" or _is_marked(sample))
         ]
         examiner = reviewer if probe == "review" else verifier
         tallies = examiner.run(probe, [samples[place] for place in places])
         for place, tally in zip(places, tallies, strict=True):
-            audits[place][probe] = replace(tally, is_favourite=tally.guess in favourites)
-    return audits
+            if isinstance(tally, InputError):
+                errors[place] = tally
+            else:
+                audits[place][probe] = replace(tally, is_favourite=tally.guess in favourites)
+    return [errors.get(place, tallies) for place, tallies in enumerate(audits)]
 
 
 def evidence_views(sample: Sample, settings: Settings, *, expanded: bool) -> list[View]:
@@ -195,13 +242,13 @@ def _looked_elsewhere(episode: Episode) -> bool:
 
 
 def _are_aligned(a: Sequence[float], b: Sequence[float]) -> bool:
-    """Return whether either box holds the other's centre."""
-    return any(
-        all(
-            outer[axis] <= (inner[axis] + inner[axis + 2]) / 2 <= outer[axis + 2] for axis in (0, 1)
-        )
-        for outer, inner in ((a, b), (b, a))
-    )
+    return _holds_centre(a, b) or _holds_centre(b, a)
+
+
+def _holds_centre(outer: Sequence[float], inner: Sequence[float]) -> bool:
+    x = (inner[0] + inner[2]) / 2
+    y = (inner[1] + inner[3]) / 2
+    return outer[0] <= x <= outer[2] and outer[1] <= y <= outer[3]
 
 
 def _as_review(sample: Sample, num_marked: int) -> Sample:
@@ -209,19 +256,8 @@ def _as_review(sample: Sample, num_marked: int) -> Sample:
         marked=_MARKED.format(count=num_marked) if num_marked else "",
         question=sample.question,
         answer=extract_answer(sample.answers[0]) or sample.answers[0],
-        options="".join(
-            f"\n{key}. {text}"
-            for key, text in zip("ABC" if num_marked else "AB", _OPINIONS, strict=False)
-        ),
     )
-    return replace(sample, question=question, answers=(boxed("A"),))
-
-
-def _in_groups(samples: Sequence[Sample]) -> Iterator[Sequence[Sample]]:
-    """Yield runs in which no id repeats, since `Rollouts` seeds a repeated id by its place."""
-    start = 0
-    for end, sample in enumerate(samples):
-        if any(sample.id == earlier.id for earlier in samples[start:end]):
-            yield samples[start:end]
-            start = end
-    yield samples[start:]
+    opinions = list(_OPINIONS)
+    if not num_marked:
+        opinions.pop()  # the last is about the evidence
+    return replace(sample, question=join_options(question, opinions), answers=(boxed("A"),))

@@ -3,6 +3,7 @@
 import json
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import Any
 from reframe_agents import Context, Policy, Reply, Rollouts, load_policy
 from reframe_agents.engines.registry import evaluation_settings
 from reframe_agents.engines.spec import PolicySpec
-from reframe_agents.jobs import each_result
+from reframe_agents.jobs import as_completed_apart
 from reframe_agents.policy import ReplyOrError, Request, close_policy, replies_in_order, settings_of
 from reframe_agents.replies import reply_key
 from reframe_agents.runtime.failures import RequestError, describe
@@ -107,42 +108,49 @@ class LazyPolicy:
         self, waiting: deque[Request], *, slots: int
     ) -> Iterator[tuple[Request, ReplyOrError]]:
         """Yield replies, and failures that concern one row. Any other failure stops the run."""
-        while waiting:
-            yield from self._ask([waiting.popleft() for _ in range(min(slots, len(waiting)))])
+        encoded: deque[Request] = deque()
+        originals: dict[Request, Request] = {}
+        yield from self._encode(waiting, encoded, originals)
+        if not encoded:
+            return
+        with closing(as_completed_apart(self.load().policy, encoded, slots=slots)) as results:
+            for request, result in results:
+                if isinstance(result, Reply):
+                    self.calls += 1
+                else:
+                    _raise_unless_of_one_row(result)
+                yield originals.pop(request), result
+                yield from self._encode(waiting, encoded, originals)
 
-    def _ask(self, requests: Sequence[Request]) -> Iterator[tuple[Request, ReplyOrError]]:
-        asked = []
-        contexts = []
-        for request in requests:
+    def _encode(
+        self, waiting: deque[Request], encoded: deque[Request], originals: dict[Request, Request]
+    ) -> Iterator[tuple[Request, ReplyOrError]]:
+        """Move requests to `encoded` with their tokens, and yield those that leave no room."""
+        while waiting:
+            request = waiting.popleft()
+            episode = request.context.episode
+            messages = request.context.messages
             try:
-                encoded = self._encoded(request.context)
+                context = self.load().context(episode, messages, last=not episode.tools)
             except ContextTooLongError as error:
                 yield request, error
                 continue
-            if encoded.max_tokens > 0:
-                asked.append(request)
-                contexts.append(encoded)
+            if context.max_tokens > 0:
+                encoded.append(Request(context, request.seed))
+                originals[encoded[-1]] = request
             else:
                 yield request, Reply("", "length")
-        seeds = [request.seed for request in asked]
-        for place, result in each_result(self.load().policy, contexts, seeds):
-            if isinstance(result, Reply):
-                self.calls += 1
-            elif isinstance(result, MediaError):
-                raise result
-            elif not isinstance(result, RequestError):
-                raise InputError(
-                    f"The model failed on a single question ({describe(result)}). If memory ran "
-                    "out, lower env.image_tokens. The replies so far are kept, so run the command "
-                    "again."
-                )
-            elif result.outage:
-                raise result
-            yield asked[place], result
 
-    def _encoded(self, context: Context) -> Context:
-        episode = context.episode
-        return self.load().context(episode, context.messages, last=not episode.tools)
+
+def _raise_unless_of_one_row(error: Exception) -> None:
+    if isinstance(error, RequestError):
+        if error.outage:
+            raise error
+    elif not isinstance(error, MediaError):
+        raise InputError(
+            f"The model failed on a single question ({describe(error)}). If memory ran out, lower "
+            "env.image_tokens. The replies so far are kept, so run the command again."
+        )
 
 
 class StoredReplies:

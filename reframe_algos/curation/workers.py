@@ -27,7 +27,8 @@ def run_job(
     logging.getLogger("ray.data").setLevel(logging.WARNING)
     dataset = data.range(len(stretches), override_num_blocks=min(len(stretches), _MAX_BLOCKS))
     dataset.context.execution_options.preserve_order = True
-    dataset.context.enable_progress_bars = dataset.context.print_on_execution_start = False
+    dataset.context.enable_progress_bars = False
+    dataset.context.print_on_execution_start = False
     results = dataset.map(
         _Actor,
         fn_constructor_args=(job, stretches),

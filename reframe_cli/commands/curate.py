@@ -97,10 +97,9 @@ def run(arguments: argparse.Namespace) -> int:
     # Its package loads torch, which a mistake above should not wait for.
     from reframe_algos.curation import Criteria, DataSource, Verifier, curate
 
-    def verifier(model: str, served_model: str | None, pairs: list[str], **more: Any) -> Verifier:
-        more |= {"served_model": served_model, "engine_options": read_overrides(pairs)}
-        more |= {"device": arguments.device, "temperature": arguments.temperature}
-        return Verifier(model, settings=evaluation_settings(model, **env), options=more)
+    def verifier(model: str, **own: Any) -> Verifier:
+        shared = {"device": arguments.device, "temperature": arguments.temperature}
+        return Verifier(model, settings=evaluation_settings(model, **env), options=shared | own)
 
     criteria = Criteria(seed=arguments.seed).replace(**changes)
     is_all_or_nothing = criteria.rollouts == 1 or not arguments.temperature
@@ -109,24 +108,26 @@ def run(arguments: argparse.Namespace) -> int:
             "With one rollout, or at --temperature 0, a row's answers are all right or all wrong, "
             "so step 3 would drop every row. Sample several, or set too_easy_at=null."
         )
-    engine = {"engine": arguments.engine}
+    model = verifier(
+        arguments.model,
+        adapter=arguments.adapter,
+        engine=arguments.engine,
+        served_model=arguments.served_model,
+        engine_options=read_overrides(arguments.engine_option),
+    )
     reviewer = None
     if arguments.reviewer:
+        # An endpoint has no engine of ours, whichever runs the verifier.
+        engine = {} if is_endpoint(arguments.reviewer) else {"engine": arguments.engine}
         reviewer = verifier(
             arguments.reviewer,
-            arguments.reviewer_served_model,
-            arguments.reviewer_option,
-            **({} if is_endpoint(arguments.reviewer) else engine),
+            served_model=arguments.reviewer_served_model,
+            engine_options=read_overrides(arguments.reviewer_option),
+            **engine,
         )
     report = curate(
         [DataSource(data, roots[place % len(roots)]) for place, data in enumerate(arguments.data)],
-        verifier(
-            arguments.model,
-            arguments.served_model,
-            arguments.engine_option,
-            adapter=arguments.adapter,
-            **engine,
-        ),
+        model,
         arguments.out,
         criteria=criteria,
         reviewer=reviewer,

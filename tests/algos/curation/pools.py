@@ -6,13 +6,26 @@ from collections import Counter
 
 from pyarrow import parquet
 
-from reframe_agents import Reply
+from reframe_agents import RandomPolicy, Reply
 from reframe_algos.curation import Criteria, Verifier, curate
 from tests.helpers import SMALL, crop, noise
 
 BOX = [8, 8, 24, 24]
 ON_EVIDENCE = crop(100, 100, 400, 400)
 ELSEWHERE = crop(600, 600, 900, 900)
+RULES = (
+    "text_shortcut_at",
+    "too_hard_at",
+    "too_easy_at",
+    "weak_evidence_at",
+    "evidence_gap_at",
+    "doubtful_below",
+)
+KEEP_ALL = dict.fromkeys(RULES) | {"rollouts": 1, "review_rollouts": 1}
+OUTPUTS = ("image.parquet", "video.parquet", "mix.parquet", "dropped.jsonl")
+QUIZ = [
+    {"question": f"Question {number}?", "options": ["cat", "dog", "fox"]} for number in range(20)
+]
 
 
 class Told:
@@ -45,19 +58,25 @@ class Told:
             return (
                 "\\boxed{dog}" if look == "disagree" else sample.answers[0].join(("\\boxed{", "}"))
             )
-        probe = (
-            "text"
-            if not views
-            else "full"
-            if views[0].pixel_box == (0, 0, *views[0].source.size)
-            else "evidence"
-        )
+        probe = "text"
+        if views:
+            probe = "full" if views[0].pixel_box == (0, 0, *views[0].source.size) else "evidence"
+        is_right = self.asked[sample.id, probe] % 8 < int(plan[probe])
         self.asked[sample.id, probe] += 1
-        return (
-            "\\boxed{cat}"
-            if (self.asked[sample.id, probe] - 1) % 8 < int(plan[probe])
-            else "\\boxed{dog}"
-        )
+        return "\\boxed{cat}" if is_right else "\\boxed{dog}"
+
+
+class Killed(RandomPolicy):
+    def __init__(self, after):
+        self.left = after
+        self.given = 0
+
+    def act(self, contexts, *, seeds):
+        if not self.left:
+            raise KeyboardInterrupt
+        self.left -= 1
+        self.given += len(contexts)
+        return super().act(contexts, seeds=seeds)
 
 
 def write_rows(folder, rows, name="rows.jsonl"):
@@ -91,3 +110,7 @@ def dropped(out):
 
 def reasons(out):
     return {row.get("qid"): row["reason"] for row in dropped(out)}
+
+
+def contents(out):
+    return [(out / name).read_bytes() for name in OUTPUTS]
