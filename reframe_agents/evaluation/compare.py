@@ -22,6 +22,7 @@ from reframe_agents.evaluation.scores import (
     VERSION,
     Measures,
     Verdicts,
+    count_undecided,
     gather,
     in_set,
     judge_cases,
@@ -50,10 +51,19 @@ class _Side:
     def measures(self, predictions: Sequence[Prediction], questions: QuestionSet) -> Measures:
         return measures_of(predictions, questions, self.manifest.extras, self.verdicts)
 
+    def undecided(self, names: Sequence[str]) -> int:
+        if self.manifest.other_grader:
+            return 0
+        return count_undecided(self.predictions, [self.sets[name] for name in names])
+
     def describe(self) -> dict[str, Any]:
         sets = list(self.sets.values())
         about = {"folder": str(self.journal.path), **self.manifest.labels}
         counts = counts_of(self.predictions, sets)
+        if DATASET not in self.sets:
+            counts["undecided"] = self.undecided(list(self.sets))
+            if self.manifest.other_grader:
+                about["other_grader"] = self.manifest.other_grader
         if self.manifest.judge and self.verdicts:
             about["judge"] = self.manifest.judge.name
             cases = judge_cases(self.predictions, sets, self.manifest.extras)
@@ -95,7 +105,10 @@ def compare(first: Path, second: Path, root: str | None = None) -> dict[str, Any
             }
             for key, measures in differences.items()
         }
-        return {"n": sum(len(pairs[name]) for name in chosen), "scores": scores}
+        counts = {"n": sum(len(pairs[name]) for name in chosen)}
+        if DATASET not in paired:
+            counts["undecided"] = ours.undecided(chosen) + theirs.undecided(chosen)
+        return counts | {"scores": scores}
 
     results = {
         "version": VERSION,

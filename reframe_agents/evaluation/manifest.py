@@ -69,6 +69,18 @@ class Manifest(BaseModel):
     def extras(self) -> Extras:
         return Extras(self.tool_gain, self.dependence)
 
+    @property
+    def other_grader(self) -> str | None:
+        """The grader that took the place of each question's own rule, if one did."""
+        grader: str = self.conditions.get("env.grader", "auto")
+        # In 0.1.0 the paper's grader was the only one, and gave way to a benchmark's rule.
+        is_own = grader == "auto" or (self.version < VERSION and grader == "paper")
+        return None if is_own else grader
+
+    def graded_by(self, grader: str) -> "Manifest":
+        conditions = self.conditions | {"env.grader": grader}
+        return self.model_copy(update={"version": VERSION, "conditions": conditions})
+
     def other_questions(self, folder: Path) -> OtherInputsError:
         before = self.labels.get("data") or ",".join(self.parts)
         return OtherInputsError(

@@ -19,11 +19,13 @@ class QuestionSet:
         tolerated: A question's own errors that count as its failure. Any other stops the run, for
             the user to mend.
         modality: That of every question, where it is known beforehand.
+        needs_judge: Whether the set's own rule leaves some answers to a judge.
     """
 
     name = DATASET
     tolerated: tuple[type[Exception], ...] = ()
     modality: str | None = None
+    needs_judge = False
 
     def __init__(self, samples: Sequence[Sample] = (), count: int = 0) -> None:
         self.samples = samples
@@ -72,6 +74,7 @@ class BenchmarkSet(QuestionSet):
         self.benchmark = whole.first(limit)
         self.name = whole.name
         self.modality = whole.modality
+        self.needs_judge = whole.needs_judge
         super().__init__(self.benchmark, len(self.benchmark))
 
     def blank(self, index: int) -> Prediction:

@@ -31,6 +31,8 @@ def as_released(question: Question, benchmark: str) -> Question:
     """Return a question with the rule, and the part for a judge, that it had."""
     if benchmark == "mme-videoocr":
         question = replace(question, judge="verdict")
+    elif question.judge:  # wherever else a judge has a say, it used the paper's strict match
+        question = replace(question, rule=None)
     if not isinstance(question.rule, partial):
         return question
     return replace(question, rule=partial(_RULES[question.rule.func], *question.rule.args))

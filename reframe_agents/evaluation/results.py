@@ -9,7 +9,14 @@ from reframe_agents.evaluation.journal import EvaluationJournal
 from reframe_agents.evaluation.manifest import Manifest, benchmark_digest
 from reframe_agents.evaluation.predictions import DATASET, Prediction
 from reframe_agents.evaluation.question_sets import BenchmarkSet, QuestionSet
-from reframe_agents.evaluation.scores import VERSION, Verdicts, grades_of, in_set, score
+from reframe_agents.evaluation.scores import (
+    VERSION,
+    Verdicts,
+    count_undecided,
+    grades_of,
+    in_set,
+    score,
+)
 from reframe_agents.judge import Judge
 from reframe_env import InputError, Settings
 from reframe_env.benchmarks import SUITES, load_benchmark, paper
@@ -68,6 +75,8 @@ def results_of(
         scores = score(own, chosen, manifest.extras, verdicts=verdicts, intervals=True, by=by)
         times = [prediction.seconds for prediction in own if prediction.seconds is not None]
         seconds = fmean(times) if times else None
+        if DATASET not in named:
+            scores["undecided"] = 0 if manifest.other_grader else count_undecided(own, chosen)
         return counts_of(own, chosen) | scores | {"seconds": seconds}
 
     results = {"version": VERSION, **over(list(named), by), **manifest.labels}
@@ -86,6 +95,8 @@ def results_of(
             results["judge_failure"] = judge.last_failure
     if DATASET not in named:
         results["benchmark"] = ",".join(named)
+        if manifest.other_grader:
+            results["other_grader"] = manifest.other_grader
         results["benchmarks"] = {
             name: over([name]) | _about(questions, in_set(predictions, questions), verdicts)
             for name, questions in named.items()
@@ -119,11 +130,17 @@ def _about(
     assert isinstance(questions, BenchmarkSet)
     benchmark = questions.benchmark
     tally = questions.tally(grades_of(predictions, "tools", questions))
+    notices = list(benchmark.notices)
+    if benchmark.left_out:
+        notices.append(
+            f"{benchmark.title}: unlike its leaderboard, this score and the paper's leave out "
+            f"{benchmark.left_out}."
+        )
     about = {
         "title": benchmark.title,
         "metric": benchmark.metric.name,
         "scored": tally.n,
-        "notices": list(benchmark.notices),
+        "notices": notices,
         "breakdown": tally.breakdown,
     }
     if verdicts:

@@ -106,6 +106,16 @@ def judge_cases(
                 yield case
 
 
+def count_undecided(predictions: Sequence[Prediction], sets: Sequence[QuestionSet]) -> int:
+    """Return how many answers `accuracy` counts as wrong, though only a judge could tell."""
+    return sum(
+        _case(prediction, "tools", questions) is not None and prediction.grades["tools"] < 1
+        for questions in sets
+        if questions.needs_judge
+        for prediction in in_set(predictions, questions)
+    )
+
+
 def grades_of(
     predictions: Sequence[Prediction],
     condition: str,

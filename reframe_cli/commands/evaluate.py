@@ -169,9 +169,11 @@ def _rescore(arguments: argparse.Namespace, by: tuple[str, ...]) -> dict[str, An
         if regrading:
             predictions = regrade(predictions, regrading)
         marker = ask_the_judge(judge, journal, sets, predictions)
-        results = results_of(journal.manifest, sets, predictions, marker, by)
         if regrading:  # the folder keeps the results of its own grader
+            manifest = journal.manifest.graded_by(regrading.grader)
+            results = results_of(manifest, sets, predictions, marker, by)
             return results | {"regraded_by": regrading.grader}
+        results = results_of(journal.manifest, sets, predictions, marker, by)
         _save(results, journal, with_report=True)
     return results
 

@@ -94,11 +94,15 @@ def comparison_page(results: Scores) -> Page:
     has_several = len(entries) > 1
     for key in ("accuracy", "judged_accuracy"):
         if has_several and key in scores:
-            rows = [_pair_row(name, entry["scores"][key]) for name, entry in entries]
+            rows = [
+                _pair_row(_bounded(name, entry, key), entry["scores"][key])
+                for name, entry in entries
+            ]
             page.sections.append(Section(_LABELS[key], header, rows))
     labels = dict(_LABELS)
     for prefix, (kind, _) in _STUDIES.items():
         labels[f"{prefix}dependence"] = f"Observation dependence on {kind}"
+    labels["accuracy"] = _bounded(labels["accuracy"], results, "accuracy")
     rows = [_pair_row(label, scores[key]) for key, label in labels.items() if key in scores]
     page.sections.append(Section("The mean of the benchmarks" if has_several else "", header, rows))
 
@@ -114,6 +118,14 @@ def comparison_page(results: Scores) -> Page:
         lines = _shortfalls(side, "are left out on both sides")
         page.warnings += [f"{side['folder']}: {line}" for line in lines]
     return page
+
+
+def _bounded(label: str, entry: Scores, key: str) -> str:
+    return f"{label}, at least" if _is_lower_bound(entry, key) else label
+
+
+def _is_lower_bound(entry: Scores, key: str) -> bool:
+    return key == "accuracy" and bool(entry.get("undecided"))
 
 
 def _pair_row(label: str, pair: Scores) -> list[str]:
@@ -178,6 +190,8 @@ def _benchmarks_page(results: Scores, title: str) -> Page:
 
 def _scores_section(results: Scores, theirs: str) -> Section:
     missing = {key: label for key, label in _MISSING.items() if results.get(key)}
+    if _awaits_a_judge(results):
+        missing["undecided"] = "Undecided"
     header = ["", "n", "Strict", _RANGE]
     if "judge" in results:
         header += ["Judged", _RANGE]
@@ -192,6 +206,8 @@ def _scores_section(results: Scores, theirs: str) -> Section:
         ]
         for name, entry in _entries(results)
     ]
+    if "other_grader" in results:
+        return Section(f"Scores by the grader {results['other_grader']}", header, rows)
     return Section("Scores, each by its benchmark's own metric", header, rows)
 
 
@@ -242,6 +258,8 @@ def _study_section(entry: Scores, theirs: str) -> Section:
 
 def _strict_and_judged(entry: Scores, key: str) -> list[str]:
     cells = [*_with_range(entry, key, 2)]
+    if _is_lower_bound(entry, key):
+        cells[0] = f"at least {cells[0]}"
     if f"judged_{key}" in entry:
         cells += _with_range(entry, f"judged_{key}", 2)
     return cells
@@ -294,6 +312,17 @@ def _shortfalls(results: Scores, failed_ones: str) -> list[str]:
             f"{results['unasked']:,} question(s) have not been asked yet. "
             "Run the evaluation's own command to finish it."
         )
+    if "other_grader" in results:
+        lines.append(
+            f"The grader {results['other_grader']} took the place of the benchmarks' rules, so "
+            "these are not the benchmarks' own scores."
+        )
+    if _awaits_a_judge(results):
+        lines.append(
+            f"{results['undecided']:,} answer(s) are undecided: they do not match, and their "
+            "benchmark's own rule is a judge. They count as wrong in every figure here. For the "
+            "benchmark's score, run `reframe eval --rescore FOLDER --judge MODEL`."
+        )
     if results.get("judge_failed"):
         line = (
             f"The judge failed on {results['judge_failed']:,} answer(s). They keep their strict "
@@ -301,6 +330,10 @@ def _shortfalls(results: Scores, failed_ones: str) -> list[str]:
         )
         lines.append(f"{line} {results.get('judge_failure', '')}".rstrip())
     return lines
+
+
+def _awaits_a_judge(results: Scores) -> bool:
+    return bool(results.get("undecided")) and "judge" not in results
 
 
 def _with_range(scores: Scores, key: str, decimals: int = 1) -> tuple[str, str]:

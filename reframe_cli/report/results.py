@@ -62,6 +62,8 @@ def _evaluation_rows(run: Run, results: Mapping[str, Any]) -> list[dict[str, Any
     if len(benchmarks) > 1:
         data = f"{len(benchmarks)} benchmarks (their mean)"
     about = " on ".join(label(name) for name in (results.get("model"), data) if name)
+    if results.get("other_grader"):
+        about += f", graded by {label(results['other_grader'])} and not by the benchmark's rule"
     if results.get("judge"):
         about += f", judged by {label(results['judge'])}"
 
@@ -127,13 +129,14 @@ def _row(name: str, scores: Mapping[str, Any], plain: Sequence[str] = ()) -> dic
 
 
 def _caveats(scores: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a benchmark's metric, unless it is accuracy, and how its files are unusual."""
+    """Return a benchmark's metric, unless it is accuracy, and how its score is unusual."""
     metric = scores.get("metric", "accuracy")
-    notices = scores.get("notices")
-    return {
-        "metric": None if metric == "accuracy" else label(metric),
-        "notices": list(map(label, notices[:5])) if isinstance(notices, list) else [],
-    }
+    stored = scores.get("notices")
+    notices = list(map(label, stored[:5])) if isinstance(stored, list) else []
+    undecided = _number(scores.get("undecided"))
+    if undecided and "judged_accuracy" not in scores:
+        notices.insert(0, f"A lower bound: {undecided:,} undecided answer(s) need a judge")
+    return {"metric": None if metric == "accuracy" else label(metric), "notices": notices}
 
 
 def _recount(percent: float, count: int) -> list[float] | None:

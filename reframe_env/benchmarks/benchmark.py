@@ -10,7 +10,7 @@ from reframe_env.benchmarks.annotations import read_records
 from reframe_env.benchmarks.catalog import BENCHMARKS, Entry, expand_names, squashed
 from reframe_env.benchmarks.download import Download
 from reframe_env.benchmarks.metrics import Tally
-from reframe_env.benchmarks.question import Question
+from reframe_env.benchmarks.question import Question, by_its_letter
 from reframe_env.datasets.lazy import Lazy
 from reframe_env.dialects.registry import dialect_class, load_dialect
 from reframe_env.errors import InputError, MediaError, error_context
@@ -40,6 +40,8 @@ class Benchmark(Lazy[Sample]):
         self.title = entry.title
         self.modality = entry.modality
         self.metric = entry.metric
+        self.needs_judge = entry.needs_judge
+        self.left_out = entry.left_out
         self.questions = tuple(questions)
         self.notices = tuple(notices)
         self._entry = entry
@@ -217,12 +219,9 @@ def _folders(entry: Entry, root: Path) -> Iterator[Path]:
     named = [child for child in children if squashed(child.name) in wanted]
     for folder in (*named, *(root / repo for repo in repos), root):
         yield folder
-        if (folder / "refs" / "main").is_file():
-            yield (
-                folder
-                / "snapshots"
-                / (folder / "refs" / "main").read_text(errors="replace").strip()
-            )
+        main = folder / "refs" / "main"
+        if main.is_file():
+            yield folder / "snapshots" / main.read_text(errors="replace").strip()
         yield from sorted(folder.glob("snapshots/*"))
 
 
@@ -241,6 +240,8 @@ def _read(entry: Entry, folder: Path, tables: Sequence[Path], settings: Settings
                 f"{count} questions have the id {repeated!r:.60}. Keep one copy of each file."
             )
         questions = entry.arrange(questions)
+    if not entry.needs_judge:
+        questions = list(map(by_its_letter, questions))
     return Benchmark(entry, Download(folder, settings), questions, list(_notices(entry, questions)))
 
 

@@ -29,6 +29,8 @@ class Entry:
         arrange: Checks and orders questions that are scored together.
         folders: Other names that its download goes by.
         reasoned: Whether the paper ends its questions with a request to reason first.
+        needs_judge: Whether its own rule for a question without a `rule` is an LLM's verdict.
+        left_out: What its figure lacks, here as in the paper, that its leaderboard's has.
     """
 
     name: str
@@ -44,29 +46,18 @@ class Entry:
     arrange: Callable[[Sequence[Question]], list[Question]] = list
     folders: tuple[str, ...] = ()
     reasoned: bool = True
+    needs_judge: bool = False
+    left_out: str = ""
 
     def commands(self, folder: Path) -> list[str]:
         """Return the shell commands that download it into `folder`."""
         only = ["--include", self.include] if self.include else []
-        targets = {
-            repo: folder / repo.partition("/")[2] if len(self.repos) > 1 else folder
-            for repo in self.repos
-        }
-        return [
-            shlex.join(
-                [
-                    "hf",
-                    "download",
-                    repo,
-                    "--repo-type",
-                    "dataset",
-                    *only,
-                    "--local-dir",
-                    str(target),
-                ]
-            )
-            for repo, target in targets.items()
-        ]
+        commands = []
+        for repo in self.repos:
+            target = folder / repo.partition("/")[2] if len(self.repos) > 1 else folder
+            words = ["hf", "download", repo, "--repo-type", "dataset", *only]
+            commands.append(shlex.join([*words, "--local-dir", str(target)]))
+        return commands
 
     def how_to_get(self, folder: Path) -> str:
         return (
@@ -118,6 +109,7 @@ _ENTRIES = (
         read=image_rows.visualprobe,
         reasoned=False,
         folders=("Mini-o3",),
+        needs_judge=True,
     ),
     Entry(
         "zoombench",
@@ -129,6 +121,7 @@ _ENTRIES = (
         rows=845,
         read=image_rows.zoombench,
         reasoned=False,
+        needs_judge=True,
     ),
     Entry(
         "mme-realworld",
@@ -150,6 +143,7 @@ _ENTRIES = (
         rows=3000,
         read=image_rows.perceptionbench,
         include="PerceptionBench.jsonl",
+        needs_judge=True,
     ),
     Entry(
         "video-mme",
@@ -183,6 +177,7 @@ _ENTRIES = (
         tables=("json/[a-z]*.json",),
         rows=3800,
         read=video_rows.mvbench,
+        left_out="the task fine_grained_pose, whose videos are not in its download",
     ),
     Entry(
         "mlvu",
@@ -209,6 +204,7 @@ _ENTRIES = (
         tables=("data/train-*.parquet", "dataset.json"),
         rows=1950,
         read=video_rows.mme_videoocr,
+        left_out="its 50 translations",
     ),
     Entry(
         "vsi-bench",
@@ -232,6 +228,7 @@ _ENTRIES = (
         read=video_rows.v_star,
         reasoned=False,
         metric=metrics.ChainMean(),
+        needs_judge=True,
     ),
 )
 BENCHMARKS = {entry.name: entry for entry in _ENTRIES}

@@ -20,9 +20,8 @@ from reframe_env.media.embedded import store_embedded
 from reframe_env.rules.settings import Settings
 
 MAX_MEMBER_BYTES = 2**35
-MAX_EXPANSION = (
-    100  # pictures and videos are compressed already, so a member that shrank this much is neither
-)
+# Pictures and videos are compressed already, so a member that shrank this much is neither.
+MAX_EXPANSION = 100
 _SPARE_S = 3600  # long enough for the batch that asked for a video to finish with it
 _FRAME_SUFFIXES = (".jpg", ".jpeg", ".png")
 
@@ -114,9 +113,8 @@ class Download:
         """Return the pictures in a table's cell, as files in the cache."""
         paths = self._embedded.get(cell)
         if not paths or not all(map(Path.exists, paths)):
-            paths = self._embedded[cell] = [
-                store_embedded(item, self.settings) for item in self._cells.read(cell)
-            ]
+            paths = [store_embedded(item, self.settings) for item in self._cells.read(cell)]
+            self._embedded[cell] = paths
         return paths
 
     @cached_property

@@ -26,9 +26,9 @@ def vstar(row: Record) -> Iterator[Question]:
     except (InputError, StopIteration):
         boxes = []
     pictures = Images(image, [(x, y, x + width, y + height) for x, y, width, height in boxes])
-    flaw = (
-        "" if boxes else "no boxes were found beside the picture, so there is no evidence to study"
-    )
+    flaw = ""
+    if not boxes:
+        flaw = "no boxes were found beside the picture, so there is no evidence to study"
     gold = as_gold(row.text("label"))
     yield Question(
         row.text("question_id"), text, gold, pictures, row.text("category"), unit=image, flaw=flaw
@@ -117,8 +117,7 @@ def perceptionbench(row: Record) -> Iterator[Question]:
     if hint:
         text += f"\n{hint}"
     nested = row.fields.get("answer")
-    gold = as_gold(
-        (replace(row, fields=nested) if isinstance(nested, dict) else row).text("answer")
-    )
+    holder = replace(row, fields=nested) if isinstance(nested, dict) else row
+    gold = as_gold(holder.text("answer"))
     name = row.text("index")
     yield Question(name, text, gold, Images(row.cell), row.text("error_category"), unit=name)

@@ -147,9 +147,8 @@ class GroupScore(Metric):
             zip(questions, scores, strict=True), key=lambda pair: pair[0].group
         ):
             members, marks = zip(*pairs, strict=True)
-            values += [group_score(members[-1].category, [mark == 1 for mark in marks])] * len(
-                members
-            )
+            value = group_score(members[-1].category, [mark == 1 for mark in marks])
+            values += [value] * len(members)
         return values
 
     def _secondary(self, means: Mapping[str, float], scores: Sequence[float]) -> dict[str, float]:

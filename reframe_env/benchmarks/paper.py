@@ -1,6 +1,4 @@
-"""The paper's figures, in percent.
-
-They are its authors' measurements, and none was made with this code.
+"""The paper's figures, in percent. They are its authors', and none was made with this code.
 
 Qwen3.5-9B is scored without tools, and every other model with them. Image-RL is the image
 specialist trained with GD-GRPO, and Image-RL (GRPO) is the same trained with plain GRPO.

@@ -2,14 +2,16 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from string import ascii_uppercase
 from typing import Literal
 
+from reframe_env.benchmarks.rules import same_letter
 from reframe_env.benchmarks.visuals import Visuals
 from reframe_env.errors import InputError
 from reframe_env.graders.paper import matches
-from reframe_env.rules.answers import boxed
+from reframe_env.rules.answers import boxed, extract_answer
 from reframe_env.rules.options import join_options
 
 # Reasoning, or a call.
@@ -28,8 +30,8 @@ class Question:
             together.
         group: Neighbours with the same group are scored together, so a subset takes all of them or
             none.
-        rule: The benchmark's own score of an answer's text, from 0 to 1. Without one, it is the
-            paper's strict match.
+        rule: The benchmark's own score of an answer's text, from 0 to 1. Without one, the
+            paper's strict match stands in until a judge has spoken.
         judge: A "verdict" can turn a miss into a hit. A "rating" of 2 or 3 out of 3 is a hit, and
             any other a miss.
         flaw: What is wrong with its row as published, and what was done about it.
@@ -55,9 +57,17 @@ class Question:
         """
         if self.rule is None or not self.answer:
             return float(matches(prediction, self.answer, self.text))
-        return self.rule(
-            prediction.strip() or _NO_ANSWER.sub("", reply).rpartition("</think>")[2].strip()
-        )
+        if prediction.strip():
+            return self.rule(prediction.strip())
+        return self.rule(_NO_ANSWER.sub("", reply).rpartition("</think>")[2].strip())
+
+
+def by_its_letter(question: Question) -> Question:
+    """Give a multiple-choice question without a rule the usual one: the letter that is named."""
+    letter = extract_answer(question.answer)
+    if question.rule or not letter:
+        return question
+    return replace(question, rule=partial(same_letter, letter))
 
 
 def as_gold(answer: str) -> str:

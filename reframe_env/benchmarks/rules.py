@@ -39,8 +39,8 @@ _VERDICT = re.compile(
 )
 _ENDORSEMENT = re.compile(rf"(?<![A-Za-z]){_CAPITAL}\W? is (?:the )?(?:correct|right\b(?! )|best)")
 _MENTIONS = (
-    re.compile(r"\A[(\[]?([A-H])[.):\]](?:\s|\Z)"),
-    re.compile(rf"\b(?i:option|choice)(?: is)?\W*+{_CAPITAL}"),
+    re.compile(r"\A[(\[]?([A-Ha-h])[.):\]](?:\s|\Z)"),
+    re.compile(rf"\b(?i:option|choice)(?: is)?\W*+(?:{_CAPITAL}|([a-h])\W*+\Z)"),
     re.compile(rf"(?<![A-Za-z])(?<!not )(?=[A-H]){_LETTER}"),
     re.compile(r"\A(A) "),
 )

@@ -84,14 +84,13 @@ class Video:
         index = index_video(download.path(*self.names), settings)
         count = len(index.times_s)
         duration_s = index.times_s[-1]
-        first, last = _clip_frames(
-            self.clip_s, (count - 1) / duration_s if duration_s else 0, count
-        )
+        fps = (count - 1) / duration_s if duration_s else 0
+        first, last = _clip_frames(self.clip_s, fps, count)
         frames = self.sampler(first, last, settings.video_frames)
         sources = tuple(map(index.source, frames))
         if self.evidence_s is None:
             return sources, Evidence("select")
-        (start, end) = self.evidence_s
+        start, end = self.evidence_s
         times = np.array([index.times_s[frame] for frame in frames])
         # The frames within it, or else the nearest.
         distances = np.maximum(0, np.maximum(start - times, times - end))

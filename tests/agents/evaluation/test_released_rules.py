@@ -4,7 +4,7 @@ import pytest
 
 from reframe_agents.evaluation.released_rules import as_released
 from reframe_env.benchmarks import rules
-from reframe_env.benchmarks.question import Question
+from reframe_env.benchmarks.question import Question, by_its_letter
 
 
 @pytest.mark.parametrize(
@@ -24,6 +24,12 @@ from reframe_env.benchmarks.question import Question
 def test_an_evaluation_of_the_first_release_keeps_its_benchmarks_rule(
     rule, truth, answer, then, now
 ):
-    question = Question("1", "?", "gold", None, "", "", rule=partial(rule, truth))
+    question = Question("1", "?", "gold", None, "", "", rule=partial(rule, truth), judge=None)
     assert question.score(answer) == pytest.approx(now)
     assert as_released(question, "any").score(answer) == pytest.approx(then)
+
+
+def test_it_keeps_the_strict_match_where_a_letter_is_now_read():
+    question = by_its_letter(Question("1", "?", "\\boxed{C}", None, "", ""))
+    assert question.score("", "C") == 1
+    assert as_released(question, "video-mme").score("", "C") == 0

@@ -137,10 +137,21 @@ def test_the_letter_is_the_one_that_a_reply_settles_on(text, letter):
 
 def test_only_a_benchmarks_own_rule_reads_an_unboxed_reply_and_never_its_thinking(load):
     ruled = load("video-mme-v2").questions[0]
-    strict = load("video-mme").questions[0]
+    strict = load("zoombench").questions[0]
     replies = ["H", "<think>A</think>H", "A?</think>H", "<think>H", "<think>H</think>"]
     assert [ruled.score("", reply) for reply in replies] == [1, 1, 1, 0, 0]
-    assert (ruled.score("A", "H"), strict.score("", "C"), strict.score("C")) == (0, 0, 1)
+    assert (ruled.score("A", "H"), strict.score("", "B"), strict.score("B")) == (0, 0, 1)
+
+
+@pytest.mark.parametrize(
+    "name", ["vstar", "hr-bench-4k", "hr-bench-8k", "mme-realworld", "video-mme", "mvbench", "mlvu"]
+)
+def test_a_multiple_choice_benchmark_reads_the_letter_as_its_own_script_does(name, load):
+    for question in load(name).questions:
+        letter = extract_answer(question.answer)
+        boxes = [f"\\textbf{{{letter}}}", f"Answer: {letter}", f"option {letter.lower()}", "H"]
+        assert [question.score(box) for box in boxes] == [1, 1, 1, 0]
+        assert question.score("", f"The best answer is ({letter}).") == 1
 
 
 @pytest.mark.parametrize(

@@ -5,11 +5,13 @@ import re
 import shutil
 from pathlib import Path
 from statistics import fmean
+from unittest.mock import Mock
 
 import pytest
 
 from reframe_agents import OraclePolicy
 from reframe_agents.engines.registry import BASELINES
+from reframe_cli.report.results import result_rows
 from reframe_env.benchmarks import SUITES
 from tests.endpoints import said, serving
 from tests.env.benchmarks.downloads import write
@@ -69,6 +71,29 @@ def test_the_judge_has_each_benchmarks_own_part(run, careless, name, verdict, re
     )
     assert len(judge.requests) == requests
     assert re.search(r"Strict \| 95% interval \| Judged", Path("out/results.md").read_text())
+
+
+def test_a_score_that_needs_a_judge_is_a_stated_lower_bound_until_it_has_one(run, careless, judge):
+    words, _ = careless("visualprobe")
+    assert run(*words, "--out", "out")["undecided"] == 2
+    page = Path("out/results.md").read_text()
+    assert re.search(r"\| VisualProbe \| 5 \| at least 60.00 \| \S+ to \S+ \| 2 \|", page)
+    assert "--rescore FOLDER --judge MODEL" in page
+    assert "Accuracy, at least" in run("compare", "out", "out", text=True)
+    [row] = result_rows(Mock(), json.loads(Path("out/results.json").read_text()))
+    assert row["notices"][0].startswith("A lower bound: 2 ")
+
+    regraded = run("eval", "--rescore", "out", "env.grader=anls", text=True)
+    assert "not the benchmarks' own scores" in regraded and "at least" not in regraded
+
+    assert run("eval", "--rescore", "out", *judge.flags)["judged_accuracy"] == 80
+    assert "ndecided" not in Path("out/results.md").read_text()
+
+
+@pytest.mark.parametrize(("name", "undecided"), [("vstar", 0), ("v-star", 1)])
+def test_only_an_answer_that_no_rule_can_settle_is_undecided(run, careless, name, undecided):
+    words, _ = careless(name)
+    assert run(*words)["benchmarks"][name]["undecided"] == undecided
 
 
 def test_a_benchmarks_overlap_with_two_boxes_is_their_mean(run):
