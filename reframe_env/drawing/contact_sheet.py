@@ -7,6 +7,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from reframe_env.errors import MediaError
 from reframe_env.media.renderer import PillowRenderer
+from reframe_env.rules.answers import extract_answer
 from reframe_env.rules.geometry import WHOLE, Box, Size, to_pixels
 from reframe_env.rules.sample import Sample
 from reframe_env.rules.settings import Settings
@@ -20,7 +21,11 @@ _HEADING_PX = 40
 _PANEL = (220, 170)
 _PANELS_TOP_PX = 64
 _GAP_PX = 8
-_INK, _FAINT, _GIVEN, _EXPANDED, _UNUSED = "#1c2330", "#667085", "#f06d00", "#0a9b4b", "#d0d5dd"
+_INK = "#1c2330"
+_FAINT = "#667085"
+_GIVEN = "#f06d00"
+_EXPANDED = "#0a9b4b"
+_UNUSED = "#d0d5dd"
 
 
 def contact_sheet(
@@ -46,24 +51,20 @@ def contact_sheet(
     for place, (number, sample) in enumerate(rows.items()):
         card = Image.new("RGB", (_CARD[0] - _MARGIN_PX, _CARD[1]), "white")
         _write_caption(card, number, sample)
+        draw = _draw_frames if sample.modality == "video" else _draw_boxes
         try:
-            (_draw_frames if sample.modality == "video" else _draw_boxes)(card, sample, renderer)
+            draw(card, sample, renderer)
         except MediaError as error:
             errors[number] = error
-        page.paste(
-            card,
-            (_MARGIN_PX + place % _COLUMNS * _CARD[0], _HEADING_PX + place // _COLUMNS * _CARD[1]),
-        )
+        row, column = divmod(place, _COLUMNS)
+        page.paste(card, (_MARGIN_PX + column * _CARD[0], _HEADING_PX + row * _CARD[1]))
     return page, errors
 
 
 def _write_caption(card: Image.Image, number: int, sample: Sample) -> None:
-    answer = (
-        sample.answers[0].removeprefix("\\boxed{").removesuffix("}")
-        if "\\boxed{" in sample.answers[0]
-        else sample.answers[0]
-    )
-    question, *options = sample.question.splitlines()
+    gold = sample.answers[0] if sample.answers else "none given"
+    answer = extract_answer(gold) or gold
+    question, *options = sample.question.splitlines() or [""]
     answer = next((option for option in options if option.startswith(f"{answer}. ")), answer)
     label = sample.evidence.applicability.replace("_", "-")
     lines = [
@@ -74,10 +75,13 @@ def _write_caption(card: Image.Image, number: int, sample: Sample) -> None:
     pen = ImageDraw.Draw(card)
     font = ImageFont.load_default(13)
     for place, (text, colour) in enumerate(lines):
-        shown = text = " ".join(text[:200].split())
+        whole = " ".join(text[:200].split())
+        shown = whole
         while pen.textlength(shown, font) > card.width - 2 * _MARGIN_PX:
             shown = shown[:-1]
-        pen.text((0, 6 + 18 * place), shown + " ..." * (shown != text), colour, font)
+        if shown != whole:
+            shown += " ..."
+        pen.text((0, 6 + 18 * place), shown, colour, font)
 
 
 def _draw_boxes(card: Image.Image, sample: Sample, renderer: PillowRenderer) -> None:
@@ -93,21 +97,22 @@ def _draw_boxes(card: Image.Image, sample: Sample, renderer: PillowRenderer) -> 
     ]
     regions = [to_pixels(WHOLE, source.size), *(box for box, _ in marks[:1])]
     for place, (x1, y1, x2, y2) in enumerate(regions):
-        if x1 < x2 and y1 < y2:
-            picture = _picture(source, (x1, y1, x2, y2), _PANEL, renderer)
-            scale = picture.width / (x2 - x1), picture.height / (y2 - y1)
-            for box, colour in marks:
-                left, top, right, bottom = (
-                    (v - start) * by
-                    for v, start, by in zip(box, (x1, y1) * 2, scale * 2, strict=True)
-                )
-                grow = 2 * (
-                    colour == _EXPANDED and not place
-                )  # so that a small box within it stays visible
-                ImageDraw.Draw(picture).rectangle(
-                    (left - grow, top - grow, right + grow, bottom + grow), None, colour, 2
-                )
-            card.paste(picture, (place * (_PANEL[0] + _GAP_PX), _PANELS_TOP_PX))
+        if x1 >= x2 or y1 >= y2:
+            continue
+        picture = _picture(source, (x1, y1, x2, y2), _PANEL, renderer)
+        across = picture.width / (x2 - x1)
+        down = picture.height / (y2 - y1)
+        for (left, top, right, bottom), colour in marks:
+            # On the whole image it is grown, so that a small box within it stays visible.
+            grow = 2 if colour == _EXPANDED and place == 0 else 0
+            outline = (
+                (left - x1) * across - grow,
+                (top - y1) * down - grow,
+                (right - x1) * across + grow,
+                (bottom - y1) * down + grow,
+            )
+            ImageDraw.Draw(picture).rectangle(outline, None, colour, 2)
+        card.paste(picture, (place * (_PANEL[0] + _GAP_PX), _PANELS_TOP_PX))
 
 
 def _draw_frames(card: Image.Image, sample: Sample, renderer: PillowRenderer) -> None:
@@ -118,13 +123,11 @@ def _draw_frames(card: Image.Image, sample: Sample, renderer: PillowRenderer) ->
     frames = evidence.original_frames or evidence.frames or (1, count)
     cell_px = (2 * _PANEL[0] + _GAP_PX) / count
     for frame in range(1, count + 1):
-        colour = (
-            _GIVEN
-            if frame in evidence.original_frames
-            else _EXPANDED
-            if frame in evidence.frames
-            else _UNUSED
-        )
+        colour = _UNUSED
+        if frame in evidence.original_frames:
+            colour = _GIVEN
+        elif frame in evidence.frames:
+            colour = _EXPANDED
         left = (frame - 1) * cell_px
         pen.rectangle(
             (left, _PANELS_TOP_PX, max(left, frame * cell_px - 2), _PANELS_TOP_PX + 8), colour
@@ -133,16 +136,16 @@ def _draw_frames(card: Image.Image, sample: Sample, renderer: PillowRenderer) ->
         source = sample.sources[frame - 1]
         left = place * (_PANEL[0] + _GAP_PX)
         picture = _picture(source, (0, 0, *source.size), (_PANEL[0], _PANEL[1] - 16), renderer)
+        # A video's boxes hold throughout its spans.
+        for boxes, colour in ((evidence.boxes, _EXPANDED), (evidence.original_boxes, _GIVEN)):
+            for box in boxes:
+                ImageDraw.Draw(picture).rectangle(to_pixels(box, picture.size), None, colour, 2)
         card.paste(picture, (left, _PANELS_TOP_PX + 14))
-        caption = f"frame {frame} of {count}" + (
-            "" if source.time_s is None else f", at {source.time_s:.1f} s"
-        )
-        pen.text(
-            (left, _PANELS_TOP_PX + 16 + picture.height),
-            caption,
-            _FAINT,
-            ImageFont.load_default(12),
-        )
+        caption = f"frame {frame} of {count}"
+        if source.time_s is not None:
+            caption += f", at {source.time_s:.1f} s"
+        top = _PANELS_TOP_PX + 16 + picture.height
+        pen.text((left, top), caption, _FAINT, ImageFont.load_default(12))
 
 
 def _picture(source: Source, box: Box, within: Size, renderer: PillowRenderer) -> Image.Image:

@@ -10,8 +10,9 @@ from PIL import Image, ImageDraw, ImageFont
 
 from reframe_env.media.renderer import PillowRenderer
 from reframe_env.rules.attempt import Attempt, Picture
-from reframe_env.rules.geometry import Size, to_pixels
+from reframe_env.rules.geometry import WHOLE, Size, to_pixels
 from reframe_env.rules.rewards import reward_of
+from reframe_env.rules.sample import Sample
 from reframe_env.rules.state import Episode
 from reframe_env.rules.view import View
 
@@ -95,7 +96,7 @@ class _Board:
     def _draw_sources(self, area: Area) -> int:
         """Draw the originals, with the evidence and every call. Return where they end."""
         episode = self.episode
-        evidence = self.episode.sample.evidence
+        evidence = episode.sample.evidence
         views = Episode(episode.spec, episode.settings).originals
         is_video = episode.sample.modality == "video"
         title = "What it was shown" + (", removed after the first call" if episode.dropped else "")
@@ -105,16 +106,9 @@ class _Board:
         captions = [
             str(number) if is_video else f"image {number}" for number in range(1, len(views) + 1)
         ]
-        images = evidence.box_images or [1] * len(evidence.boxes)
         placed = self._paste(views, captions, area)
         for root, (left, top, right, bottom) in enumerate(placed, 1):
-            marks: list[tuple[Sequence[float], str]] = [
-                (box, _EVIDENCE)
-                for box, image in zip(evidence.boxes, images, strict=True)
-                if image == root
-            ]
-            if root in evidence.frames:
-                marks.append(((0, 0, 1000, 1000), _EVIDENCE))
+            marks = [(box, _EVIDENCE) for box in _evidence_on(root, episode.sample)]
             for attempt, colour in zip(episode.attempts, cycle(_CALL_COLOURS)):
                 marks += [
                     (picture.root_box, colour)
@@ -124,7 +118,7 @@ class _Board:
             for box, colour in marks:
                 x1, y1, x2, y2 = to_pixels(box, (right - left, bottom - top))
                 # Grown, so that a call on the very same box leaves both visible.
-                grow = 2 * (colour == _EVIDENCE)
+                grow = 2 if colour == _EVIDENCE else 0
                 self._outline(
                     (left + x1 - grow, top + y1 - grow, left + x2 + grow, top + y2 + grow), colour
                 )
@@ -132,15 +126,10 @@ class _Board:
 
     def _draw_calls(self, area: Area) -> None:
         attempts = self.episode.attempts
-        (left, top, right, bottom) = area
+        left, top, right, bottom = area
         if not attempts:
-            self._text(
-                left,
-                top - _HEADING,
-                "No call was made" if self.episode.done else "No call yet",
-                _FAINT,
-                14,
-            )
+            title = "No call was made" if self.episode.done else "No call yet"
+            self._text(left, top - _HEADING, title, _FAINT, 14)
             return
         numbered = list(enumerate(attempts, 1))[-_CALLS_SHOWN:]
         columns = math.ceil(len(numbered) / _CALL_ROWS)
@@ -152,10 +141,10 @@ class _Board:
             name = " ".join(attempt.call.name[:20].split())
             if columns > 1:
                 title = f"{name} failed" if attempt.error else name
+            elif attempt.error:
+                title = f"Its {name} call failed"
             else:
-                title = (
-                    f"Its {name} call failed" if attempt.error else f"What its {name} call returned"
-                )
+                title = f"What its {name} call returned"
             if len(attempts) > 1:
                 title = f"{number}. {title}"
             self._text(x, y - _HEADING, "".join(self._wrap(title, 14, width, 1)), _INK, 14)
@@ -175,25 +164,21 @@ class _Board:
 
     def _draw_answer(self, top: int, options: Sequence[str]) -> None:
         outcome = reward_of(self.episode, self.episode.grade)
-        known = bool(self.episode.sample.answers)
         answer = next(
             (line for line in options if line.startswith(f"{outcome.prediction}. ")),
             outcome.prediction,
         )
         answer = "".join(self._wrap(answer[:200], 17, self.width - 220, 1)) or "none"
-        verdict, colour = (
-            ("", _INK)
-            if not known
-            else (" (right)", _EVIDENCE)
-            if outcome.right
-            else (" (wrong)", _WRONG)
+        if not self.episode.sample.answers:
+            self._text(_MARGIN, top, f"Answer: {answer}", _INK, 17, bold=True)
+            return
+        verdict = "right" if outcome.right else "wrong"
+        colour = _EVIDENCE if outcome.right else _WRONG
+        self._text(_MARGIN, top, f"Answer: {answer} ({verdict})", colour, 17, bold=True)
+        terms = ",  ".join(
+            f"{name} {value:.2f}" for name, value in outcome.terms().items() if name != "total"
         )
-        self._text(_MARGIN, top, f"Answer: {answer}{verdict}", colour, 17, bold=True)
-        if known:
-            terms = ",  ".join(
-                f"{name} {value:.2f}" for name, value in outcome.terms().items() if name != "total"
-            )
-            self._text(_MARGIN, top + 25, f"Reward {outcome.total:.2f}:  {terms}", _FAINT, 12)
+        self._text(_MARGIN, top + 25, f"Reward {outcome.total:.2f}:  {terms}", _FAINT, 12)
 
     def _paste(self, views: Sequence[View], captions: Sequence[str], area: Area) -> list[Area]:
         """Lay views out in the grid that shows the first largest, and return where each went."""
@@ -205,9 +190,8 @@ class _Board:
         beside = _GAP if roomy else 2
 
         def cell(columns: int) -> Size:
-            return (area[2] - area[0] + beside) // columns, (area[3] - area[1]) // math.ceil(
-                len(views) / columns
-            )
+            rows = math.ceil(len(views) / columns)
+            return (area[2] - area[0] + beside) // columns, (area[3] - area[1]) // rows
 
         def zoom(size: Size, columns: int) -> float:
             return min((cell(columns)[0] - beside) / size[0], (cell(columns)[1] - below) / size[1])
@@ -265,11 +249,22 @@ class _Board:
         return [length * self.scale for length in lengths]
 
 
+def _evidence_on(root: int, sample: Sample) -> list[Sequence[float]]:
+    """Return the evidence's boxes on one image, or on one candidate frame."""
+    evidence = sample.evidence
+    if sample.modality == "video" and not evidence.box_images:
+        # The boxes hold throughout the event, and so are on each of its frames.
+        return [*evidence.boxes, WHOLE] if root in evidence.frames else []
+    images = evidence.box_images or [1] * len(evidence.boxes)
+    boxes = [box for box, image in zip(evidence.boxes, images, strict=True) if image == root]
+    return [*boxes, WHOLE] if root in evidence.frames else [*boxes]
+
+
 def _caption(picture: Picture, attempt: Attempt) -> str:
     time_s = picture.view.source.time_s
     if picture.box is None:
         return f"frame {picture.root}" if attempt.pure or time_s is None else f"{time_s:.1f} s"
-    if picture.box == (0, 0, 1000, 1000):
+    if picture.box == WHOLE:
         return f"image {picture.id}"
     return f"image {picture.id}: {list(picture.box)}"
 

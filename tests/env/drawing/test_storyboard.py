@@ -2,15 +2,18 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from PIL import ImageChops
 
 from reframe_env import (
     Answer,
     CropImage,
+    Evidence,
     ReframeEnv,
     SelectFrames,
     Settings,
     load_dataset,
 )
+from reframe_env.drawing.contact_sheet import contact_sheet
 from reframe_env.drawing.storyboard import SIZE, side_by_side, storyboard
 from reframe_env.media.renderer import PillowRenderer
 from tests.deep import DEEP, deep_plays
@@ -52,6 +55,26 @@ def test_any_question_and_the_most_calls_fit_the_frame(question):
     picture = storyboard(episode, PillowRenderer(SETTINGS))
     assert picture.size == SIZE
     assert (np.asarray(picture)[100:540, 490:] == RED).all(-1).any()  # why the second call failed
+
+
+def test_a_videos_boxes_are_drawn_on_the_frames_of_its_event_alone():
+    def changed(frames):
+        plain = replace(VIDEO, evidence=Evidence("select", frames=frames, original_frames=frames))
+        boxed = replace(plain, evidence=replace(plain.evidence, boxes=((200, 200, 800, 800),)))
+        renderer = PillowRenderer(SETTINGS)
+        boards = [storyboard(played(sample), renderer) for sample in (plain, boxed)]
+        sheets = [contact_sheet({1: sample}, SETTINGS)[0] for sample in (plain, boxed)]
+        assert sheets[0] != sheets[1]
+        return ImageChops.difference(*boards).getbbox()
+
+    assert changed((1,))[2] < changed((2,))[0]
+
+
+def test_a_sheet_shows_a_row_that_has_no_answer():
+    sheet, errors = contact_sheet({1: replace(IMAGE, answers=())}, SETTINGS)
+    answered, _ = contact_sheet({1: IMAGE}, SETTINGS)
+    _, top, _, bottom = ImageChops.difference(sheet, answered).getbbox()
+    assert not errors and bottom - top < 18  # they differ in the answer's line alone
 
 
 @pytest.mark.parametrize("play", range(3))
