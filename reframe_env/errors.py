@@ -54,9 +54,8 @@ def explain(error: ValidationError, *, known: Iterable[str] = (), prefix: str = 
         elif item["type"] == "missing":
             sentences.append(f"{key!r} is missing. Give it a value.")
         elif item["type"] == "value_error":
-            sentences.append(
-                (f"{key}: {message}" if key else message) + "." * (not message.endswith("?"))
-            )
+            sentence = message if message.endswith("?") else f"{message}."
+            sentences.append(f"{key}: {sentence}" if key else sentence)
         else:
             sentences.append(
                 f"{key} is {item['input']!r:.80}, but {message[0].lower()}{message[1:]}."

@@ -4,7 +4,7 @@ import importlib
 from importlib.util import find_spec
 from typing import Any
 
-from reframe_env.errors import InputError
+from reframe_env.errors import InputError, suggest
 
 
 def how_to_install(extra: str) -> str:
@@ -20,14 +20,32 @@ def require_extra(extra: str, needed_by: str, *modules: str) -> None:
 
 def load_object(name: str, kind: str) -> Any:
     """Return the object that `module:object` names. Call this only on names that the user gave."""
-    module, _, attribute = name.partition(":")
-    if not module or not attribute:
+    module_name, _, attribute = name.partition(":")
+    failure = f"The {kind} {name!r} cannot be imported"
+    is_path = "/" in module_name or module_name.startswith(".") or module_name.endswith(".py")
+    if not module_name or not attribute or is_path:
         raise InputError(
-            f"The {kind} {name!r} is not a name that can be imported. Write it as module:object."
+            f"{failure}. Write it as module:object, such as mine:ocr for a file mine.py, and put "
+            "that file's folder on PYTHONPATH."
         )
     try:
-        return getattr(importlib.import_module(module), attribute)
-    except (ImportError, AttributeError, TypeError) as error:
+        module = importlib.import_module(module_name)
+    except InputError:  # one of ours, such as that of `@tool`
+        raise
+    except Exception as error:
+        missing = error.name if isinstance(error, ModuleNotFoundError) else None
+        if missing and f"{module_name}.".startswith(f"{missing}."):
+            raise InputError(
+                f"{failure} ({error}). Put its folder on PYTHONPATH, as with PYTHONPATH=. for the "
+                "working folder."
+            ) from None
         raise InputError(
-            f"The {kind} {name!r} cannot be imported ({error}). Put its module on PYTHONPATH."
-        ) from None
+            f"{failure}, since its module raised {type(error).__name__}: {error!s:.200}. "
+            f'To see where, run: python -c "import {module_name}"'
+        ) from error
+    if not hasattr(module, attribute):
+        names = [each for each in vars(module) if not each.startswith("_")]
+        raise InputError(
+            f"{failure}, since {module_name} has no {attribute!r}. {suggest(attribute, names)}"
+        )
+    return getattr(module, attribute)

@@ -20,8 +20,7 @@ from reframe_env.rules.actions import Action
 from reframe_env.rules.episode import begin
 from reframe_env.rules.rewards import reward_of
 from reframe_env.rules.settings import Settings
-from reframe_env.rules.state import Episode, EpisodeSpec, Mode
-from reframe_env.rules.toolbox import PRESETS
+from reframe_env.rules.state import Episode, EpisodeSpec, Mode, check_mode
 from reframe_env.tools.running import ToolRunner
 from reframe_env.turns import play_turn
 
@@ -65,8 +64,7 @@ class Task:
     ) -> None:
         if pictures not in ("pixels", "views"):
             raise InputError(f"pictures is {pictures!r}. Give 'pixels' or 'views'.")
-        if mode is not None and mode not in PRESETS:
-            raise InputError(f"There is no mode {mode!r}. {suggest(str(mode), PRESETS)}")
+        check_mode(mode)
         if not 0 <= drop_probability <= 1:
             raise InputError(f"drop_probability is {drop_probability}. Give a number from 0 to 1.")
         self.settings = Settings().replace(**dict(settings or {}) | changes)

@@ -68,11 +68,9 @@ class ReframeVectorEnv(VectorEnv[Observation, Sequence[Action | None], NDArray[A
         options = dict(options or {})
         mask = options.pop("reset_mask", None)
         specs = options.pop("episodes", None)
-        slots = (
-            range(self.num_envs)
-            if mask is None or not self.episodes
-            else np.flatnonzero(mask).tolist()
-        )
+        slots = list(range(self.num_envs))
+        if mask is not None and self.episodes:
+            slots = np.flatnonzero(mask).tolist()
         if specs is not None and len(specs) != len(slots):
             raise InputError(
                 f"episodes has {len(specs)} items for {len(slots)} slots. Give one for each."
@@ -86,9 +84,10 @@ class ReframeVectorEnv(VectorEnv[Observation, Sequence[Action | None], NDArray[A
         for place, slot in enumerate(slots):
             if seed is not None and seed[slot] is not None:
                 self._rngs[slot] = seeding.np_random(seed[slot])[0]
-            episodes[slot] = (
-                begin(specs[place], self.task.settings) if specs else self._begin(slot, options)
-            )
+            if specs:
+                episodes[slot] = begin(specs[place], self.task.settings)
+            else:
+                episodes[slot] = self._begin(slot, options)
             self._add_info(infos, self.task.describe(episodes[slot]), slot)
         self.episodes = list(episodes.values())
         return self._observe(), infos
@@ -120,9 +119,8 @@ class ReframeVectorEnv(VectorEnv[Observation, Sequence[Action | None], NDArray[A
                 episode = advanced[slot]
                 rewards[slot], terminated[slot], truncated[slot], info = self.task.feedback(episode)
             if episode.done and self.autoreset_mode is AutoresetMode.SAME_STEP:
-                self._add_info(
-                    infos, {"final_obs": self.task.observe([episode])[0], "final_info": info}, slot
-                )
+                [observation] = self.task.observe([episode])
+                self._add_info(infos, {"final_obs": observation, "final_info": info}, slot)
                 episode = self._begin(slot, {})
                 info = self.task.describe(episode)
             episodes[slot] = episode
@@ -138,16 +136,13 @@ class ReframeVectorEnv(VectorEnv[Observation, Sequence[Action | None], NDArray[A
             raise gym.error.ResetNeeded("Call reset first.")
         if isinstance(actions, str) or len(actions) != self.num_envs:
             raise InputError(f"step takes a list of {self.num_envs} actions, one for each slot.")
+        restarts = self.autoreset_mode is not AutoresetMode.DISABLED
         for slot, (episode, action) in enumerate(zip(self.episodes, actions, strict=True)):
             if action is None and not episode.done:
                 raise InputError(
                     f"Slot {slot} is still playing, but its action is None. Give it an action."
                 )
-            if (
-                action is not None
-                and episode.done
-                and self.autoreset_mode is AutoresetMode.DISABLED
-            ):
+            if action is not None and episode.done and not restarts:
                 raise InputError(
                     f"Slot {slot} has finished and autoreset is disabled. "
                     "Give it None, or reset it."

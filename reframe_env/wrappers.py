@@ -13,9 +13,11 @@ from PIL import Image
 
 from reframe_env.env import ReframeEnv
 from reframe_env.errors import InputError
+from reframe_env.graders import standard
 from reframe_env.plugins import how_to_install
 from reframe_env.rules.actions import Action, Answer
 from reframe_env.rules.geometry import GRID
+from reframe_env.rules.sample import Sample
 from reframe_env.rules.tools import known, preview
 from reframe_env.task import Info, Observation
 from reframe_env.tools.crop import Crop, CropImage
@@ -24,7 +26,13 @@ from reframe_env.tools.select import Select, SelectFrames
 __all__ = ["FixedShape", "make_fixed_shape", "register_with_rllib"]
 
 Arrays = dict[str, NDArray[Any]]
-_SHAPE = ("side_px", "grid", "frames", "choices", "word_slots")
+_RANGES = {
+    "side_px": range(1, 4097),
+    "grid": range(2, 101),
+    "frames": range(1025),
+    "choices": range(1, 27),
+    "word_slots": range(1, 2**20),
+}
 
 
 class FixedShape(gym.Wrapper[Arrays, Any, Observation, Action], gym.utils.RecordConstructorArgs):
@@ -52,13 +60,17 @@ class FixedShape(gym.Wrapper[Arrays, Any, Observation, Action], gym.utils.Record
         choices: int = 4,
         word_slots: int = 1024,
     ) -> None:
-        shape: dict[str, Any] = dict(
-            zip(_SHAPE, (side_px, grid, frames, choices, word_slots), strict=True)
-        )
+        shape: dict[str, Any] = {
+            "side_px": side_px,
+            "grid": grid,
+            "frames": frames,
+            "choices": choices,
+            "word_slots": word_slots,
+        }
         gym.utils.RecordConstructorArgs.__init__(self, **shape)
         super().__init__(env)
-        ranges = (range(1, 4097), range(2, 101), range(1025), range(1, 27), range(1, 2**20))
-        for (name, value), allowed in zip(shape.items(), ranges, strict=True):
+        for name, value in shape.items():
+            allowed = _RANGES[name]
             if not isinstance(value, int) or value not in allowed:
                 raise InputError(
                     f"{name} is {value!r}. Give a whole number from {allowed[0]} to {allowed[-1]}."
@@ -106,6 +118,11 @@ class FixedShape(gym.Wrapper[Arrays, Any, Observation, Action], gym.utils.Record
                 f"Row {sample.id!r} is a video, but frames is 0. "
                 "Give frames=8, say, or only images."
             )
+        if not self._can_answer(sample):
+            raise InputError(
+                f"Row {sample.id!r} has the answer {sample.answers[0]!r:.80}, and FixedShape can "
+                f"only answer A to {self._letters[-1]}. Give the row options, or raise choices."
+            )
         return self._arrays(observation), info
 
     def step(self, action: int | np.integer[Any]) -> tuple[Arrays, SupportsFloat, bool, bool, Info]:
@@ -121,6 +138,12 @@ class FixedShape(gym.Wrapper[Arrays, Any, Observation, Action], gym.utils.Record
             )
         place = int(action) - len(self._letters)
         return Answer(self._letters[int(action)]) if place < 0 else self._call(place)
+
+    def _can_answer(self, sample: Sample) -> bool:
+        # A grader that the user chose may read letters in its own way.
+        if not sample.answers or self._base.task.settings.grader != "auto":
+            return True
+        return any(standard.grade(letter, sample) for letter in self._letters)
 
     def _call(self, place: int) -> CropImage | SelectFrames:
         episode = self._base.episode
@@ -172,7 +195,7 @@ class FixedShape(gym.Wrapper[Arrays, Any, Observation, Action], gym.utils.Record
 def make_fixed_shape(config: Mapping[str, Any] | None = None) -> FixedShape:
     """Return the wrapped environment. `config` holds `FixedShape`'s options and `Reframe-v0`'s."""
     options = dict(config or {})
-    shape = {name: options.pop(name) for name in _SHAPE if name in options}
+    shape = {name: options.pop(name) for name in _RANGES if name in options}
     if options.get("data") is None:
         options["data"] = "drawn:mix" if shape.get("frames") else "drawn:image"
     return FixedShape(gym.make("Reframe-v0", disable_env_checker=True, **options), **shape)

@@ -135,7 +135,7 @@ def as_reply(action: object, settings: Settings) -> Reply:
     reply = Reply(action) if isinstance(action, str) else action
     if not isinstance(reply, Reply):
         raise InputError(
-            f"{action!r:.80} is not an action. Give CropImage, SelectFrames, Answer, "
+            f"{action!r:.80} is not an action. Give CropImage, SelectFrames, Call, Answer, "
             "Reply or a string."
         )
     limit = settings.max_turn_chars

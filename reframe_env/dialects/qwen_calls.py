@@ -61,11 +61,15 @@ def write_block(call: Call) -> str:
 
 def read_value(text: str, schema: Mapping[str, Any]) -> Any:
     """Return a parameter's value. This layout marks no types, so the schema says what is text."""
+    types = types_of(schema)
+    if text in ("True", "False") and "boolean" in types:  # as Qwen3.5's chat template writes them
+        return text == "True"
+    if text == "None" and "null" in types:
+        return None
     try:
         value = read_json(text)
     except ValueError:
         return text
-    types = types_of(schema)
     if "string" not in types or isinstance(value, str):
         return value
     if value is None:

@@ -36,8 +36,6 @@ def _reframe(data: Any = "drawn:image,split=test,rows=100", **options: Any) -> T
     """
     if isinstance(data, list) and all(isinstance(part, str) for part in data):
         data = ",".join(data)  # Inspect's command line cuts a value at its commas
-    if isinstance(options.get("tools"), str):
-        options["tools"] = [options["tools"]]
     ours = make_task(data, options)
     sessions: dict[str, Session] = {}  # from the solver to the scorer, by the sample's run
 

@@ -85,8 +85,11 @@ class _Viewer:
             "open_media": (_OpenMedia, self._open),
             "close_media": (_CloseMedia, self._close),
         }
-        for name in self.offered.keys() & self.own.keys():
-            raise InputError(f"The server has a tool {name!r}. Rename yours: @tool(name=...).")
+        taken = self.offered.keys() & self.own.keys()
+        if taken:
+            raise InputError(
+                f"The server has a tool {min(taken)!r}. Rename yours: @tool(name=...)."
+            )
 
     def tools(self) -> list[types.Tool]:
         schemas = [
@@ -101,13 +104,14 @@ class _Viewer:
 
     def call(self, name: str, arguments: Mapping[str, Any]) -> types.CallToolResult:
         with self.lock:
+            is_error = True
             try:
                 content, is_error = self._run(name, arguments)
             except ValidationError as error:
-                known_keys = self.own[name][0].model_fields
-                content, is_error = [explain(error, known=known_keys)], True
+                model, _ = self.own[name]
+                content = [explain(error, known=model.model_fields)]
             except InputError as error:
-                content, is_error = [self.folder.without_root(str(error))], True
+                content = [self.folder.without_root(str(error))]
         return types.CallToolResult(content=list(map(_block, content)), is_error=is_error)
 
     def _run(self, name: str, arguments: Mapping[str, Any]) -> tuple[Content, bool]:

@@ -6,6 +6,7 @@ pictures, as GD-GRPO does, or repair a call, as OG-MOPD does.
 
 import inspect
 import json
+import re
 import statistics
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -30,6 +31,7 @@ __all__ = ["grpo_arguments"]
 Message = Mapping[str, Any]
 
 _HINTS = {"integer": int, "number": float, "string": str, "boolean": bool, "object": dict}
+_HEADING = re.compile(r"(Args|Returns|Raises):")
 _NOT_TOOLS = ("reset", "get_reward")  # TRL gives these methods other meanings
 
 
@@ -192,7 +194,9 @@ def _method(schema: Mapping[str, Any]) -> Callable[..., Any]:
     properties = schema["parameters"]["properties"]
     required = schema["parameters"].get("required", ())
     parameters = [inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)]
-    lines = [" ".join(schema["description"].split()) or name, "", "Args:"]
+    # TRL would end the description at a heading of the tool's own docstring.
+    description = _HEADING.sub(r"\1 -", " ".join(schema["description"].split()))
+    lines = [description or name, "", "Args:"]
     for key, about in properties.items():
         default = inspect.Parameter.empty if key in required else None
         kind = inspect.Parameter.KEYWORD_ONLY

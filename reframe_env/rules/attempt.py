@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import Enum
 from typing import Any
 
 from reframe_env.rules.geometry import WHOLE, Box, FloatBox
@@ -91,6 +92,8 @@ class Attempt:
 def _as_json(value: Any) -> Any:
     if hasattr(value, "tolist"):  # NumPy and torch values
         return value.tolist()
+    if isinstance(value, Enum):
+        return value.value
     if isinstance(value, list | tuple | range):
         return [_as_json(item) for item in value]
     return value

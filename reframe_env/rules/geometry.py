@@ -98,15 +98,10 @@ def expand_box(box_px: Sequence[float], size: Size, factor: float) -> FloatBox:
 
 def expand_frames(frames: Iterable[int], count: int, margin: int) -> tuple[int, ...]:
     """Add `margin` frames at each end of every run, within 1..count."""
-    return tuple(
-        sorted(
-            {
-                n
-                for frame in frames
-                for n in range(max(1, frame - margin), min(count, frame + margin) + 1)
-            }
-        )
-    )
+    expanded: set[int] = set()
+    for frame in frames:
+        expanded.update(range(max(1, frame - margin), min(count, frame + margin) + 1))
+    return tuple(sorted(expanded))
 
 
 @lru_cache(maxsize=4096)

@@ -15,6 +15,11 @@ from reframe_env.rules.view import View, view_of
 Mode = Literal["image", "video", "mix", "direct"]
 
 
+def check_mode(mode: Mode | None) -> None:
+    if mode is not None and mode not in PRESETS:
+        raise InputError(f"There is no mode {mode!r}. {suggest(str(mode), PRESETS)}")
+
+
 @dataclass(frozen=True, slots=True)
 class EpisodeSpec:
     """Which episode to play.
@@ -32,8 +37,7 @@ class EpisodeSpec:
     progress: float = 0.0
 
     def __post_init__(self) -> None:
-        if self.mode is not None and self.mode not in PRESETS:
-            raise InputError(f"There is no mode {self.mode!r}. {suggest(str(self.mode), PRESETS)}")
+        check_mode(self.mode)
 
     def for_own_modality(self) -> "EpisodeSpec":
         """Return this spec, with the row's own tools if its mode is the other modality's."""

@@ -74,6 +74,11 @@ class FunctionTool(Tool):
         overlap: Overlap | None,
         canonical: Canonical | None,
     ) -> None:
+        if not callable(function) or not hasattr(function, "__name__"):
+            raise InputError(
+                f"@tool needs a function or a method, not {function!r:.80}. To name the tool, "
+                "write @tool(name=...)."
+            )
         update_wrapper(self, function)
         self.function = function
         self.name = name or function.__name__
@@ -292,6 +297,8 @@ def _as_result(returned: object, episode: Episode) -> ToolResult:
 
 
 def _as_picture(image: Image.Image, number: int, caption: str, settings: Settings) -> Picture:
+    if 0 in image.size:
+        raise ValueError(f"its picture is empty, at {image.width} x {image.height} pixels")
     try:
         plain = images.plain_image(image, "its picture", settings)
     except MediaError as error:  # this one is the tool's fault, and not the row's

@@ -5,7 +5,8 @@ import json
 import math
 import random
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, get_args, get_origin, get_type_hints
+from types import UnionType
+from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
 from pydantic.json_schema import GenerateJsonSchema
@@ -16,7 +17,6 @@ from reframe_env.rules.attempt import Refusal
 _CONFIG = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
 _NAMED = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 _MOST_COMPLAINTS = 3
-_DEEPEST = 6  # a schema may refer to itself
 
 
 class _Untitled(GenerateJsonSchema):
@@ -46,13 +46,18 @@ class Signature:
         }
         try:
             self._model: type[BaseModel] = create_model(self._name, __config__=_CONFIG, **fields)
-            self.schema = self._model.model_json_schema(schema_generator=_Untitled)
+            schema = self._model.model_json_schema(schema_generator=_Untitled)
         except PydanticUserError:
             raise self._complaint(
                 "has an argument that a model cannot write in JSON. Use numbers, text, booleans, "
                 "Literal, and lists or tuples of them. For a picture, take its number."
             ) from None
-        del self.schema["title"], self.schema["additionalProperties"]
+        definitions = schema.pop("$defs", {})
+        del schema["title"], schema["additionalProperties"]
+        try:
+            self.schema: dict[str, Any] = _inlined(schema, definitions)
+        except RecursionError:
+            raise self._complaint("has a type that holds itself. Use a flat list.") from None
 
     def read(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """Return a call's arguments as the function takes them, or refuse them."""
@@ -76,9 +81,8 @@ class Signature:
                 f"Write it as `{parameter.name}: int`, say."
             )
         hint = hints[parameter.name]
-        notes = get_args(hint)[1:] if get_origin(hint) is Annotated else ()
         options: dict[str, Any] = {"alias": parameter.name}
-        for note in notes:
+        for note in _notes(hint):
             if isinstance(note, str):
                 options["description"] = note
         if parameter.default is not parameter.empty:
@@ -89,25 +93,40 @@ class Signature:
         return InputError(f"The tool {self._name!r} {text}")
 
 
+def _notes(hint: Any) -> list[Any]:
+    """Return what `Annotated` adds to a type, also where `| None` stands outside it."""
+    if get_origin(hint) is Annotated:
+        return list(get_args(hint)[1:])
+    if get_origin(hint) in (Union, UnionType):
+        return [note for choice in get_args(hint) for note in _notes(choice)]
+    return []
+
+
+def _inlined(schema: Any, definitions: Mapping[str, Any]) -> Any:
+    """Return a schema with each enum or model written out where it is used.
+
+    The readers of calls and TRL look at one parameter's schema, and could not follow a `$ref`.
+    """
+    if isinstance(schema, list):
+        return [_inlined(item, definitions) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    inlined = {key: _inlined(value, definitions) for key, value in schema.items()}
+    if "$ref" not in inlined:
+        return inlined
+    definition = _inlined(definitions[inlined.pop("$ref").rpartition("/")[2]], definitions)
+    definition.pop("title", None)
+    return definition | inlined
+
+
 def random_value(schema: Mapping[str, Any], rng: random.Random) -> Any:
     """Return a small JSON value that fits a schema's types, choices and bounds."""
-    return _draw(schema, schema.get("$defs", {}), rng, _DEEPEST)
-
-
-def _draw(
-    schema: Mapping[str, Any], definitions: Mapping[str, Any], rng: random.Random, depth: int
-) -> Any:
-    def draw(inner: Mapping[str, Any]) -> Any:
-        return _draw(inner, definitions, rng, depth - 1) if depth else None
-
-    if "$ref" in schema:
-        return draw(definitions[schema["$ref"].rpartition("/")[2]])
     if "const" in schema:
         return schema["const"]
     if "enum" in schema:
         return rng.choice(schema["enum"])
     if "anyOf" in schema or "oneOf" in schema:
-        return draw(rng.choice(schema.get("anyOf") or schema["oneOf"]))
+        return random_value(rng.choice(schema.get("anyOf") or schema["oneOf"]), rng)
     match schema.get("type"):
         case "integer" | "number":
             return _draw_number(schema, rng)
@@ -116,14 +135,13 @@ def _draw(
         case "string":
             return "".join(rng.choices("abc XYZ", k=_draw_length(schema, "Length", rng)))
         case "array" if "prefixItems" in schema:
-            return [draw(item) for item in schema["prefixItems"]]
+            return [random_value(item, rng) for item in schema["prefixItems"]]
         case "array":
-            return [
-                draw(schema.get("items", {})) for _ in range(_draw_length(schema, "Items", rng))
-            ]
+            length = _draw_length(schema, "Items", rng)
+            return [random_value(schema.get("items", {}), rng) for _ in range(length)]
         case "object":
             return {
-                name: draw(inner)
+                name: random_value(inner, rng)
                 for name, inner in schema.get("properties", {}).items()
                 if name in schema.get("required", ()) or rng.random() < 0.5
             }

@@ -134,9 +134,8 @@ class Select(EvidenceTool):
         frames = [picture.root for picture in attempt.pictures]
         iou = max(frame_iou(frames, evidence.frames), frame_iou(frames, evidence.original_frames))
         # A plan's crop names a picture by its number, which another selection would shift.
-        off_plan = evidence.composable and frames != list(
-            canonical.arguments.get("target_frames", frames)
-        )
+        planned = canonical.arguments.get("target_frames", frames)
+        off_plan = evidence.composable and frames != list(planned)
         return iou >= self.gate_iou(episode.settings) and not off_plan, iou
 
     def bonus(self, settings: Settings) -> float:

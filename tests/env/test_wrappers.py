@@ -1,9 +1,11 @@
+from dataclasses import replace
+
 import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 
-from reframe_env import Answer, CropImage, InputError, SelectFrames
+from reframe_env import Answer, CropImage, InputError, SelectFrames, load_dataset
 from reframe_env.wrappers import FixedShape, make_fixed_shape
 
 IMAGES = {"data": "drawn:image,size=tiny"}
@@ -89,11 +91,13 @@ def test_it_batches_in_shared_memory():
 
 
 def test_mistakes_get_messages():
+    in_words = replace(load_dataset(IMAGES["data"])[0], question="Which?", answers=("red",))
     for make, message in [
         (lambda: make_fixed_shape({"grid": 1}), "grid is 1"),
         (lambda: make_fixed_shape({"gird": 2}), "unknown key 'gird'"),
         (lambda: FixedShape(gym.make("Reframe-v0", pictures="views")), "NumPy pixels"),
         (lambda: make_fixed_shape(VIDEOS | {"frames": 0}).reset(), "frames is 0"),
+        (lambda: make_fixed_shape({"data": [in_words]}).reset(), "only answer A to D"),
         (lambda: make_fixed_shape(IMAGES).step(20), r"not in Discrete\(20\)"),
     ]:
         with pytest.raises(InputError, match=message):

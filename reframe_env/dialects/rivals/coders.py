@@ -9,17 +9,21 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 
-from reframe_env.dialects.regions import Region, cut
 from reframe_env.dialects.rivals.python.library import Workspace
 from reframe_env.dialects.rivals.python.reader import read_cell
 from reframe_env.dialects.rivals.python.values import Image
+from reframe_env.dialects.rivals.regions import Region, cut
 from reframe_env.dialects.rivals.rival import Fields, Rival
 from reframe_env.rules.attempt import Attempt, Call, Picture, Refusal
 from reframe_env.rules.state import Episode
 
 
 class Coder(Rival):
-    """Variables and files last from one cell to the next, unless the cell fails."""
+    """An agent that writes cells. Their variables and files last, unless the cell fails.
+
+    Attributes:
+        keeps_size: Whether a picture is shown at the size that the code gave it.
+    """
 
     keeps_size: bool
 

@@ -11,7 +11,7 @@ from typing import Self
 
 from reframe_env.dialects.base import Dialect, as_reply
 from reframe_env.dialects.messages import Markup, Message, Part
-from reframe_env.dialects.regions import Region
+from reframe_env.dialects.rivals.regions import Region
 from reframe_env.dialects.wording import SHIPPED, load_prompts
 from reframe_env.errors import InputError
 from reframe_env.rules.actions import Action, Answer, Move, Reply
@@ -79,7 +79,7 @@ class Rival(Dialect):
         return {}
 
     def read(self, action: Action, episode: Episode) -> Move:
-        """Only a turn's first action counts, and the text after it is discarded."""
+        """Return any action as the rules take it. Text after a turn's first action is discarded."""
         if isinstance(action, Move):
             return action
         if isinstance(action, Answer):
@@ -127,7 +127,7 @@ class Rival(Dialect):
         return self._result(episode, len(episode.attempts) - 1).text if episode.attempts else ""
 
     def for_study(self) -> Self:
-        """There the paper takes every agent's pixels as the original's."""
+        """Return a copy that counts in the original's pixels, as the paper's study has it."""
         dialect = copy.copy(self)
         dialect.in_study = True
         dialect.sees_resized = False
@@ -137,9 +137,10 @@ class Rival(Dialect):
         return (*self.conversation(episode, ()), turn, self._result(episode, 0, "last_result"))
 
     def split_logged(self, text: str) -> list[str]:
-        """A harness that does not stop at a call may log an answer after it.
+        """Return a logged last message, less any call that comes before its answer.
 
-        The model never saw that call's result, and the agents' own harnesses take the answer.
+        A harness that does not stop at a call may log both. The model never saw that call's
+        result, and the agents' own harnesses take the answer.
         """
         action = self._first_action(text)
         if action is None or self.marker.search(text, 0, action[1]):
@@ -175,9 +176,10 @@ class Rival(Dialect):
         return tuple(part for part in (*parts, Markup(wording + template[position:])) if part)
 
     def _as_final(self, reply: Reply) -> Move:
-        """The answer element comes before a box.
+        """Return a reply as the last turn, with its answer and its faults.
 
-        The study prefers the box, and voids a turn that calls or is cut.
+        An answer element wins over a box. The study prefers the box, and takes no answer from a
+        turn that calls or is cut off.
         """
         text = reply.text
         cut_off = reply.finish == "length"
@@ -195,13 +197,8 @@ class Rival(Dialect):
             "no_answer": not (element or box),
             "length": cut_off,
         }
-        return Move(
-            text,
-            None,
-            reply.finish,
-            answer=answer,
-            faults=tuple(name for name in faults if faults[name]),
-        )
+        found = tuple(name for name in faults if faults[name])
+        return Move(text, finish=reply.finish, answer=answer, faults=found)
 
     def _first_action(self, text: str) -> tuple[str, int, int] | None:
         """Return the tag of the closed element that opens first, and the span of what it holds."""

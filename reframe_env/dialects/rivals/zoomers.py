@@ -6,7 +6,7 @@ from typing import Any
 
 from reframe_env.dialects.base import UNREADABLE
 from reframe_env.dialects.qwen_calls import MAX_BRACKETS
-from reframe_env.dialects.regions import Region, cut
+from reframe_env.dialects.rivals.regions import Region, cut
 from reframe_env.dialects.rivals.rival import Fields, Rival
 from reframe_env.rules.answers import BOX_OPENING
 from reframe_env.rules.attempt import Attempt, Picture, Refusal
@@ -80,9 +80,10 @@ class DeepEyes(Rival):
         inputs = self.inputs(episode)
         root = pictures[0].root
         box = inputs[root - 1].locate(enclose(picture.view.pixel_box for picture in pictures))
-        return _write_call(
-            self.tool, {"bbox_2d": box, **({"image_index": root} if len(inputs) > 1 else {})}
-        )
+        arguments: dict[str, Any] = {"bbox_2d": box}
+        if len(inputs) > 1:
+            arguments["image_index"] = root
+        return _write_call(self.tool, arguments)
 
     def fields(self, episode: Episode) -> Fields:
         return {"index_schema": self.say("index_schema") if len(episode.sample.sources) > 1 else ""}

@@ -4,6 +4,7 @@ import json
 import sys
 import threading
 from dataclasses import replace
+from enum import Enum
 from typing import Annotated, Literal
 
 import gymnasium as gym
@@ -11,7 +12,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from PIL import Image
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BaseModel, Field
 
 from reframe_env import (
     Answer,
@@ -201,6 +202,40 @@ def test_arguments_arrive_as_their_types():
     assert seen["feedback"] == "((1, 2), 1.0, 'a')"
 
 
+class Dpi(Enum):
+    LOW = "150"
+    HIGH = "300"
+
+
+@tool
+def scan(
+    context: ToolContext,
+    dpi: Dpi,
+    sharp: bool = False,
+    line: Annotated[int, "Only this line."] | None = 1,
+) -> str:
+    return f"{dpi.name} {sharp} {line}"
+
+
+def test_an_enum_and_an_optional_argument_are_described_where_they_stand():
+    properties = scan.parameters["properties"]
+    assert properties["dpi"] == {"enum": ["150", "300"], "type": "string"}
+    assert properties["line"]["description"] == "Only this line."
+
+
+@pytest.mark.parametrize(
+    "action",
+    [
+        Call("scan", {"dpi": Dpi.HIGH, "sharp": True, "line": None}),
+        # As Qwen3.5's chat template writes that call.
+        "<tool_call><function=scan><parameter=dpi>300</parameter><parameter=sharp>True</parameter>"
+        "<parameter=line>None</parameter></function></tool_call>",
+    ],
+)
+def test_an_enum_a_flag_and_nothing_arrive_as_they_were_meant(action):
+    assert start(scan).step(action)[0]["feedback"] == "HIGH True None"
+
+
 @settings(max_examples=40)
 @given(strategies.tool_calls(rich), strategies.actions([rich, "rotate"]))
 def test_the_strategies_follow_the_schema(call, anything):
@@ -215,16 +250,27 @@ def no_context(target_image: int): ...
 def crop(context: ToolContext): ...
 
 
+class Tree(BaseModel):
+    branches: list["Tree"]
+
+
+def climb(context: ToolContext, tree: Tree): ...
+
+
 @pytest.mark.parametrize(
     ("make", "complaint"),
     [
         (lambda: tool(untyped), "'amount', which is not a named one with a type"),
         (lambda: tool(takes_a_picture), "take its number"),
         (lambda: tool(no_context), "must take a ToolContext first"),
+        (lambda: tool(climb), "a type that holds itself"),
+        (lambda: tool("ocr"), r"write @tool\(name=...\)"),
         (lambda: tool(overlap=min)(crop), "Give both or neither"),
         (lambda: start(tool(crop)), "as a shipped tool is"),
         (lambda: start("json:loads"), "is not a tool"),
-        (lambda: start("absent_module:ocr"), "cannot be imported"),
+        (lambda: start("absent_module:ocr"), "Put its folder on PYTHONPATH"),
+        (lambda: start("tools/mine.py:ocr"), "such as mine:ocr for a file mine.py"),
+        (lambda: start("tests.own_tools:sise"), "Did you mean 'size'"),
         (lambda: start("rotat"), "Did you mean 'rotate'"),
         (lambda: start("crop", "crop"), "two tools called"),
         (lambda: Settings().replace(**from_storage({"tools": ["a:b"]})), "would run its code"),
@@ -233,6 +279,17 @@ def crop(context: ToolContext): ...
 def test_a_mistake_in_a_tool_is_named(make, complaint):
     with pytest.raises(InputError, match=complaint):
         make()
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [("import absent_package", "absent_package"), ("def f(:", "SyntaxError"), ("1 / 0", "Zero")],
+)
+def test_a_module_that_fails_is_not_said_to_be_missing(tmp_path, monkeypatch, source, cause):
+    (tmp_path / "failing_tools.py").write_text(source)
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(InputError, match=f"its module raised .*{cause}"):
+        start("failing_tools:ocr")
 
 
 def test_only_the_tools_that_suit_a_row_are_offered():

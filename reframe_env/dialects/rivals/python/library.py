@@ -11,7 +11,6 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from reframe_env.dialects.regions import Region
 from reframe_env.dialects.rivals.python import pictures
 from reframe_env.dialects.rivals.python.pictures import as_image
 from reframe_env.dialects.rivals.python.values import (
@@ -24,31 +23,28 @@ from reframe_env.dialects.rivals.python.values import (
     known,
     unreadable,
 )
+from reframe_env.dialects.rivals.regions import Region
 from reframe_env.rules.attempt import Refusal
 
 MAX_PRINTED = 2048
 MAX_FILES = 64
 PLOT = "matplotlib.pyplot"
-# Names that need no import, as in the agents' own sandboxes.
-PRELOADED = {
-    "np": "numpy",
-    "plt": PLOT,
-    "Image": "PIL.Image",
-    **{name: name for name in ("cv2", "math", "os")},
-}
+# Short names that need no import, as in the agents' own sandboxes.
+PRELOADED = {"np": "numpy", "plt": PLOT, "Image": "PIL.Image"}
 CONSTANTS = {
-    **{
-        "math.pi": math.pi,
-        "math.e": math.e,
-        "numpy.pi": math.pi,
-        "os.sep": "/",
-        "__name__": "__main__",
-    },
-    **{
-        f"string.{name}": getattr(string, name)
-        for name in ("ascii_letters", "ascii_lowercase", "digits")
-    },
+    "math.pi": math.pi,
+    "math.e": math.e,
+    "numpy.pi": math.pi,
+    "os.sep": "/",
+    "__name__": "__main__",
+    "string.ascii_letters": string.ascii_letters,
+    "string.ascii_lowercase": string.ascii_lowercase,
+    "string.digits": string.digits,
 }
+_TEXT_METHODS = (
+    *("join", "split", "rsplit", "strip", "lower", "upper"),
+    *("startswith", "endswith", "replace"),
+)
 
 
 @dataclass
@@ -169,18 +165,7 @@ def call_method(
             return owner
         case str(), "format":
             return _format(owner, args, options)
-        case (
-            str(),
-            "join"
-            | "split"
-            | "rsplit"
-            | "strip"
-            | "lower"
-            | "upper"
-            | "startswith"
-            | "endswith"
-            | "replace",
-        ):
+        case str(), _ if name in _TEXT_METHODS:
             return getattr(str, name)(owner, *map(known, args))
     raise unreadable(f"The method {name:.60} is not supported")
 
@@ -213,7 +198,9 @@ def _round(number: float, ndigits: int | None = None) -> float:
 def _subplots(nrows: int = 1, ncols: int = 1, *, figsize: Any = None) -> tuple[Symbol, Any]:
     if not 1 <= int(nrows) * int(ncols) <= 8 or min(nrows, ncols) != 1:
         raise unreadable("Only one short row or column of plots is supported")
-    return Symbol(PLOT), Symbol(PLOT) if nrows * ncols == 1 else [Symbol(PLOT)] * (nrows * ncols)
+    count = nrows * ncols
+    axes = Symbol(PLOT) if count == 1 else [Symbol(PLOT)] * count
+    return Symbol(PLOT), axes
 
 
 def _unique(workspace: Workspace) -> Unique:
@@ -226,34 +213,20 @@ def _choices(workspace: Workspace, items: Sequence[Any], k: int = 1) -> list[Any
 
 
 _MATH = (
-    "ceil",
-    "floor",
-    "sqrt",
-    "hypot",
-    "log",
-    "exp",
-    "sin",
-    "cos",
-    "tan",
-    "atan",
-    "atan2",
-    "degrees",
-    "radians",
+    *("ceil", "floor", "sqrt", "hypot", "log", "exp"),
+    *("sin", "cos", "tan", "atan", "atan2", "degrees", "radians"),
 )
 _PATHS = ("join", "basename", "dirname", "split", "splitext", "normpath")
 _RETOUCHES = (
-    *(
-        f"cv2.{name}"
-        for name in (
-            "convertScaleAbs",
-            "equalizeHist",
-            "GaussianBlur",
-            "medianBlur",
-            "detailEnhance",
-        )
-    ),
-    *("PIL.ImageOps.autocontrast", "PIL.ImageOps.equalize"),
+    "cv2.convertScaleAbs",
+    "cv2.equalizeHist",
+    "cv2.GaussianBlur",
+    "cv2.medianBlur",
+    "cv2.detailEnhance",
+    "PIL.ImageOps.autocontrast",
+    "PIL.ImageOps.equalize",
 )
+_MAPPED = ("int", "float", "round", "str", "abs")
 # Arguments of these must be known in full.
 _CALCULATIONS: dict[str, Callable[..., Any]] = {
     **{
@@ -331,12 +304,6 @@ _HARMLESS = {
 
 
 def _name(function: Any) -> str:
-    if not isinstance(function, Symbol) or function.name not in (
-        "int",
-        "float",
-        "round",
-        "str",
-        "abs",
-    ):
+    if not isinstance(function, Symbol) or function.name not in _MAPPED:
         raise unreadable("map is supported only with int, float, round, str and abs")
     return function.name

@@ -36,10 +36,8 @@ def measure(image: Image, name: str) -> Any:
             "mode": "L" if image.grey else "RGB",
         }
     if name not in facts:
-        raise unreadable(
-            f"The attribute {name:.60} of {'an array' if image.is_array else 'an image'} is "
-            "not known"
-        )
+        kind = "an array" if image.is_array else "an image"
+        raise unreadable(f"The attribute {name:.60} of {kind} is not known")
     return facts[name]
 
 
@@ -48,24 +46,20 @@ def crop(image: Image, box: Any) -> Image:
 
 
 def sliced(image: Image, index: Any) -> Image:
-    """Rows come first. An open end runs to the edge, and a negative one counts from it."""
-    rows, columns, channels, *rest = (
-        *(index if isinstance(index, tuple) else (index,)),
-        _WHOLE,
-        _WHOLE,
-    )
+    """Return an array's slice. Rows come first, and a negative end counts from the edge."""
+    if not image.is_array:
+        raise unreadable("Only an array can be sliced")
+    given = index if isinstance(index, tuple) else (index,)
+    rows, columns, channels, *rest = (*given, _WHOLE, _WHOLE)
     if rows is ... and isinstance(columns, slice):
-        rows, columns, channels = _WHOLE, _WHOLE, columns
-    if not image.is_array or not isinstance(rows, slice) or not isinstance(columns, slice):
-        raise unreadable(
-            "The values of pixels cannot be used"
-            if image.is_array
-            else "Only an array can be sliced"
-        )
+        channels = columns
+        rows = columns = _WHOLE
+    if not isinstance(rows, slice) or not isinstance(columns, slice):
+        raise unreadable("The values of pixels cannot be used")
     if channels not in (_WHOLE, ..., slice(None, None, -1), slice(None, 3)) or len(rest) > 2:
         raise unreadable("The values of pixels cannot be used")
-    (x1, x2, across) = columns.indices(image.region.size[0])
-    (y1, y2, down) = rows.indices(image.region.size[1])
+    x1, x2, across = columns.indices(image.region.size[0])
+    y1, y2, down = rows.indices(image.region.size[1])
     if across != 1 or down != 1:
         raise unreadable("A slice with a step is not supported")
     return crop(image, (x1, y1, x2, y2))
@@ -92,11 +86,9 @@ def convert(image: Any, mode: Any) -> Image:
 
 def means_grey(mode: Any) -> bool:
     """Return whether a Pillow mode or an OpenCV flag gives one channel."""
-    return (
-        mode.name.endswith(("2GRAY", "GRAYSCALE"))
-        if isinstance(mode, Symbol)
-        else mode in ("L", "1", 0)
-    )
+    if isinstance(mode, Symbol):
+        return mode.name.endswith(("2GRAY", "GRAYSCALE"))
+    return mode in ("L", "1", 0)
 
 
 def retouch(image: Any, /, *args: Any, **options: Any) -> Image:

@@ -91,9 +91,10 @@ class _Reader(Expressions):
             case ast.Import():
                 for alias in node.names:
                     package = alias.name.partition(".")[0]
-                    self.variables[alias.asname or package] = named(
-                        alias.name if alias.asname else package
-                    )
+                    if alias.asname:
+                        self.variables[alias.asname] = named(alias.name)
+                    else:
+                        self.variables[package] = named(package)
             case ast.ImportFrom():
                 for alias in node.names:
                     self.variables[alias.asname or alias.name] = named(

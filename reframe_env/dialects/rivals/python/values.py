@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from reframe_env.dialects.base import UNREADABLE
-from reframe_env.dialects.regions import Region
+from reframe_env.dialects.rivals.regions import Region
 from reframe_env.rules.attempt import Refusal
 
 MAX_NUMBER = 10**15

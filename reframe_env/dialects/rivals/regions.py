@@ -83,11 +83,8 @@ def cut(episode: Episode, regions: Sequence[Region], *, keep_size: bool = False)
             value * GRID / side for value, side in zip(box, source.size * 2, strict=True)
         )
         view = View(source, box, size)
-        pictures.append(
-            Picture(
-                number, view, region.root, (left, top, right, bottom), to_grid(box, source.size)
-            )
-        )
+        root_box = (left, top, right, bottom)
+        pictures.append(Picture(number, view, region.root, root_box, to_grid(box, source.size)))
     boxes = [list(region.pixel_box) for region in regions]
     return Attempt(
         Call("crop", {"target_image": regions[0].root, "boxes_px": boxes}), tuple(pictures)
