@@ -15,6 +15,8 @@ _SAMPLE_BYTES = 200_000
 _CHUNK_BYTES = 2**16
 _CONTEXT_BYTES = 32
 _LONG_ASCII = re.compile(rb"(?<=[\x01-\x7f]{%d})[\x01-\x7f]{2,}" % _CONTEXT_BYTES)
+# Most files in a code page are in cp1252, and on a word or two chardet may narrowly prefer another.
+_CLEAR_LEAD = 1.25
 # Unicode, and what Excel and Notepad write by default around the world.
 _ENCODINGS = (
     *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"),
@@ -54,9 +56,38 @@ class TypedFloat(float):
 
 
 def find_encoding(file: BinaryIO, place: object) -> str:
-    """Return the encoding that chardet finds in a file, which `place` names in an error."""
-    # chardet reads only so much, and a table may start with gigabytes of plain ASCII. So long
-    # stretches of that are cut down to a few words.
+    """Return the encoding that chardet finds in a file, or raise if it is in doubt."""
+    sample = _sample(file)
+    guesses = chardet.detect_all(
+        sample,
+        ignore_threshold=True,
+        max_bytes=len(sample) + 1,
+        include_encodings=_ENCODINGS,
+        compat_names=False,
+    )
+    best = guesses[0]["encoding"] or "utf-8"  # it names none for binary data, which fails to decode
+    if best.startswith("utf"):
+        return best
+    if _is_mostly_utf8(sample):
+        raise InputError(
+            f"{place} mixes UTF-8 with another encoding. Save it again as UTF-8, and mend the "
+            "characters that then look wrong."
+        )
+    confidences = {guess["encoding"]: guess["confidence"] for guess in guesses}
+    is_close = confidences[best] < _CLEAR_LEAD * confidences.get("cp1252", 0)
+    if is_close and sample.decode(best, "replace") != sample.decode("cp1252", "replace"):
+        raise InputError(
+            f"{place} could be in cp1252 (Western) or in {best}, which read differently. Save it "
+            "as UTF-8 (in Excel, as CSV UTF-8), or put ,encoding=NAME after a table's name."
+        )
+    return best
+
+
+def _sample(file: BinaryIO) -> bytearray:
+    """Return a file's start, with each long stretch of ASCII cut down to a few words.
+
+    chardet weighs only the first 16 KB, and a table may start with gigabytes of ASCII.
+    """
     sample = bytearray()
     telling_bytes = 0
     while telling_bytes < _SAMPLE_BYTES:
@@ -69,16 +100,7 @@ def find_encoding(file: BinaryIO, place: object) -> str:
             shortened = _LONG_ASCII.sub(lambda run: run[0][-_CONTEXT_BYTES:], chunk)
             sample += shortened
             telling_bytes += len(shortened)
-    found = chardet.detect(
-        sample, max_bytes=len(sample) + 1, include_encodings=_ENCODINGS, compat_names=False
-    )
-    encoding = found["encoding"] or "utf-8"  # it names none for binary data, which fails to decode
-    if not encoding.startswith("utf") and _is_mostly_utf8(sample):
-        raise InputError(
-            f"{place} mixes UTF-8 with another encoding. Save it again as UTF-8, and mend the "
-            "characters that then look wrong."
-        )
-    return encoding
+    return sample
 
 
 def _is_mostly_utf8(sample: bytearray) -> bool:

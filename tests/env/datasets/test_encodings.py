@@ -4,6 +4,7 @@
 import pytest
 
 from reframe_env import InputError, load_dataset
+from reframe_env.files.text import read_text
 from tests.env.datasets.saved import (
     ROW,
     pixels,  # noqa: F401
@@ -83,6 +84,33 @@ def test_a_named_encoding_settles_a_file_of_a_few_words(encoding, text):
     assert load_dataset(f"{name},encoding={encoding}")[0].question == text
     with pytest.raises(InputError, match="there is no encoding 'base64'"):
         load_dataset(f"{name},encoding=base64")
+
+
+def western_file(folder, text, english_rows):
+    lines = ["image,question,answer", f"pics/a.png,{text},yes"]
+    lines += ["pics/a.png,What colour is the car?,red"] * english_rows
+    (folder / "rows.csv").write_bytes("\r\n".join([*lines, ""]).encode("cp1252"))
+    return folder / "rows.csv"
+
+
+@pytest.mark.parametrize("text", ["café", "Müller", "£5", "€", "½", "it’s", "20°C", "naïve", "cm³"])
+def test_one_foreign_word_among_english_is_read_as_windows_1252(tmp_path, text):
+    for english_rows in (1, 30):
+        assert load_dataset(western_file(tmp_path, text, english_rows))[0].question == text
+
+
+@pytest.mark.parametrize("text", ["L'hash non è riuscito.", "Pictogramspatiëring"])
+def test_a_narrow_lead_over_windows_1252_is_refused(tmp_path, text):
+    path = western_file(tmp_path, text, english_rows=0)
+    with pytest.raises(InputError, match=r"could be in cp1252 \(Western\) or in cp125"):
+        load_dataset(path)
+    assert load_dataset(f"{path},encoding=cp1252")[0].question == text
+
+
+def test_a_few_polish_words_are_read_as_polish(tmp_path):
+    text = "image;question;answer\r\na;Co jest na stole?;książka\r\na;Jaki to kolor?;żółty\r\n"
+    (tmp_path / "rows.csv").write_bytes(text.encode("cp1250"))
+    assert read_text(tmp_path / "rows.csv", 1000) == text
 
 
 @pytest.mark.parametrize("name", ["rows.csv", "rows.jsonl"])
