@@ -2,6 +2,7 @@
 
 import csv
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
@@ -46,7 +47,7 @@ class CsvTable(TextTable):
         super().__init__(path, encoding, max_row_chars)
         self.delimiter, self.header, header_lines = self._find_header(questions)
         names = [field_name(name) for name in self.header]
-        repeated = [name for name in names if name and names.count(name) > 1]
+        repeated = [name for name, count in Counter(names).items() if name and count > 1]
         if repeated:
             raise InputError(
                 f"{path} has two columns called {repeated[0]!r}. Rename or remove one."

@@ -22,6 +22,7 @@ from reframe_env.rules.settings import Settings
 MEDIA = ("image", "images", "video")
 # What R, pandas, databases and people put in a cell that has no value. An answer is never one.
 _NO_VALUE = {"na", "n/a", "#n/a", "<na>", "nan", "none", "null", "-", "[]"}
+_TOO_LONG = re.compile(rb"\A.{4096}|[\\/][^\\/]{256}", re.DOTALL)  # a path, or one name in it
 # JSON reads the backslash in "pics\new.png" as the start of an escape.
 _UNESCAPED = str.maketrans({"\b": "/b", "\f": "/f", "\n": "/n", "\r": "/r", "\t": "/t", "\\": "/"})
 
@@ -161,20 +162,18 @@ def _path(value: object, name: str, root: Path, settings: Settings) -> Path | No
             f"{name} is the URL {typed:.80}, and URLs are never opened. "
             "Download it and give its path."
         )
-    if (
-        "\0" in typed
-        or len(typed) > 4096
-        or any(len(part.encode()) > 255 for part in re.split(r"[\\/]", typed))
-    ):
+    path = _locate(typed, root)
+    if "\0" in typed or _TOO_LONG.search(os.fsencode(path)):
         raise InputError(f"{name} is {typed!r:.60}, which cannot be a path. Give a file's path.")
-    return _locate(typed, root)
+    return path
 
 
 def _locate(typed: str, root: Path) -> Path:
     if exists(root / typed):
         return root / typed
-    # Path's own expanduser raises for an unknown user.
-    meant = os.path.expanduser(typed.strip('"').translate(_UNESCAPED))  # noqa: PTH111
+    meant = typed.strip('"').translate(_UNESCAPED)
+    with suppress(ValueError):  # what follows the ~ cannot be a user's name
+        meant = os.path.expanduser(meant)  # noqa: PTH111  Path's own raises for an unknown user
     spellings = (root / unicodedata.normalize(form, meant) for form in ("NFC", "NFD"))
     return next(filter(exists, spellings), root / meant)
 

@@ -28,7 +28,7 @@ def read_json(path: Path, encoding: str | None, questions: Sequence[str]) -> Seq
     if path.suffix.lower() != ".json" and not re.match(rb"\[\s*\{", head):
         return JsonLines(path, encoding)
     text = read_text(path, MAX_WHOLE_FILE_BYTES, encoding).strip()
-    if re.match(r"\{.*\}\s*[\r\n]\s*\{", text):
+    if re.match(r"\{.*\}[ \t]*[\r\n]\s*\{", text):
         return JsonLines(path, encoding)
     records = _rows_of(_parse(text, str(path)), questions)
     return [(f"{path}, row {number}", record) for number, record in enumerate(records, 1)]

@@ -1,5 +1,6 @@
 """Our own row format, which `docs/data.md` describes."""
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -52,7 +53,7 @@ def read_row(
 
 def candidate_frames(paths: Sequence[Path], settings: Settings) -> tuple[Source, ...]:
     """Return evenly spaced frames of a video file, a folder of frames or a list of frames."""
-    if len(paths) == 1 and paths[0].is_dir():
+    if len(paths) == 1 and os.path.isdir(paths[0]):  # noqa: PTH112  Path's own can raise
         paths = _frames_in(paths[0])
     elif len(paths) == 1 and paths[0].suffix.lower() not in IMAGE_SUFFIXES:
         index = index_video(paths[0], settings)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from reframe_env.datasets.lazy import Lazy
+from reframe_env.datasets.values import MAX_DEPTH, is_too_deep
 from reframe_env.errors import InputError, StorageError
 
 # Each starts with its place, for messages. A record has what its file holds, or else the
@@ -52,6 +53,8 @@ def as_row(place: str, record: object) -> Row:
         raise InputError(
             f"{place} has two fields whose names differ only in case or spacing. Remove one."
         )
+    if is_too_deep(fields):
+        raise InputError(f"{place} nests lists or objects over {MAX_DEPTH} deep. Flatten them.")
     return place, fields
 
 

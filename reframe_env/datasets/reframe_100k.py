@@ -1,6 +1,5 @@
 """Rows in the layout of Reframe-100K, whose evidence is already expanded and on the grid."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any
 
 from reframe_env.datasets import fields
 from reframe_env.datasets.own_rows import candidate_frames
+from reframe_env.datasets.values import load_json
 from reframe_env.errors import InputError
 from reframe_env.media.images import exif_orientation, probe_image
 from reframe_env.media.videos import index_video
@@ -156,8 +156,8 @@ def _object(row: Mapping[str, Any], name: str) -> Mapping[str, Any]:
     if fields.is_blank(value):
         return {}
     try:
-        metadata = json.loads(value) if isinstance(value, str) else value
-    except (ValueError, RecursionError):
+        metadata = load_json(value) if isinstance(value, str) else value
+    except ValueError:
         metadata = None
     if not isinstance(metadata, dict):
         raise InputError(f"{name} is {value!r:.60}. Give a JSON object, or leave it empty.")
@@ -210,7 +210,7 @@ def _plan(steps: Any, settings: Settings) -> tuple[Call, ...] | None:
         for call in plan
     ):
         raise InputError(
-            f"canonical_tool_plan has a crop with bad boxes. "
+            "canonical_tool_plan has a crop with bad boxes. "
             f"Give 1 to {settings.max_boxes} legal boxes."
         )
     return plan

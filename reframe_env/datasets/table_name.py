@@ -21,7 +21,8 @@ _FIELDS = (
 _OPTION_OR_UNREAD = re.compile(r"option_(?:[a-z]|\d\d?)|_\w+")
 _CHOICES = {"exchanges": ("together", "apart"), "instructions": ("remove", "keep")}
 _WITH_PAIRS = re.compile(
-    rf"(.+?(?:{'|'.join(map(re.escape, TABLE_SUFFIXES))})),([^/]*=.*)", re.IGNORECASE | re.DOTALL
+    rf"(.+?(?:{'|'.join(map(re.escape, TABLE_SUFFIXES))})),([^/=]{{0,255}}=.*)",
+    re.IGNORECASE | re.DOTALL,
 )
 
 

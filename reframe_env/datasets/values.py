@@ -16,6 +16,7 @@ from reframe_env.errors import InputError
 from reframe_env.files.text import TypedFloat
 
 MAX_TYPED_NUMBERS_CHARS = 5000
+MAX_DEPTH = 100
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[“„][^“”]*[”“]|‘.*?’(?=\s*(?:[,;]|$))"""
 _QUOTED_ITEM = re.compile(rf"\s*({_QUOTED}|-?[\d.]+(?=\s*(?:[,;]|$)))\s*[,;]?", re.DOTALL)
 # What NumPy, torch and R print around numbers.
@@ -28,6 +29,31 @@ class Cell(str):
     """Text from a CSV file, which has no other way to hold a list."""
 
     __slots__ = ()
+
+
+def is_too_deep(value: object) -> bool:
+    """Return whether lists and objects nest so far that code which walks them could overflow."""
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        inner: list[object] = []
+        for item in level:
+            if isinstance(item, dict):
+                inner += item.values()
+            elif isinstance(item, list):
+                inner += item
+        if not inner:
+            return False
+        level = inner
+    return True
+
+
+def load_json(cell: str, **options: Any) -> Any:
+    """Return the JSON in a cell, or raise `ValueError`."""
+    with suppress(RecursionError):
+        value = json.loads(cell, **options)
+        if not is_too_deep(value):
+            return value
+    raise ValueError("it is nested too deeply")
 
 
 def is_bracketed(cell: str) -> bool:
@@ -64,8 +90,8 @@ def quoted_list(cell: str) -> list[Any] | None:
 def read_list(cell: str, name: str) -> list[Any]:
     """Read a list in square brackets: JSON, what Python or NumPy prints, or unquoted items."""
     try:
-        return json.loads(cell, parse_float=TypedFloat)
-    except (ValueError, RecursionError):
+        return list(load_json(cell, parse_float=TypedFloat))
+    except ValueError:
         inside = cell.strip()[1:-1].strip()
     quoted = _quoted_items(inside)
     if quoted is not None:
@@ -155,8 +181,8 @@ def _unquoted_items(text: str, name: str) -> list[str]:
 
 def read_number_lists(cell: str, size: int, name: str, layout: str) -> list[Any]:
     """Read groups of `size` numbers. A comma between digits parts two, or is a decimal comma."""
-    with suppress(ValueError, RecursionError):
-        values = json.loads(cell)
+    with suppress(ValueError):
+        values = load_json(cell)
         if isinstance(values, list) and all(
             isinstance(value, list) and len(value) == size for value in values
         ):

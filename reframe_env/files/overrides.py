@@ -7,6 +7,7 @@ from reframe_env.errors import InputError
 from reframe_env.files.yaml_files import parse_yaml
 
 _MAX_DOTS = 4  # a file may nest without end, and no key of ours goes this deep
+_MAX_TYPED_DOTS = 32  # an engine's options may go deeper than ours
 
 
 def read_overrides(pairs: Iterable[str]) -> dict[str, Any]:
@@ -17,8 +18,8 @@ def read_overrides(pairs: Iterable[str]) -> dict[str, Any]:
     keys: dict[str, Any] = {}
     for pair in pairs:
         key, equals, text = pair.partition("=")
-        if not equals or not key:
-            raise InputError(f"{pair!r} is not a setting. Write it as key=value.")
+        if not equals or not key or key.count(".") > _MAX_TYPED_DOTS:
+            raise InputError(f"{pair!r:.200} is not a setting. Write it as key=value.")
         value: Any = text
         if text == "null" or text.startswith(("[", "{")):
             try:

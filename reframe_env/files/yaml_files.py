@@ -8,7 +8,7 @@ from typing import Any
 
 from ruamel.yaml import YAML, MappingNode, ScalarNode
 from ruamel.yaml.constructor import SafeConstructor
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.representer import SafeRepresenter
 
 from reframe_env.errors import InputError, error_context
@@ -77,7 +77,7 @@ def parse_yaml(text: str, place: object) -> Any:
         raise InputError(
             f"{place} is nested too deeply to be settings. Check that it is the right file."
         ) from None
-    except (YAMLError, ValueError, TypeError) as error:
+    except Exception as error:  # on a bad tag or version, ruamel raises whatever it runs into
         mark = getattr(error, "problem_mark", None)
         where = f"{place}, line {mark.line + 1}" if mark else place
         problem = getattr(error, "problem", None) or str(error).partition("\n")[0]

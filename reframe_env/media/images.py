@@ -38,8 +38,9 @@ def probe_image(path: Path, settings: Settings, *, refuse_pages: bool = False) -
     Args:
         refuse_pages: Raise for a document of several pages, of which only the first would show.
     """
-    if path.exists() and not path.is_file():  # opening a pipe would wait for ever
-        raise MediaError(f"{path} is not a file. Check the path.")
+    with _explained(path):
+        if path.exists() and not path.is_file():  # opening a pipe would wait for ever
+            raise MediaError(f"{path} is not a file. Check the path.")
     with _explained(path), path.open("rb") as file, _open(file, path) as image:
         _check_size(image, path, settings)
         has_frames = _has_frames(image)

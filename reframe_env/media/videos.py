@@ -75,11 +75,10 @@ def sample_frames(
 
 def _identify(path: Path, settings: Settings) -> tuple[str, int]:
     """Return a key that changes with the file or the way it is read, and the file's time."""
-    if not path.is_file():
-        raise MediaError(
-            f"{path} {'is not a file' if path.exists() else 'does not exist'}. Check the path."
-        )
     try:
+        if not path.is_file():
+            fault = "is not a file" if path.exists() else "does not exist"
+            raise MediaError(f"{path} {fault}. Check the path.")
         with path.open("rb") as file:
             stat = os.fstat(file.fileno())
             # Copying tools may keep the time of what they replace.

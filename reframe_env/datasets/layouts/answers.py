@@ -13,11 +13,12 @@ from reframe_env.errors import InputError
 from reframe_env.files.text import refuse_lost_backslash
 from reframe_env.rules.answers import BOX_OPENING, extract_answer
 
-_STATED = re.compile(
-    r"<conclusion>(.*?)</conclusion>\s*\Z"  # LLaVA-CoT
-    r"|^#### ([-$]?\d[^\s]*)\Z"  # GSM8K, whose answers are numbers. Any other is a heading
-    r"|(?:^|(?<=[.!] ))(?:the (?:final |correct )?answer is:?|(?:final )?answer:) ([^\n]+?)\.?\Z",
-    re.IGNORECASE | re.MULTILINE | re.DOTALL,
+# LLaVA-CoT's ending.
+_CONCLUSION = re.compile(r"<conclusion>((?:(?!<conclusion>).)*?)</conclusion>\Z", re.I | re.DOTALL)
+_LAST_LINE = re.compile(
+    r"^#### ([-$]?\d\S*)$"  # GSM8K, whose answers are numbers. Any other is a heading
+    r"|(?:^|(?<=[.!] ))(?:the (?:final |correct )?answer is:?|(?:final )?answer:) (.+?)\.?$",
+    re.IGNORECASE,
 )
 # TextVQA's annotators could tick these. One such vote must not reward a model that gives up.
 _ABSTENTIONS = ("unanswerable", "answering does not require reading text in the image")
@@ -55,7 +56,7 @@ def bare_answer(value: object, name: str) -> str:
             f"{name} has tags, but no answer within them: {said[-80:]!r}. "
             "Write it like <answer>teal</answer>."
         )
-    stated = _STATED.search(said)
+    stated = _CONCLUSION.search(said) or _LAST_LINE.search(said.rpartition("\n")[2])
     return next(filter(None, stated.groups()), "").strip() if stated else said
 
 

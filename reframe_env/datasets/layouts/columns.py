@@ -1,7 +1,6 @@
 """Columns under other names: reading those that the user maps, and proposing a map."""
 
 import ast
-import json
 import re
 import shlex
 import warnings
@@ -13,6 +12,7 @@ from typing import Any
 from reframe_env.datasets import fields
 from reframe_env.datasets.records import field_name
 from reframe_env.datasets.table_name import Reading
+from reframe_env.datasets.values import load_json
 
 CHATS = ("messages", "conversations", "conversation")
 QUESTIONS = ("question", *CHATS, "problem", "prompt", "query")
@@ -77,13 +77,15 @@ def structured(value: Any) -> Any:
     """Return the list or mapping that a text holds as JSON or as pandas writes it, or the value."""
     if not isinstance(value, str) or not re.match(r"\s*(?:\[\s*[\[{]|\{\s*['\"])", value):
         return value
-    with suppress(ValueError, RecursionError):
-        return json.loads(value)
+    with suppress(ValueError):
+        return load_json(value)
     if len(value) <= _MAX_LITERAL_CHARS:
         errors = (ValueError, TypeError, SyntaxError, RecursionError, MemoryError)
         with suppress(*errors), warnings.catch_warnings(action="ignore"):
             # NumPy puts a line break, and no comma, between an array's items.
-            return ast.literal_eval(value.strip().replace("}\n {", "}, {"))
+            literal = ast.literal_eval(value.strip().replace("}\n {", "}, {"))
+            repr(literal)  # raises for an integer that is too long for any message to show
+            return literal
     return value
 
 

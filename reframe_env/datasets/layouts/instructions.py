@@ -12,7 +12,8 @@ from reframe_env.errors import InputError
 _TAG = r"</?(?:think|thinking|answer|tool_call|tools|reason|reasoning)>"
 _THEIR_TAG = re.compile(_TAG, re.IGNORECASE)
 _FORMAT = re.compile(
-    rf"{_TAG}|\\\\?boxed\b|####|\*\*\w+_\w+\*\*|\b\w+_tool\b|step[- ]by[- ]step|internal monologue",
+    rf"{_TAG}|\\\\?boxed\b|####|\*\*\w[^\W_]*_\w+\*\*|\b\w+_tool\b"
+    r"|step[- ]by[- ]step|internal monologue",
     re.IGNORECASE,
 )
 # None may name what a picture shows, as "box", "line" or "word" would.
@@ -78,14 +79,14 @@ def task_in(system: str) -> str:
 def _each_sentence(text: str, rest_of: Callable[[str], str]) -> str:
     """Return what `rest_of` leaves of each sentence, on the lines that they were on."""
     pieces = _BREAK.split(text)
-    kept = ""
+    kept = [""]
     for sentence, gap in zip(pieces[::2], [*pieces[1::2], ""], strict=True):
         rest = rest_of(sentence)
         if rest or not sentence:
-            kept += rest + gap
-        elif "\n" in gap and not kept.endswith("\n"):
-            kept = kept.rstrip() + gap
-    return kept.strip()
+            kept.append(rest + gap)
+        elif "\n" in gap and not kept[-1].endswith("\n"):
+            kept[-1] = kept[-1].rstrip() + gap
+    return "".join(kept).strip()
 
 
 def _about_the_task(sentence: str) -> str:

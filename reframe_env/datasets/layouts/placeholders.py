@@ -42,7 +42,8 @@ def without_marks(text: str, names: Mapping[int, str], first: int = 1) -> str:
     numbers = _numbers(text, names, first)
     is_one_picture = len(set(names.values())) == 1
     shows_all_at_once = len(runs) == 1 and numbers == list(names)[: len(numbers)]
-    if (is_one_picture or shows_all_at_once) and all(map(_stands_apart, runs)):
+    text_starts = [0, *(run.end() for run in runs)]
+    if (is_one_picture or shows_all_at_once) and all(map(_stands_apart, runs, text_starts)):
         return _RUN.sub(_gap, text).strip()
     return in_words(text, names, first)
 
@@ -81,10 +82,11 @@ def _gap(run: re.Match[str]) -> str:
     return "\n" if "\n" in run[0] else " "
 
 
-def _stands_apart(run: re.Match[str]) -> bool:
-    before = run.string[: run.start()].rstrip(" \t")
-    after = run.string[run.end() :]
+def _stands_apart(run: re.Match[str], text_start: int) -> bool:
+    """Return whether marks are no part of a sentence. The previous ones end at `text_start`."""
+    before = run.string[text_start : run.start()].rstrip(" \t")
+    after = run.string[run.end() : run.end() + 1]
     if before and not before.endswith(_ENDS_A_SENTENCE):
         return False
-    is_subject = bool(marked_numbers(run[0])) and after[:1].islower()  # "<image 1> shows a cell."
+    is_subject = bool(marked_numbers(run[0])) and after.islower()  # "<image 1> shows a cell."
     return not is_subject and not after.startswith(tuple(",.;"))
