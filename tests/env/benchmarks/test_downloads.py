@@ -20,7 +20,9 @@ from reframe_env.benchmarks import (
     load_benchmarks,
 )
 from reframe_env.datasets.parquet_table import ParquetTable
-from tests.env.benchmarks.downloads import clip, hr_bench_rows, picture, put, write
+from tests.env.benchmarks.downloads import write
+from tests.env.benchmarks.files import clip, picture, put
+from tests.env.benchmarks.image_downloads import hr_bench_rows
 
 
 def test_names_and_suites():

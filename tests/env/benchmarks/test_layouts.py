@@ -12,7 +12,9 @@ from reframe_env.benchmarks import SUITES, benchmark_settings, load_benchmark
 from reframe_env.media.renderer import PillowRenderer
 from reframe_env.rules.answers import extract_answer
 from reframe_env.rules.view import view_of
-from tests.env.benchmarks.downloads import COLOURS, clip, hr_bench_rows, picture, put, write
+from tests.env.benchmarks.downloads import write
+from tests.env.benchmarks.files import COLOURS, clip, picture, put
+from tests.env.benchmarks.image_downloads import hr_bench_rows
 from tests.helpers import frame_number
 
 

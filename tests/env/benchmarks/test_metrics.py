@@ -20,7 +20,7 @@ from reframe_env.benchmarks import (
 from reframe_env.benchmarks.metrics import group_score
 from reframe_env.benchmarks.visuals import Images, end_to_end, interior
 from reframe_env.rules.answers import extract_answer
-from tests.env.benchmarks.downloads import put
+from tests.env.benchmarks.files import put
 
 TRACK = [[4, 100, 100, 300, 300], [5, 156.25, 111.1, 343.75, 305.6]]
 
