@@ -194,6 +194,7 @@ def _differences(ours: _Side, theirs: _Side, pairs: Sequence[Pair]) -> dict[str,
         for key, value in first.conditions.items()
         if second.conditions.get(key, value) != value and not (formats_differ and key in _DIGESTS)
     }
+    differences.pop(released.MODEL_FILES, None)  # "the model" says as much
     for one, other in pairs:
         shown = [one.media_fingerprint, other.media_fingerprint]
         if all(shown) and shown[0] != shown[1]:

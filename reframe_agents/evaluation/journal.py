@@ -137,7 +137,7 @@ class EvaluationJournal:
         texts = [records.get(prediction.index, "") for prediction in predictions]
         size = self._trajectory_bytes.get(name, 0)
         path = self._trajectories(name)
-        if path:
+        if path and any(texts):
             with suppress(*self._ignored):
                 path.parent.mkdir(exist_ok=True)
                 size = append_lines(path, "".join(texts))
@@ -176,12 +176,9 @@ class EvaluationJournal:
 
         batches = []
         for name in self.manifest.parts:
-            lines = self._trajectories_by_end(name)
+            lines = self.records(name)
             own = {key: prediction for key, prediction in kept.items() if key[0] == name}
-            records = {
-                prediction.index: lines.get(self._trajectory_ends.get(key, 0), "")
-                for key, prediction in own.items()
-            }
+            records = {new.index: lines.get(index, "") for (_, index), new in own.items()}
             batches.append((sorted(own.values(), key=lambda item: item.index), records))
         for name in (RESULTS, MARKDOWN, "report.html"):  # they describe the earlier rows
             (self.path / name).unlink(missing_ok=True)
@@ -206,6 +203,23 @@ class EvaluationJournal:
             elif prediction.failure:
                 asked.append(prediction)
         return asked
+
+    def records(self, name: str) -> dict[int, str]:
+        """Return the stored line of each of a set's trajectories, by its question's index."""
+        path = self._trajectories(name)
+        if path is None or not path.exists():
+            return {}
+        lines = path.read_bytes().splitlines(keepends=True)
+        by_end = dict(zip(itertools.accumulate(map(len, lines)), lines, strict=True))
+        return {
+            index: by_end[end].decode()
+            for (part, index), end in self._trajectory_ends.items()
+            if part == name and end in by_end
+        }
+
+    def last_answered_ns(self) -> int:
+        assert self.path
+        return (self.path / _PREDICTIONS).stat().st_mtime_ns
 
     def write(self, name: str, text: str) -> None:
         if self.path:
@@ -232,14 +246,6 @@ class EvaluationJournal:
             whole = self._trajectory_bytes.get(name, 0)
             if path and path.exists() and path.stat().st_size > whole:
                 os.truncate(path, whole)
-
-    def _trajectories_by_end(self, name: str) -> dict[int, str]:
-        path = self._trajectories(name)
-        if path is None or not path.exists():
-            return {}
-        lines = path.read_bytes().splitlines(keepends=True)
-        ends = itertools.accumulate(map(len, lines))
-        return {end: line.decode() for end, line in zip(ends, lines, strict=True)}
 
     def _trajectories(self, name: str) -> Path | None:
         return self.path and self.path / _TRAJECTORIES / f"{name}.jsonl"

@@ -24,6 +24,7 @@ from reframe_env.graders.paper import matches
 from reframe_env.rules.settings import RELEASED_DEFAULTS, from_storage
 
 VERSION = 1
+MODEL_FILES = "the model's content"  # a condition that such an evaluation gains when it goes on
 _PROMPT_KEYS = frozenset(
     """
     answer_format answer_now answer_start call_start crop_box crop_boxes crop_result crop_rules
@@ -60,10 +61,11 @@ def with_later_settings(stored: Manifest, new: Manifest) -> Manifest:
 
 
 def as_released(manifest: Manifest, plan: Plan, policy: PolicySpec) -> Manifest:
-    """Return a run's manifest as that release would have written it."""
+    """Return a run's manifest as that release would have written it, and `MODEL_FILES`."""
     prompts = load_dialect(plan.settings).prompts
     wording = sorted((key, text) for key, text in prompts.items() if key in _PROMPT_KEYS)
     conditions = manifest.conditions | policy.released_identity()
+    conditions[MODEL_FILES] = manifest.conditions["the model"]
     conditions["env.prompts"] = f"the wording {digest(wording)}"
     parts = dict(manifest.parts)
     if plan.data is not None:

@@ -14,6 +14,7 @@ from reframe_agents.evaluation.manifest import Manifest, manifest_of
 from reframe_agents.evaluation.plan import Plan
 from reframe_agents.evaluation.predictions import Prediction
 from reframe_agents.evaluation.question_sets import QuestionSet
+from reframe_agents.evaluation.released_inputs import checked_predictions
 from reframe_agents.evaluation.results import is_complete
 from reframe_agents.evaluation.workers import row_fingerprint
 from reframe_agents.runtime.progress import stderr
@@ -97,6 +98,9 @@ def _start(journal: EvaluationJournal, plan: Plan, policy: PolicySpec, manifest:
     stored.require_continued_by(manifest, plan.limit, journal.path)
 
     answered = {key: known for key, known in journal.predictions.items() if known.said}
+    is_released = stored.version == released.VERSION
+    checked = checked_predictions(journal, plan.sets, policy) if is_released else {}
+    answered |= checked
     kept: dict[Key, Prediction] = {}
     for questions in plan.sets:
         own = {index: known for (name, index), known in answered.items() if name == questions.name}
@@ -104,6 +108,8 @@ def _start(journal: EvaluationJournal, plan: Plan, policy: PolicySpec, manifest:
     # Mending touches a few rows. Where most differ, the folder was given by mistake.
     if 2 * len(kept) < len(answered):
         raise stored.other_questions(journal.path)
+    if is_released:
+        _store_fingerprints(journal, manifest, [kept[key] for key in checked if key in kept])
     journal.extend(manifest)
     if kept != answered:
         aside = journal.keep_only(kept)
@@ -111,6 +117,23 @@ def _start(journal: EvaluationJournal, plan: Plan, policy: PolicySpec, manifest:
             f"The rows have changed, and {len(kept):,} of {len(answered):,} predictions still "
             f"hold. The evaluation of the earlier rows is in {aside}."
         )
+
+
+def _store_fingerprints(
+    journal: EvaluationJournal, manifest: Manifest, predictions: list[Prediction]
+) -> None:
+    """Have an evaluation of release 0.1.0 know its model and its rows by content from now on."""
+    stored = journal.manifest
+    if released.MODEL_FILES not in stored.conditions:
+        files = {released.MODEL_FILES: manifest.conditions[released.MODEL_FILES]}
+        journal.describe(stored.model_copy(update={"conditions": stored.conditions | files}))
+        stderr.print(
+            f"{journal.path} is from Reframe 0.1.0, which hashed only the weights, the rows and "
+            "the first question's media. Other files were checked by their times, which a copy "
+            "loses. From now on they count by content."
+        )
+    if predictions:
+        journal.add(predictions, {})
 
 
 def _still_valid(stored: Mapping[int, Prediction], questions: QuestionSet) -> dict[Key, Prediction]:
@@ -141,7 +164,7 @@ def _still_valid(stored: Mapping[int, Prediction], questions: QuestionSet) -> di
 
 def _at(known: Prediction, questions: QuestionSet, index: int) -> Prediction | None:
     """Return the prediction if the row at `index` is the one that it answers."""
-    if not known.row_fingerprint:  # the first release vouched for the file as a whole
+    if not known.row_fingerprint:  # see `released_inputs.py`
         return known
     try:
         sample = questions.samples[index]

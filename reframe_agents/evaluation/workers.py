@@ -119,7 +119,7 @@ class Worker:
         questions = self.plan.set_named(known.part)
         try:
             sample = questions.samples[known.index]
-            known = replace(_with_fingerprints(known, sample).about(sample), failure=known.failure)
+            known = replace(with_fingerprints(known, sample).about(sample), failure=known.failure)
         except questions.tolerated as error:
             return _Failed.by(error, known)
         try:
@@ -185,7 +185,7 @@ def row_fingerprint(sample: Sample) -> str:
     return sample_fingerprint(replace(sample, benchmark_rule=None))
 
 
-def _with_fingerprints(known: Prediction, sample: Sample) -> Prediction:
+def with_fingerprints(known: Prediction, sample: Sample) -> Prediction:
     return replace(
         known,
         row_fingerprint=row_fingerprint(sample),

@@ -26,13 +26,22 @@ def model_fingerprint(name: str) -> str:
     return fingerprint(_content(model), _content(base))
 
 
+def files_read(folder: Path) -> list[Path]:
+    """Return the files in a model's folder that decide what it replies."""
+    return [
+        path
+        for path in sorted(folder.iterdir())
+        if path.is_file() and not path.name.startswith(".") and not path.name.endswith(_UNREAD)
+    ]
+
+
 def _content(model: Location) -> object:
     if model.revision is not None:
         return model.revision
     content: dict[str, object] = {}
-    for path in Path(model.name).iterdir():
+    for path in files_read(Path(model.name)):
         if path.name == ADAPTER_CONFIG:
             content[path.name] = model.json(path.name) | {BASE_NAME: None}  # a place, not content
-        elif path.is_file() and not path.name.startswith(".") and not path.name.endswith(_UNREAD):
+        else:
             content[path.name] = file_fingerprint(path)
     return content

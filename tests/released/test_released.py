@@ -68,6 +68,55 @@ def test_an_evaluation_goes_on_to_the_same_scores_and_keeps_its_replies(folder):
     assert len(read_lines(Path(folder, "trajectories", "eval.jsonl"))) == 6
 
 
+def asked_again(capsys, *, code=0):
+    """Go on with the half-finished evaluation, and return what it printed to stderr."""
+    assert main([*EVAL, "--out", "evaluation-half"]) == code
+    return capsys.readouterr().err
+
+
+def test_an_evaluation_asks_again_about_a_picture_that_has_changed(capsys):
+    shutil.copyfile("4.png", "1.png")
+    assert "3 of 4 predictions still hold" in asked_again(capsys)
+
+
+@pytest.mark.parametrize("name", ["rows.jsonl", "base/model.safetensors", "base/config.json"])
+def test_an_evaluation_refuses_other_rows_or_another_model(name, capsys):
+    before = Path("evaluation-half/predictions.jsonl").read_bytes()
+    with Path(name).open("ab") as file:
+        file.write(b"\n")
+    assert "Give another --out" in asked_again(capsys, code=2)
+    assert Path("evaluation-half/predictions.jsonl").read_bytes() == before
+
+
+def test_a_copied_evaluation_goes_on_and_then_knows_its_files_by_content(capsys):
+    for path in [*Path().glob("*.*"), *Path("base").iterdir()]:
+        path.touch()
+    assert "already holds 4 of the 6" in asked_again(capsys)
+    shutil.copyfile("4.png", "1.png")
+    assert "5 of 6 predictions still hold" in asked_again(capsys)
+    with Path("base/config.json").open("a") as file:
+        file.write("\n")
+    assert "the model's content is" in asked_again(capsys, code=2)
+
+
+def test_an_evaluation_refuses_a_hub_id_that_has_come_to_name_another_commit(capsys, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(Path("hub").absolute()))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    manifest = Path("evaluation/evaluation.json")
+    stored = json.loads(manifest.read_text())
+    stored["conditions"]["the model"] = "some/model"
+    manifest.write_text(json.dumps(stored))
+    repo = Path("hub/models--some--model")
+    shutil.copytree("base", repo / "snapshots" / ("a" * 40))
+    shutil.copytree("base", repo / "snapshots" / ("b" * 40), copy_function=shutil.copy)
+    (repo / "refs").mkdir()
+    command = [*EVAL, "--model", "some/model", "--out", "evaluation"]
+    for commit, code in (("b", 2), ("a", 0)):
+        (repo / "refs/main").write_text(commit * 40)
+        assert main(command) == code
+    assert f"now names the commit {'b' * 40}" in capsys.readouterr().err
+
+
 def test_results_are_compared_and_every_run_is_reported(capsys):
     Path("demo").mkdir()
     shutil.copy("demo-results.json", "demo/results.json")
