@@ -46,7 +46,6 @@ _FRAMES_A_STEP = 2  # Qwen3.5 and Qwen3-VL merge a video's candidate frames in p
 _THIN_BOX = 50  # on the grid of 1000
 _LONG_ANSWER_WORDS = 30
 _SYNONYMS = dict.fromkeys(("label", "gt", "target", "output"), "answer")
-_MORE_MEDIA = re.compile(r"image_?\d+|videos")
 _SHEET_MARK = "Reframe's contact sheet"
 
 
@@ -117,6 +116,8 @@ def _open(name: str, settings: Settings, media_root: str | None) -> Sequence[Sam
 
 
 class _Reader:
+    """Reads a row, decodes its media and makes the calls that fetch its evidence."""
+
     def __init__(self, samples: Sequence[Sample], settings: Settings, decode: bool) -> None:
         self.samples = samples
         self.settings = settings
@@ -187,8 +188,6 @@ def _unread_fields(row: dict[str, Any]) -> Iterator[str]:
     """Other fields are welcome. Note one that looks like a slip for a field that the row lacks."""
     unread = row.keys() - READ - set(option_columns(row))
     for name in sorted(unread):
-        if _MORE_MEDIA.fullmatch(name) and not fields.is_absent(row[name]):
-            yield f"The field {name!r} is not read. List all of a row's pictures in 'image'."
         nearest = _nearest_field(name)
         if nearest and fields.is_absent(row.get(nearest)) and not fields.is_absent(row[name]):
             yield f"The field {name!r} is not read. Did you mean {nearest!r}?"
@@ -241,7 +240,7 @@ def _encoding_notices(samples: Sequence[Sample]) -> Iterator[str]:
         if isinstance(table, TextTable) and not table.encoding.startswith(("ascii", "utf")):
             yield (
                 f"The file is read as {table.encoding}. If its text looks wrong on the sheet, "
-                f"name its encoding, like {samples.path.name},encoding=utf-8"
+                f"name its encoding, like {samples.path.name},encoding=cp1250"
             )
 
 

@@ -23,9 +23,8 @@ from reframe_env import InputError, Sample, Settings, Source, View
 from reframe_env.datasets import fields, reframe_100k
 from reframe_env.datasets.files import is_reframe_100k
 from reframe_env.datasets.questions import option_columns
-from reframe_env.datasets.values import Cell, quoted_list
+from reframe_env.datasets.values import Cell, TypedFloat, quoted_list
 from reframe_env.files.fingerprint import fingerprint
-from reframe_env.files.text import TypedFloat
 from reframe_env.files.writing import replacing
 from reframe_env.media.disk import cache_root
 from reframe_env.media.renderer import PillowRenderer

@@ -40,13 +40,12 @@ class DrawnTasks(Lazy[Sample]):
     def from_name(cls, name: str, settings: Settings) -> "DrawnTasks":
         """Read a name such as `drawn:image,size=tiny,split=test,rows=600`."""
         task, *pairs = name.removeprefix("drawn:").replace(" ", "").split(",")
+        given = {"task": task}
+        for pair in pairs:
+            key, _, value = pair.partition("=")
+            given[key] = value
         try:
-            return cls(
-                _Options.model_validate(
-                    {"task": task} | dict(p.partition("=")[::2] for p in pairs)
-                ),
-                settings,
-            )
+            return cls(_Options.model_validate(given), settings)
         except ValidationError as error:
             raise InputError(f"{name}: {explain(error, known=_Options.model_fields)}") from None
 
@@ -83,20 +82,13 @@ def ask_about(name: str, tile: Tile, settings: Settings) -> Sample:
         return Sample(name, question, answers, frames, "video", evidence)
     if drawn.num_frames > 1:
         frames = tuple(Source("drawn", name, size, frame) for frame in range(drawn.num_frames))
-        return Sample(
-            name,
-            question,
-            answers,
-            frames,
-            "video",
-            frame_evidence(tile.frames, len(frames), settings),
-        )
+        evidence = frame_evidence(tile.frames, len(frames), settings)
+        return Sample(name, question, answers, frames, "video", evidence)
     sources = (Source("drawn", name, size),)
     evidence = box_evidence([tile.box_px], [1], sources, settings)
     box = round_box(evidence.boxes[0])
-    return Sample(
-        name, question, answers, sources, "image", replace(evidence, boxes=(box,), focus_box=box)
-    )
+    evidence = replace(evidence, boxes=(box,), focus_box=box)
+    return Sample(name, question, answers, sources, "image", evidence)
 
 
 def round_box(box: tuple[float, ...]) -> Box:

@@ -9,8 +9,9 @@ from typing import Any
 
 from reframe_env.datasets.records import Record, field_name
 from reframe_env.datasets.text_table import MAX_ROW_CHARS, Entry, Lines, TextTable
+from reframe_env.datasets.values import TypedFloat
 from reframe_env.errors import InputError
-from reframe_env.files.text import TypedFloat, read_text
+from reframe_env.files.text import read_text
 
 MAX_WHOLE_FILE_BYTES = 2**30
 _DECODER = json.JSONDecoder(parse_float=TypedFloat)
@@ -28,13 +29,16 @@ def read_json(path: Path, encoding: str | None, questions: Sequence[str]) -> Seq
     if path.suffix.lower() != ".json" and not re.match(rb"\[\s*\{", head):
         return JsonLines(path, encoding)
     text = read_text(path, MAX_WHOLE_FILE_BYTES, encoding).strip()
-    if re.match(r"\{.*\}[ \t]*[\r\n]\s*\{", text):
+    text = text.removeprefix("```json").strip("`")  # as it is copied from a chat
+    if re.match(r"\s*\{.*\}[ \t]*[\r\n]\s*\{", text):
         return JsonLines(path, encoding)
     records = _rows_of(_parse(text, str(path)), questions)
     return [(f"{path}, row {number}", record) for number, record in enumerate(records, 1)]
 
 
 class JsonLines(TextTable):
+    """A table with one JSON object on each line."""
+
     def __init__(self, path: Path, encoding: str | None) -> None:
         super().__init__(path, encoding, MAX_ROW_CHARS)
         with self._lines() as lines:

@@ -27,7 +27,7 @@ _BatchKey = tuple[int, int]  # the row group, and the batch's number within it
 
 
 class ParquetTable(Lazy[Record]):
-    """Holds one batch in memory.
+    """A Parquet file's records, of which memory holds one batch.
 
     Reading forwards passes over each row group once. Once rows are asked for out of order, as in
     training, the batches that have been decoded are kept in a temporary file.

@@ -12,7 +12,7 @@ from typing import Any, Literal
 from reframe_env.datasets import fields
 from reframe_env.datasets.values import Cell, is_bracketed, parse_options, quoted_list, split
 from reframe_env.errors import InputError
-from reframe_env.files.text import refuse_lost_backslash
+from reframe_env.files.backslashes import refuse_lost_backslash
 from reframe_env.rules.answers import boxed
 from reframe_env.rules.options import join_options
 

@@ -60,7 +60,7 @@ class Lines(Iterator[str]):
 
 
 class TextTable(Lazy[Record]):
-    """Holds four numbers for each 8 KB of the file, and the block that was read last.
+    """A text file's records, of which memory holds an index and one block of about 8 KB.
 
     Each block has a checksum, so a file that is saved again during a run is never read as a
     mixture of the two. Rows that are appended to it do no harm, and are not read.
@@ -116,7 +116,8 @@ class TextTable(Lazy[Record]):
         number = bisect_right(self._starts, index) - 1
         latest = self._latest  # another thread may replace it
         if latest[0] != number:
-            latest = self._latest = number, self._read_block(number)
+            latest = number, self._read_block(number)
+            self._latest = latest
         return self._record(latest[1][index - self._starts[number]])
 
     def _record(self, entry: Entry) -> Record:

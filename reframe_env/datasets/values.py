@@ -10,10 +10,9 @@ import re
 import warnings
 from contextlib import suppress
 from string import ascii_uppercase
-from typing import Any
+from typing import Any, Self
 
 from reframe_env.errors import InputError
-from reframe_env.files.text import TypedFloat
 
 MAX_TYPED_NUMBERS_CHARS = 5000
 MAX_DEPTH = 100
@@ -23,6 +22,20 @@ _QUOTED_ITEM = re.compile(rf"\s*({_QUOTED}|-?[\d.]+(?=\s*(?:[,;]|$)))\s*[,;]?", 
 _PRINTED_WORDS = re.compile(r"np\.\w+|array|tensor|,\s*dtype=[\w.]+|\b(?:c|list)(?=\()")
 _NUMBER = re.compile(r"(?:\d++:){0,2}(?:\d++\.?\d*+|\.\d++)(?:e[-+]?\d++)?")
 _BASE64_START = re.compile(r"\s*data:[\w/.+;=-]*,|(?:/9j/|iVBORw0K|R0lGOD|UklGR)[\w+/=\s-]{32,}$")
+
+
+class TypedFloat(float):
+    """A number that remembers its spelling, so that an answer of 1.10 is not graded as 1.1."""
+
+    text: str
+
+    def __new__(cls, text: str) -> Self:
+        number = super().__new__(cls, text)
+        number.text = text
+        return number
+
+    def __str__(self) -> str:
+        return str(self.text)
 
 
 class Cell(str):

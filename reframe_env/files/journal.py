@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 
 class Journal:
-    """Without a path, it keeps nothing."""
+    """A log of finished work, for a command to resume from. Without a path it keeps nothing."""
 
     def __init__(self, path: Path | None = None) -> None:
         self.path = path

@@ -12,7 +12,8 @@ from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.representer import SafeRepresenter
 
 from reframe_env.errors import InputError, error_context
-from reframe_env.files.text import MAX_YAML_BYTES, read_text, refuse_lost_backslash
+from reframe_env.files.backslashes import refuse_lost_backslash
+from reframe_env.files.text import MAX_YAML_BYTES, read_text
 
 _TEXT = "tag:yaml.org,2002:str"
 # As a number or a date these would lose their spelling, and `out: 1.10` names a folder. A setting

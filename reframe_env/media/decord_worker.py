@@ -18,9 +18,8 @@ def main(path: str, patience_s: str, *numbers: str) -> None:
         sys.stdout.buffer.flush()
         faulthandler.dump_traceback_later(float(patience_s), exit=True)
 
-    faulthandler.dump_traceback_later(
-        float(patience_s), exit=True
-    )  # this ends even a loop in native code
+    # This ends even a loop in native code.
+    faulthandler.dump_traceback_later(float(patience_s), exit=True)
     video = decord.VideoReader(path, num_threads=1)
     height, width, _ = video[0].shape
     times_s = [] if numbers else video.get_frame_timestamp(range(len(video)))[:, 0].tolist()

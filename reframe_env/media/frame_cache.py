@@ -43,7 +43,10 @@ def outlasts_memory(settings: Settings) -> bool:
 
 
 class FrameCache:
-    """It never raises: a damaged entry is a miss, and a disk that refuses one gets a warning."""
+    """The disk's cache of indexes and frames.
+
+    It never raises: a damaged entry is a miss, and a disk that refuses one gets a warning.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self.disk = DiskCache("frames", settings)

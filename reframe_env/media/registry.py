@@ -10,8 +10,7 @@ def make_renderer(settings: Settings, device: str | None = None) -> Renderer[Any
     """Return Pillow's renderer, or torch's if a device is named."""
     if device is None:
         return PillowRenderer(settings)
-    from reframe_env.media.torch_renderer import (
-        TorchRenderer,  # importing the package must not load torch
-    )
+    # Importing the package must not load torch.
+    from reframe_env.media.torch_renderer import TorchRenderer
 
     return TorchRenderer(settings, device)

@@ -114,7 +114,7 @@ class Renderer(ABC, Generic[Pixels]):
 
 
 class PillowRenderer(Renderer[NDArray[np.uint8]]):
-    """The reference for every other renderer."""
+    """Renders with Pillow. Every other renderer is tested against it."""
 
     def copy(self, pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
         return pixels.copy()

@@ -21,12 +21,8 @@ COLOURS = {
     "purple": (190, 55, 200),
     "cyan": (55, 190, 200),
 }
-DIRECTIONS = {
-    "horizontal": (0, 1),
-    "vertical": (1, 0),
-    "rising": (1, 1),
-    "falling": (1, -1),
-}  # the wave's x and y
+# Each wave's x and y.
+DIRECTIONS = {"horizontal": (0, 1), "vertical": (1, 0), "rising": (1, 1), "falling": (1, -1)}
 SCALES = {"tiny": 1, "full": 8}
 _FRAMES = {"tiny": 8, "full": 16}
 CANDIDATE_STEP = 6  # a brief scene has one frame a second, and every sixth is a candidate
@@ -36,7 +32,7 @@ _BAR_PX = 4
 _FINE_SHARE = 0.6
 _FINE_PERIOD_PX = (5.0, 5.5)
 _COARSE_PERIOD_PX = (12.0, 16.0)
-# stripes that only a tight crop resolves
+# A crowded scene's stripes are so fine that only a tight crop resolves them.
 _CROWD = 10
 _CROWDED_TILE_PX = 20
 _CROWDED_PERIOD_PX = (4.3, 4.7)
@@ -91,20 +87,22 @@ def scene(name: str) -> Scene:
     colours = rng.sample(list(COLOURS), len(COLOURS) if crowded else 4)
     if crowded:
         colours += rng.choices(colours[1:], k=_CROWD - len(colours))
-    side, fine_period = (
-        (_CROWDED_TILE_PX, _CROWDED_PERIOD_PX) if crowded else (_TILE_PX, _FINE_PERIOD_PX)
-    )
+    side = _CROWDED_TILE_PX if crowded else _TILE_PX
+    fine_period = _CROWDED_PERIOD_PX if crowded else _FINE_PERIOD_PX
 
     def tile(colour: str, x: int, y: int, frames: range) -> Tile:
         fine = crowded or rng.random() < _FINE_SHARE
+        direction = rng.choice(list(DIRECTIONS))
+        if fine:
+            period_px = rng.uniform(*fine_period)
+        else:
+            period_px = rng.uniform(*_COARSE_PERIOD_PX) * math.sqrt(scale)
         return Tile(
             colour=colour,
-            direction=rng.choice(list(DIRECTIONS)),
+            direction=direction,
             box_px=(x * scale, y * scale, (x + side) * scale, (y + side) * scale),
             frames=frames,
-            period_px=rng.uniform(*fine_period)
-            if fine
-            else rng.uniform(*_COARSE_PERIOD_PX) * math.sqrt(scale),
+            period_px=period_px,
             phase=rng.uniform(0, math.tau),
             grain_origin=(
                 rng.randrange(_GRAIN_PX - side * scale),
@@ -169,28 +167,22 @@ def draw(name: str, frame: int | None) -> Image.Image:
 
 def _paint(tile: Tile) -> NDArray[np.uint8]:
     side = tile.box_px[2] - tile.box_px[0]
-    (top, left) = tile.grain_origin
-    wave = _AMPLITUDE * np.sin(
-        _ramp(tile.direction, side) * (math.tau / tile.period_px) + tile.phase
-    )
-    brightness = wave + _grain()[top : top + side, left : left + side]
-    return (
-        (brightness[..., None] + np.array(COLOURS[tile.colour], np.float32))
-        .clip(0, 255)
-        .astype(np.uint8)
-    )
+    top, left = tile.grain_origin
+    angles = _ramp(tile.direction, side) * (math.tau / tile.period_px) + tile.phase
+    brightness = _AMPLITUDE * np.sin(angles) + _grain()[top : top + side, left : left + side]
+    pixels = brightness[..., None] + np.array(COLOURS[tile.colour], np.float32)
+    return pixels.clip(0, 255).astype(np.uint8)
 
 
 @cache
 def _ramp(direction: str, side: int) -> NDArray[np.float32]:
-    (along_x, along_y) = DIRECTIONS[direction]
-    (y, x) = np.mgrid[:side, :side]
+    along_x, along_y = DIRECTIONS[direction]
+    y, x = np.mgrid[:side, :side]
     return (along_x * x + along_y * y).astype(np.float32)
 
 
 @cache
 def _grain() -> NDArray[np.float32]:
     """Noise, or a network would read fine stripes from the faint traces that resizing leaves."""
-    return (
-        np.random.RandomState(0).normal(0, _GRAIN, (_GRAIN_PX, _GRAIN_PX)).astype(np.float32)
-    )  # a frozen stream
+    rng = np.random.RandomState(0)  # unlike a Generator's, its stream never changes
+    return rng.normal(0, _GRAIN, (_GRAIN_PX, _GRAIN_PX)).astype(np.float32)

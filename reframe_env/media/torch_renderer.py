@@ -43,7 +43,7 @@ def _why_no_gpu() -> str:
 
 
 class TorchRenderer(Renderer[Tensor]):
-    """Within 2 levels of Pillow's pixels."""
+    """Renders on a torch device, to within 2 levels of Pillow's pixels."""
 
     def __init__(self, settings: Settings, device: str) -> None:
         super().__init__(settings)

@@ -10,7 +10,7 @@ from reframe_env.datasets.layouts.chat import as_turns, reply_text
 from reframe_env.datasets.layouts.columns import structured
 from reframe_env.datasets.values import Cell, is_bracketed, quoted_list, split
 from reframe_env.errors import InputError
-from reframe_env.files.text import refuse_lost_backslash
+from reframe_env.files.backslashes import refuse_lost_backslash
 from reframe_env.rules.answers import BOX_OPENING, extract_answer
 
 # LLaVA-CoT's ending.

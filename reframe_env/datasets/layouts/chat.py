@@ -8,7 +8,7 @@ from typing import Any
 from reframe_env.datasets import fields
 from reframe_env.datasets.layouts.columns import structured
 from reframe_env.errors import InputError
-from reframe_env.files.text import refuse_lost_backslash
+from reframe_env.files.backslashes import refuse_lost_backslash
 
 _ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),
@@ -16,7 +16,6 @@ _ROLES = {
     **dict.fromkeys(("assistant", "gpt", "bot", "model"), "assistant"),
 }
 _TOOL_ROLE = re.compile(r"tool|function|observation|ipython")
-_TOOL_TEXT = {"assistant": "</tool_call>", "user": "</tool_response>"}
 _INLINE_FILE = re.compile(r"<img>([^<>]+)</img>|<(image|video)>")  # the first is Qwen-VL's
 
 
@@ -71,7 +70,7 @@ def read_chat(turns: list[Mapping[str, Any]], name: str) -> Chat:
         role = _role(turn, name)
         content = turn.get("value") if turn.get("content") is None else turn["content"]
         text = _text(content, name, chat.media if role == "user" else None)
-        if role in _TOOL_TEXT and _is_tool_text(role, text):
+        if _is_tool_text(role, text):
             raise _holds_calls(name)
         last = chat.exchanges[-1] if chat.exchanges else None
         if role == "system":
@@ -114,8 +113,9 @@ def _role(turn: Mapping[str, Any], name: str) -> str:
 
 
 def _is_tool_text(role: str, text: str) -> bool:
-    # A question may describe the tags. A tool's result starts with one.
-    return text.startswith("<tool_response>") if role == "user" else _TOOL_TEXT[role] in text
+    if role == "user":  # a question may describe the tags, but a tool's result starts with one
+        return text.startswith("<tool_response>")
+    return role == "assistant" and "</tool_call>" in text
 
 
 def _holds_calls(name: str) -> InputError:

@@ -136,7 +136,7 @@ class ForeignRow:
         if numbered:
             pictures = _numbered_pictures(row, numbered, chat)
             return {"image": list(pictures.values())}, placeholders.image_names(list(pictures))
-        media.refuse_two_places(row)
+        media.refuse_two_places(self.row)
         column = "images" if fields.is_absent(row.get("image")) else "image"
         listed = media.listed_files(row.get(column), column, root)
         frames = media.listed_files(row.get("video"), "video", root)
@@ -212,8 +212,10 @@ def is_foreign(row: Mapping[str, Any], reading: Reading) -> bool:
         return True
     if "answer" not in row and _answer_column(row, reading):
         return True
-    if not fields.is_absent(row.get("image")) or not fields.is_absent(row.get("video")):
+    if not fields.is_absent(row.get("video")):
         return False
+    if not fields.is_absent(row.get("image")):
+        return not fields.is_absent(row.get("videos"))  # converting finds that it has both
     if not fields.is_absent(row.get("images")):
         return isinstance(question, str) and "<image>" in question
     names = ("videos", "data_type", "flickr_original_url")

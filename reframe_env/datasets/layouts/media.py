@@ -10,6 +10,7 @@ from reframe_env.datasets.layouts.columns import structured
 from reframe_env.errors import InputError
 
 _NUMBERED = re.compile(r"image_?(\d{1,3})")
+_KINDS_OF_COLUMN = {"pictures": ("image", "images", "image_N"), "videos": ("video", "videos")}
 _FILE_KEYS = ("bytes", "image", "video", "image_url", "video_url", "url", "path", "base64")
 _CLIP_KEYS = ("video_start", "video_end")
 _TEXTVQA_FOLDERS = ("train_images", "test_images", "")
@@ -24,18 +25,20 @@ def numbered_columns(row: Mapping[str, Any]) -> dict[int, str]:
 
 
 def refuse_two_places(row: Mapping[str, Any]) -> None:
-    """Raise if a row has pictures in two kinds of column, of which one would be lost."""
-    kinds = {"image_N" if _NUMBERED.fullmatch(name) else name: name for name in _filled(row)}
-    names = [kinds[kind] for kind in ("image", "images", "image_N") if kind in kinds]
-    if len(names) > 1 and row[names[1]] not in (row[names[0]], [row[names[0]]]):
-        raise InputError(
-            f"it has pictures in both {names[0]} and {names[1]}. List them all in one, or set "
-            f"one aside: put ,_{names[1]}={names[1]} after the file's name."
-        )
-
-
-def _filled(row: Mapping[str, Any]) -> list[str]:
-    return [name for name in row if name.startswith("image") and not fields.is_absent(row[name])]
+    """Raise if a row has pictures, or a video, in two kinds of column. One would be lost."""
+    filled = {
+        "image_N" if _NUMBERED.fullmatch(name) else name: name
+        for name in row
+        if name.startswith(("image", "video")) and not fields.is_absent(row[name])
+    }
+    for media, kinds in _KINDS_OF_COLUMN.items():
+        names = [filled[kind] for kind in kinds if kind in filled]
+        for name in names[1:]:
+            if row[name] not in (row[names[0]], [row[names[0]]]):
+                raise InputError(
+                    f"it has {media} in both {names[0]} and {name}. Give them all in one, or set "
+                    f"one aside: put ,_{name}={name} after the file's name."
+                )
 
 
 def has_media(row: Mapping[str, Any]) -> bool:

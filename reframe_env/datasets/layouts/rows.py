@@ -10,6 +10,7 @@ from typing import Any
 
 from reframe_env.datasets.layouts.columns import MISSING, look_up, paths_in, renamed
 from reframe_env.datasets.layouts.convert import ForeignRow, is_foreign
+from reframe_env.datasets.layouts.media import refuse_two_places
 from reframe_env.datasets.records import Record, Row, Rows, as_row
 from reframe_env.datasets.table_name import Reading
 from reframe_env.errors import InputError, StorageError, error_context
@@ -77,7 +78,9 @@ class QuestionRows(Rows):
             place += f", exchange {part + 1}"
         with error_context(place):
             if not is_foreign(row, self.reading):
-                return place, renamed(row, self.reading.columns) if self.reading.columns else row
+                own = renamed(row, self.reading.columns)
+                refuse_two_places(own)
+                return place, own
             foreign = ForeignRow(row, self.reading)
             if foreign.count() != count:
                 raise InputError(

@@ -9,6 +9,7 @@ from PIL import Image
 from reframe_env import InputError, load_dataset
 from reframe_env.media.images import read_image
 from reframe_env.rules.geometry import to_pixels
+from tests.env.datasets.saved import save
 
 ROW = {"image": "a.png", "question": "Which?", "answer": "B"}
 VIDEO = {"video": ["a.png", "a.png"], "question": "When?", "answer": "now"}
@@ -132,3 +133,29 @@ def test_reframe_100ks_boxes_turn_with_their_picture(tmp_path, orientation):
     assert (np.asarray(upright.crop(to_pixels(evidence.boxes[0], upright.size)))[..., 0] > 0).all()
     assert evidence.focus_box == evidence.boxes[0] == tuple(evidence.plan[0].arguments["bbox_2d"])
     assert sample(row | {"curation": "{}"}).evidence.boxes == (tuple(box),)
+
+
+@pytest.mark.parametrize(
+    ("more", "message"),
+    [
+        ({"images": ["b.png"]}, "pictures in both image and images"),
+        ({"image_2": "b.png"}, "pictures in both image and image_2"),
+        ({"videos": ["b.mp4"]}, "both image and video"),
+        ({"image": None, "video": "a.mp4", "videos": ["b.mp4"]}, "videos in both video and videos"),
+    ],
+)
+def test_media_in_a_second_column_are_not_dropped(more, message):
+    with pytest.raises(InputError, match=message):
+        load_dataset([ROW | more])[0]
+
+
+def test_a_second_column_of_media_may_be_a_copy_or_be_set_aside():
+    assert load_dataset([ROW | {"images": [ROW["image"]]}])[0] == load_dataset([ROW])[0]
+    name = save([ROW | {"image_2": "b.png"}])
+    assert len(load_dataset(f"{name},_image_2=image_2")[0].sources) == 1
+
+
+def test_json_that_was_copied_with_its_fence_is_read(tmp_path):
+    path = tmp_path / save([ROW], "rows.json")
+    path.write_text(f"```json\n{path.read_text()}\n```\n")
+    assert list(load_dataset("rows.json")) == list(load_dataset([ROW]))
