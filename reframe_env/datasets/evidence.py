@@ -11,6 +11,7 @@ from reframe_env.datasets import fields
 from reframe_env.errors import InputError
 from reframe_env.rules.sample import Evidence, box_evidence, frame_evidence
 from reframe_env.rules.settings import Settings
+from reframe_env.rules.toolbox import SHIPPED
 from reframe_env.rules.view import Source
 
 BOX = "[x1, y1, x2, y2]"
@@ -103,7 +104,9 @@ def read_spans(row: Mapping[str, Any], sources: Sequence[Source], settings: Sett
         else:
             missed.append(nearest)
     evidence = frame_evidence(frames or missed, len(sources), settings)
-    if not frames and "zoom" not in (settings.tools or ()):
+    # Shipped tools alone, since reading a row must not import a user's.
+    can_seek = any(SHIPPED[name].needs_times for name in SHIPPED.keys() & set(settings.tools or ()))
+    if not frames and not can_seek:
         # No tool can show the event. A reward for the nearest frame would teach a wrong look.
         evidence = Evidence(tool="select")
     return replace(
