@@ -96,6 +96,11 @@ def test_only_an_answer_that_no_rule_can_settle_is_undecided(run, careless, name
     assert run(*words)["benchmarks"][name]["undecided"] == undecided
 
 
+def test_a_score_says_what_it_lacks_of_its_leaderboards(run, careless):
+    words, _ = careless("mme-videoocr")
+    assert "leave out its 50 translations" in run(*words, text=True)
+
+
 def test_a_benchmarks_overlap_with_two_boxes_is_their_mean(run):
     write("vstar", Path("data"))
     assert run(*command("oracle", "vstar"))["iou"] == pytest.approx(100)
