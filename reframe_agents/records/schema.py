@@ -6,7 +6,7 @@ rules alone would give that, so reading one never runs or imports a user's code.
 
 import json
 import random
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import astuple
 from functools import cache
 from pathlib import Path
@@ -18,6 +18,7 @@ from reframe_agents.trajectory import Trajectory, Turn
 from reframe_env import Call, Episode, EpisodeSpec, InputError, Sample, Settings, Source
 from reframe_env.datasets import fields
 from reframe_env.errors import explain
+from reframe_env.files.fingerprint import fingerprint
 from reframe_env.files.versions import check_version
 from reframe_env.rules.actions import Finish
 from reframe_env.rules.attempt import Attempt, Picture
@@ -26,7 +27,7 @@ from reframe_env.rules.state import Mode
 from reframe_env.rules.toolbox import SHIPPED
 from reframe_env.rules.tools import Arguments, Render, Tool, ToolResult
 
-# Version 1 left out default settings, and had no `sample.extra`, `tools` or turn's `result`.
+# Version 1 left out default settings, and had no `sample.extra`, `media`, `tools` or `result`.
 VERSION = 2
 _SAMPLE = TypeAdapter(Sample)
 _ATTEMPT = TypeAdapter(Attempt)
@@ -84,10 +85,12 @@ class Record(Log):
     """A stored trajectory.
 
     Attributes:
+        media: The fingerprint of the sample's pictures or frames, by which a copy is known.
         tools: The names of the tools that were on offer.
     """
 
     sample: Sample
+    media: str = ""
     settings: dict[str, Any] = {}
     tools: list[str] = []
     stop_reason: str = ""
@@ -191,6 +194,7 @@ def to_record(trajectory: Trajectory, annotate: Annotate | None = None) -> dict[
         "version": VERSION,
         "id": sample.id,
         "sample": stored | {"sources": list(map(astuple, sample.sources))},
+        "media": media_fingerprint(sample.sources),
         "settings": episode.settings.model_dump(exclude={"prompts", *keys_of(Scope.MACHINE)}),
         "mode": episode.mode,
         "tools": episode.tools,
@@ -211,6 +215,14 @@ def write_records(
         file.writelines(
             json.dumps(to_record(trajectory, annotate)) + "\n" for trajectory in trajectories
         )
+
+
+def media_fingerprint(sources: Sequence[Source]) -> str:
+    """Return the fingerprint of a question's media, or nothing if a file has gone."""
+    try:
+        return fingerprint(sources)
+    except InputError:
+        return ""
 
 
 def _is_json(value: object) -> bool:

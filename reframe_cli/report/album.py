@@ -3,17 +3,17 @@
 import base64
 import io
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from PIL import Image
 
+from reframe_agents.records.schema import Record, media_fingerprint
 from reframe_agents.runtime.progress import progress_bar
 from reframe_cli.report.moved import find_file, has_other_time
 from reframe_env import InputError, Settings, Source, View
-from reframe_env.files.fingerprint import fingerprint
 from reframe_env.files.privacy import without_home
 from reframe_env.media.renderer import PillowRenderer
 
@@ -58,7 +58,7 @@ class Album:
         self._pictures: list[_Picture] = []
         self._numbers: dict[tuple[View, str], int] = {}
         self._locations: dict[tuple[str, Path], str] = {}
-        self._proofs: dict[Source, tuple[list[Source], Collection[str]]] = {}
+        self._expected: dict[Source, tuple[list[Source], str]] = {}
         self._changed: dict[Source, bool] = {}
         self._renderers: dict[str, PillowRenderer] = {}
 
@@ -79,14 +79,14 @@ class Album:
         self._pictures[number].urgent |= urgent
         return number
 
-    def expect(self, sources: Sequence[Source], run_folder: Path, known: Collection[str]) -> None:
-        """Note that a question's media had one of the `known` fingerprints.
+    def expect(self, record: Record, run_folder: Path) -> None:
+        """Note the fingerprint that a question's media had.
 
         A copied file has another time, and only its content can show that it is the same.
         """
-        located = [self._locate(source, run_folder) for source in sources]
+        located = [self._locate(source, run_folder) for source in record.sample.sources]
         for source in located:
-            self._proofs[_whole_file(source)] = (located, known)
+            self._expected[_whole_file(source)] = (located, record.media)
 
     def forget(self, count: int) -> None:
         """Keep only the first `count` pictures."""
@@ -115,9 +115,12 @@ class Album:
 
     def _has_changed(self, file: Source) -> bool:
         if file not in self._changed:
-            sources, known = self._proofs.get(file, ([], ()))
-            self._changed[file] = has_other_time(file) and not _is_among(sources, known)
+            self._changed[file] = has_other_time(file) and not self._is_as_expected(file)
         return self._changed[file]
+
+    def _is_as_expected(self, file: Source) -> bool:
+        sources, expected = self._expected.get(file, ([], ""))
+        return bool(expected) and media_fingerprint(sources) == expected
 
     def _locate(self, source: Source, run_folder: Path) -> Source:
         key = (source.location, run_folder)
@@ -202,13 +205,6 @@ def _describe(picture: _Picture, problems: dict[File, int]) -> dict[str, Any]:
 
 def _whole_file(source: Source) -> Source:
     return replace(source, frame=None, time_s=None)
-
-
-def _is_among(sources: Sequence[Source], known: Collection[str]) -> bool:
-    try:
-        return bool(known) and fingerprint(sources) in known
-    except InputError:  # another of the question's files has gone
-        return False
 
 
 def _reduced(image: Image.Image) -> Image.Image:

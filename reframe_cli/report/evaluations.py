@@ -31,7 +31,6 @@ class Evaluation:
         results: What results.json would hold if it were written now.
         unanswered: The questions that were asked, and have no episode.
         grades: Each answer's grade as the scores count it, which a judge may have changed.
-        media: The fingerprints of what each answer's question showed.
         categories: Of a benchmark's questions, by the benchmark and the question's id.
     """
 
@@ -39,7 +38,6 @@ class Evaluation:
     results: dict[str, Any]
     unanswered: list[Prediction] = field(default_factory=list)
     grades: dict[Answer, float] = field(default_factory=dict)
-    media: dict[Answer, set[str]] = field(default_factory=dict)
     categories: dict[tuple[str, str], object] = field(default_factory=dict)
 
     @property
@@ -55,9 +53,6 @@ class Evaluation:
         if not (self.manifest.judge or self.is_benchmark):
             return None
         return self.grades.get(_answer_in(part, record))
-
-    def media_of(self, part: str, record: Record) -> set[str]:
-        return self.media.get(_answer_in(part, record), set())
 
     def benchmark_cells(self, part: str, question_id: str) -> dict[str, object]:
         if not self.is_benchmark:
@@ -105,7 +100,6 @@ def read_evaluation(run: Run, stored: Mapping[str, Any]) -> Evaluation | None:
                 _, last_turn = prediction.said["tools"]
                 answer = (questions.name, prediction.question, prediction.answers, last_turn)
                 evaluation.grades[answer] = grades[prediction.index]
-                evaluation.media.setdefault(answer, set()).add(prediction.media_fingerprint)
     return evaluation
 
 

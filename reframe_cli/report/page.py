@@ -58,7 +58,6 @@ def write_page(
     max_points = limits.curve_points // len(runs)
     data: dict[str, Any] = {
         "title": ", ".join(unique_names(list(dict.fromkeys(map(Path.resolve, folders))))),
-        "maxMb": limits.max_mb,
         "onlyIds": bool(ids),
         "results": [row for each in contents for row in result_rows(each.run, each.results)],
         "runs": [_describe_run(each, manifests, max_points) for each in contents],
@@ -176,9 +175,7 @@ def _describe(group: Group, contents: _Contents, album: Album) -> dict[str, Any]
     log = group.path.stem
     records = group.records(MAX_ROLLOUTS)
     episodes = [play_back(record, log, contents.evaluation) for record in records]
-    if contents.evaluation:
-        known = contents.evaluation.media_of(log, records[0])
-        album.expect(records[0].sample.sources, contents.run.path, known)
+    album.expect(records[0], contents.run.path)
     number = partial(
         album.add,
         settings=episodes[0].start.settings,

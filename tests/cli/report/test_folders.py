@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import os
 import subprocess
 import sys
 from dataclasses import replace
@@ -306,6 +307,7 @@ def test_reading_and_decoding_stop_at_their_limits(tmp_path, monkeypatch):
 
 def test_media_that_moved_or_changed_are_marked(tmp_path):
     log(tmp_path, 1, [play(sample, WRONG) for sample in photographs(tmp_path, 4, side=100)])
+    os.utime(tmp_path / "0.bmp", (1, 1))  # as a copy would have it
     (tmp_path / "1.bmp").unlink()
     Image.new("RGB", (100, 100)).save(tmp_path / "2.bmp")
     Image.new("RGB", (50, 100)).save(tmp_path / "3.bmp")

@@ -50,7 +50,7 @@ function pictureNotes(group, episode) {
       `A picture is not available. ${DATA.problems[missing.problem]} ` +
         "If it has moved, use reframe report with --media-root DIR.",
     shown.some((each) => each.changed) &&
-      "This file has been changed or copied since the run, so it may not be what the model saw.",
+      "This file has been written since the run, so it may not be what the model saw.",
     shown.some(isLeftOut) &&
       `Pictures are left out here, to keep the report small. Use ${FOR_MORE}.`,
     shown.some((each) => each.reduced) &&
