@@ -105,6 +105,8 @@ class VllmSampler:
         gc.collect()
 
     def _reload(self, weights: Iterable[tuple[str, Tensor]]) -> None:
+        if not torch.cuda.is_available():
+            self.llm.apply_model(_forget_expert_kernels)
         self.llm.collective_rpc("reload_weights", kwargs={"weights_iterator": weights})
         # No cache's key holds the weights, and no reset implies another.
         if not self.llm.reset_prefix_cache():
@@ -190,6 +192,13 @@ class VllmSampler:
             tuple(step[token].logprob for token, step in zip(ids, output.logprobs, strict=True)),
             min(int(span.version) for span in output.weight_versions),
         )
+
+
+def _forget_expert_kernels(network: Any) -> None:
+    """Have the next weights packed: on a CPU, vLLM packs experts only as it makes their kernel."""
+    for module in network.modules():
+        if hasattr(module, "moe_kernel"):
+            module.moe_kernel = None
 
 
 class VllmPolicy(VllmSampler):

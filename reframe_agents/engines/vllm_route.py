@@ -51,7 +51,10 @@ def choose_route(model: Model, options: Mapping[str, Any], *, train: bool) -> Ro
     check_fits_base(model)
     dtype = _dtype(model, options)
     if model.lora is None:
-        return Route(dtype, reloads=train or model.name != model.base.name)
+        reads_checkpoint = (
+            model.name == model.base.name and not model.family.vllm_transposes_experts
+        )
+        return Route(dtype, reloads=train or not reads_checkpoint)
     obstacle = lora_obstacle(model)
     if obstacle is None:
         return Route(dtype, lora=LoraShape.of(model))

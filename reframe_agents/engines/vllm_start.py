@@ -100,12 +100,17 @@ def start_vllm(
         "max_num_seqs": 128,
         "use_tqdm_on_load": False,
     }
+    family = model.family
+    if family.vllm_text_config:
+        arguments["hf_overrides"] = {"text_config": dict(family.vllm_text_config)}
     arguments |= memory_options(model, route, shared_gpu=shared_gpu)
     arguments |= {key: _typed(value) for key, value in options.items()}
     arguments |= _FIXED
     arguments["dtype"] = route.dtype
     if route.lora:
         arguments |= route.lora.options
+    if route.reloads and family.vllm_transposes_experts:
+        arguments["load_format"] = "dummy"  # it cannot read what transformers has saved
     if torch.distributed.is_initialized():
         # vLLM must join the trainer's process group, in which each engine still works alone.
         arguments["distributed_executor_backend"] = "external_launcher"

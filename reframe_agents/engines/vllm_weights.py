@@ -23,6 +23,8 @@ def merged_weights(model: Model, dtype: torch.dtype) -> Iterator[tuple[str, Tens
     skipped = network.get_output_embeddings() if is_tied(network) else None
     for name, weight in _weights(network, "", model.lora, skipped):
         value = weight.detach()
+        if model.family.vllm_transposes_experts and ".experts." in name:
+            value = value.mT
         # vLLM keeps some vectors in float32, such as Qwen3.5's decay rates, and rounds the rest.
         yield name, value.to(dtype) if value.ndim > 1 else value
 

@@ -21,6 +21,9 @@ class Family:
         vllm_pixels: What stops vLLM's processor from sizing pictures itself. Only a family that
             has these runs on the vllm engine.
         vllm_cpu_dtype: What vLLM computes in on a CPU.
+        vllm_text_config: Keys of the decoder's config that vLLM reads and transformers leaves out.
+        vllm_transposes_experts: Whether vLLM expects experts' matrices as the family was
+            published, which is the transpose of what transformers holds and saves.
     """
 
     adapter: str = GENERIC
@@ -29,6 +32,8 @@ class Family:
     padded_results: bool = True
     vllm_pixels: Mapping[str, Any] | None = None
     vllm_cpu_dtype: str = "float32"
+    vllm_text_config: Mapping[str, Any] | None = None
+    vllm_transposes_experts: bool = False
 
 
 _QWEN3 = Family(f"{_QWEN}:QwenAdapter", vllm_pixels={"do_resize": False})
@@ -40,9 +45,10 @@ _SMOL = Family(dialect="qwen", padded_results=False, vllm_pixels={"do_image_spli
 FAMILIES = {
     "qwen3_5": _QWEN35,
     "qwen3_vl": _QWEN3,
-    # Not on vLLM: on its CPU build, these two sample from other probabilities than the scorer's.
-    "qwen3_5_moe": replace(_QWEN35, vllm_pixels=None),
-    "qwen3_vl_moe": replace(_QWEN3, vllm_pixels=None),
+    "qwen3_5_moe": _QWEN35,
+    "qwen3_vl_moe": replace(
+        _QWEN3, vllm_text_config={"norm_topk_prob": True}, vllm_transposes_experts=True
+    ),
     "qwen2_5_vl": Family(f"{_QWEN}:Qwen25Adapter", box_units="pixels"),
     "idefics3": replace(_SMOL, adapter=f"{_SMOLVLM}:SmolVLMAdapter"),
     "smolvlm": replace(_SMOL, adapter=f"{_SMOLVLM}:SmolVLM2Adapter"),

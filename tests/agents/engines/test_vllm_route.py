@@ -9,7 +9,8 @@ from reframe_agents.models.frozen import load_frozen
 from reframe_agents.models.loading import Lora
 from reframe_env import InputError
 from tests.agents.models.saved import disturb, foreign_adapter, load, plain
-from tests.checkpoints import write_qwen
+from tests.families import write_family
+from tests.helpers import SMALL
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:peft")
 HALF = {"dtype": "bfloat16"}
@@ -89,7 +90,7 @@ def test_beside_a_trainer_vllm_has_as_much_cache_whatever_the_models_size(parame
     assert spare_bytes == pytest.approx(17e9)
 
 
-@pytest.mark.parametrize("family", ["qwen3_5_moe", "qwen3_vl_moe"])
-def test_a_mixture_of_experts_is_refused(tmp_path, family):
-    with pytest.raises(InputError, match=rf"is a {family} model.*transformers engine"):
-        choose_route(load(write_qwen(tmp_path, family)), {}, train=False)
+def test_a_family_whose_pictures_vllm_would_size_itself_is_refused(tmp_path):
+    model = load(write_family(tmp_path, "qwen2_5_vl"), SMALL.replace(pixels_per_token=28))
+    with pytest.raises(InputError, match=r"is a qwen2_5_vl model.*transformers engine"):
+        choose_route(model, {}, train=False)
