@@ -16,8 +16,8 @@ from typing import Any
 import harness
 import numpy as np
 import torch
+from fakes import every_kernel_dispatched, fake_weights
 from lockstep import ReleasedDecoding, ReleasedPolicy
-from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from workload import SHAPES, write_model, write_rows
 
@@ -58,7 +58,7 @@ class Counting(TorchDispatchMode):
 def second_call(work: Callable[[], object]) -> Counter[str]:
     """Return the operations of `work`, once a first call has filled autocast's cache."""
     work()
-    with Counting() as counting:
+    with every_kernel_dispatched(), Counting() as counting:
         work()
     return counting.operations
 
@@ -80,31 +80,28 @@ def count_network(model: Model, device: str) -> dict[str, Counter[str]]:
     """Return each engine's operations from a token to the next logits."""
     row = ((20, 21, 22, 23),)
     decoder = model.adapter.decoder
-    with FakeTensorMode(allow_non_fake_inputs=True):
-        for module in model.network.modules():
-            for held in (module._parameters, module._buffers):
-                for name, real in held.items():
-                    if real is not None:
-                        fake = torch.empty(real.shape, dtype=real.dtype, device=device)
-                        held[name] = fake.requires_grad_(real.requires_grad)
-        with torch.no_grad(), torch.autocast(model.device.type, torch.bfloat16):
-            prefixes = Prefiller(model, ROWS).prefill([row] * ROWS, [()] * ROWS)
-            ours = Decoding(model, prefixes[0])
-            ours.add(prefixes)
-            prefill = TreePass(model, [row] * ROWS, remember=True)
-            prefill.run(model, np.array([3]))
-            released = ReleasedDecoding(prefill.memory, model.device)
-            tokens = torch.zeros(ROWS, dtype=torch.int64, device=device)
+    with (
+        fake_weights(model.network, device),
+        torch.no_grad(),
+        torch.autocast(model.device.type, torch.bfloat16),
+    ):
+        prefixes = Prefiller(model, ROWS).prefill([row] * ROWS, [()] * ROWS)
+        ours = Decoding(model, prefixes[0])
+        ours.add(prefixes)
+        prefill = TreePass(model, [row] * ROWS, remember=True)
+        prefill.run(model, np.array([3]))
+        released = ReleasedDecoding(prefill.memory, model.device)
+        tokens = torch.zeros(ROWS, dtype=torch.int64, device=device)
 
-            def released_step() -> object:
-                embeds = decoder.embed_tokens(tokens)
-                hidden = run_layers(model, embeds, released.advance(), released)
-                return model.network.lm_head(decoder.norm(hidden))
+        def released_step() -> object:
+            embeds = decoder.embed_tokens(tokens)
+            hidden = run_layers(model, embeds, released.advance(), released)
+            return model.network.lm_head(decoder.norm(hidden))
 
-            return {
-                "ours": second_call(lambda: ours.head(ours.advance([0] * ROWS))),
-                "released": second_call(released_step),
-            }
+        return {
+            "ours": second_call(lambda: ours.head(ours.advance([0] * ROWS))),
+            "released": second_call(released_step),
+        }
 
 
 def count_sampling(model: Model, context: Context) -> Counter[str]:
@@ -117,7 +114,7 @@ def count_sampling(model: Model, context: Context) -> Counter[str]:
 
 def count_shapes(policy: Policy, context: Context) -> int:
     """Return how many shapes attention takes while two replies are decoded."""
-    with Counting() as counting:
+    with every_kernel_dispatched(), Counting() as counting:
         replies = policy.act([context] * 2, seeds=[0, 1])
     assert {len(reply.ids) for reply in replies} == {context.max_tokens}
     return sum(query[0] == 2 for query, _ in counting.shapes)  # the prefill's has one row

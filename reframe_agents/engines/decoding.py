@@ -1,16 +1,14 @@
 """Decoding: one more token for each running sequence, in buffers and shapes that seldom change."""
 
 import torch
-from torch import Tensor
-from torch.nn import functional
+from torch import Tensor, inference_mode
 
 from reframe_agents.engines.lean import compute_dtype, lean
-from reframe_agents.engines.prefixes import Prefix, as_row, layers_by_kind, shared_length
+from reframe_agents.engines.prefixes import Prefix, as_row, layers_by_kind
+from reframe_agents.engines.step_attention import BLOCK, BagAttention, FusedAttention, block_sources
 from reframe_agents.models.model import Model
 
-_MIN_SHARING_ROWS = 4  # fewer gain nothing by reading their common start once
-_SHARED_STEP = 64  # that start is rounded down to a multiple of this
-_MIN_SHARED = 256
+_MIN_BAG_LENGTH = 256  # a shorter context is quicker through torch's own kernel
 
 
 def row_bucket(rows: int) -> int:
@@ -34,7 +32,8 @@ class Decoding:
 
     Attributes:
         inputs: [3, rows]: each row's token, its position, and its place among the row's keys.
-        held: [2 * layers, rows, heads, length, size]: the attention layers' keys, then values.
+        keys: [layers, rows, heads, capacity, size]: the attention layers', and `values` likewise.
+        sources: Where `BagAttention` reads each block.
         tails: [layers, rows, width - 1, channels], as in a `Prefix`, and `states` likewise.
     """
 
@@ -48,11 +47,14 @@ class Decoding:
         self.recurrent_layers = {layer: place for place, layer in enumerate(recurrent)}
         self.prefixes: list[Prefix] = []
         self.decoded: list[list[int]] = []
-        self._shared: int | None = None  # until it is next asked for
 
-        layers, _, heads, size = like.chunks[0].shape
+        *_, heads, size = like.chunks[0].shape
         self.inputs = torch.zeros(3, 0, dtype=torch.int64, device=model.device)
-        self.held = like.chunks[0].new_zeros(layers, 0, heads, 0, size)
+        self.keys = like.chunks[0].new_zeros(len(attention), 0, heads, 0, size)
+        self.values = torch.zeros_like(self.keys)
+        is_cpu_float32 = self.keys.is_cpu and dtype == torch.float32
+        self.uses_bags = is_cpu_float32 and like.length >= _MIN_BAG_LENGTH
+        self.sources = torch.zeros(0, 0, dtype=torch.int64)
         self.tails = like.tails.new_zeros(len(like.tails), 0, *like.tails.shape[1:])
         self.states = like.states.new_zeros(len(like.states), 0, *like.states.shape[1:])
 
@@ -60,22 +62,23 @@ class Decoding:
         """Start a sequence from each prefix, in the next rows."""
         longest = max(prefix.length for prefix in prefixes)
         self._reserve(row_bucket(len(self.prefixes) + len(prefixes)), length_bucket(longest + 1))
-        by_token = self.held.transpose(2, 3)
         for row, prefix in enumerate(prefixes, start=len(self.prefixes)):
-            by_token[:, row, : prefix.length] = torch.cat(prefix.chunks, dim=1)
+            held = torch.cat(prefix.chunks, dim=1).transpose(1, 2)
+            self.keys[:, row, :, : prefix.length] = held[: len(self.keys)]
+            self.values[:, row, :, : prefix.length] = held[len(self.keys) :]
             if self.recurrent_layers:
                 self.tails[:, row] = prefix.tails
                 self.states[:, row] = prefix.states
             self.prefixes.append(prefix)
             self.decoded.append([])
-        self._shared = None
 
     def remove(self, row: int) -> None:
         """End a row's sequence. The last row's takes its place."""
         last = len(self.prefixes) - 1
         if row < last:
             length = self._length(last)
-            self.held[:, row, :, :length] = self.held[:, last, :, :length]
+            for held in (self.keys, self.values):
+                held[:, row, :, :length] = held[:, last, :, :length]
             if self.recurrent_layers:
                 self.tails[:, row] = self.tails[:, last]
                 self.states[:, row] = self.states[:, last]
@@ -83,7 +86,6 @@ class Decoding:
             self.decoded[row] = self.decoded[last]
         self.prefixes.pop()
         self.decoded.pop()
-        self._shared = None
 
     def carry(self, row: int) -> list[Prefix]:
         """Return what a row's next turn may continue: its context, without and with its reply."""
@@ -92,12 +94,12 @@ class Decoding:
         if not decoded:
             return [prefix]
         length = self._length(row)
-        chunk = self.held[:, row, :, prefix.length : length].transpose(1, 2)
+        new = [held[:, row, :, prefix.length : length] for held in (self.keys, self.values)]
         replied = Prefix(
             row=as_row((*prefix.row, decoded)),
             length=length,
             position=prefix.position + len(decoded),
-            chunks=(*prefix.chunks, chunk.clone(memory_format=torch.contiguous_format)),
+            chunks=(*prefix.chunks, torch.cat(new).transpose(1, 2).contiguous()),
             tails=self.tails[:, row].clone() if self.recurrent_layers else prefix.tails,
             states=self.states[:, row].clone() if self.recurrent_layers else prefix.states,
         )
@@ -116,12 +118,14 @@ class Decoding:
         self._reserve(rows, length)
         spare = [0] * (rows - len(tokens))  # these rows are computed too, and nothing reads them
         self.inputs[:, :rows] = torch.tensor([tokens + spare, positions + spare, places + spare])
-        if self._shared is None:
-            self._shared = self._shared_bucket()
-        return self.step(rows, length, self._shared)[: len(tokens)]
+        if self.uses_bags:
+            length = _round_up(length, BLOCK)
+            self.sources = block_sources(self.prefixes, rows, length)
+        with inference_mode():  # which spares each operation autograd's bookkeeping
+            return self.step(rows, length)[: len(tokens)]
 
-    def step(self, rows: int, length: int, shared: int) -> Tensor:
-        """Run the decoder on `inputs`, for rows whose first `shared` tokens are the same.
+    def step(self, rows: int, length: int) -> Tensor:
+        """Run the decoder on the first `rows` of `inputs`, which read `length` places.
 
         Its shapes follow from the arguments, it changes only the buffers, and it never waits for
         the device. So a CUDA graph or `torch.compile` can capture it, once for each bucket.
@@ -130,33 +134,27 @@ class Decoding:
         hidden = self.decoder.embed_tokens(tokens)[None]
         axes = positions.expand(3, 1, rows) if self.grid_positions else positions[None]
         rotation = self.decoder.rotary_emb(hidden, axes)
-        mixer = _Step(self, places, length, shared)
+        mixer = _Step(self, places, length)
         for layer in self.decoder.layers:
             hidden = layer(hidden, position_embeddings=rotation, attention_mask=None, mixer=mixer)
         return self.decoder.norm(hidden[0])
-
-    def _shared_bucket(self) -> int:
-        """Return how much of the rows' common start, such as a system prompt, to read only once.
-
-        On a CPU, reading keys is a third of a step. On a GPU, the added operations would cost
-        more than they save, and in bfloat16 the scores would be rounded.
-        """
-        first, *others = self.prefixes
-        suits = self.held.is_cpu and self.held.dtype == torch.float32
-        if not suits or len(self.prefixes) < _MIN_SHARING_ROWS or first.length < _MIN_SHARED:
-            return 0
-        shared = min(shared_length(first.row, other.row) for other in others)
-        return shared - shared % _SHARED_STEP if shared >= _MIN_SHARED else 0
 
     def _length(self, row: int) -> int:
         return self.prefixes[row].length + len(self.decoded[row])
 
     def _reserve(self, rows: int, length: int) -> None:
-        more_rows = max(0, rows - self.held.shape[1])
-        more_length = max(0, length - self.held.shape[3])
+        if self.uses_bags:
+            # An odd number of blocks, or a key's coordinates would compete for the CPU's cache.
+            length = BLOCK * (-(-length // BLOCK) | 1)
+        more_rows = max(0, rows - self.keys.shape[1])
+        more_length = max(0, length - self.keys.shape[3])
         # Zeros, since a masked key or value must still be a number.
         if more_rows or more_length:
-            self.held = _grown(self.held, {1: more_rows, 3: more_length})
+            self.values = _grown(self.values, {1: more_rows, 3: more_length})
+            if self.uses_bags:
+                self.keys = _grown(self.keys.mT, {1: more_rows, 4: more_length}).mT
+            else:
+                self.keys = _grown(self.keys, {1: more_rows, 3: more_length})
         if more_rows:
             self.inputs = _grown(self.inputs, {1: more_rows})
             self.tails = _grown(self.tails, {1: more_rows})
@@ -166,46 +164,30 @@ class Decoding:
 class _Step:
     """Where the tokens of one step meet those before them."""
 
-    def __init__(self, decoding: Decoding, places: Tensor, length: int, shared: int) -> None:
+    attention: BagAttention | FusedAttention
+
+    def __init__(self, decoding: Decoding, places: Tensor, length: int) -> None:
         self.decoding = decoding
         self.rows = len(places)
-        self.shared = shared
-        self.held = decoding.held[:, : self.rows, :, :length]
-        _, _, heads, _, size = self.held.shape
-        places = places.view(-1, 1, 1, 1)
-        self.places = places.expand(-1, heads, 1, size)
-        unseen = torch.arange(shared, length, device=places.device) > places
-        self.mask = self.held.new_zeros(unseen.shape).masked_fill_(unseen, -torch.inf)
+        keys = decoding.keys
+        _, _, heads, _, size = keys.shape
+        self.places = places.view(-1, 1, 1, 1).expand(-1, heads, 1, size)
+        if decoding.uses_bags:
+            self.attention = BagAttention(places, length, decoding.sources, keys.shape)
+        else:
+            self.attention = FusedAttention(places, length, keys.dtype)
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
         place = self.decoding.attention_layers[layer]
-        keys = self.held[place].scatter_(2, self.places, key[:, :, None])
-        values = self.held[len(self.held) // 2 + place].scatter_(2, self.places, value[:, :, None])
+        keys = self.decoding.keys[place].scatter_(2, self.places, key[:, :, None])
+        values = self.decoding.values[place].scatter_(2, self.places, value[:, :, None])
         # The heads that share a key head become its queries, so that the keys are not copied.
         grouped = query.unflatten(1, (key.shape[1], -1))
-        if self.shared:
-            return self._attend_sharing(grouped * scale, keys, values).flatten(1, 2)
-        return functional.scaled_dot_product_attention(
-            grouped, keys, values, attn_mask=self.mask, scale=scale
-        ).flatten(1, 2)
+        return self.attention(grouped, keys, values, scale).flatten(1, 2)
 
     def recurrent(self, layer: int) -> tuple[Tensor, Tensor]:
         place = self.decoding.recurrent_layers[layer]
         return self.decoding.tails[place, : self.rows], self.decoding.states[place, : self.rows]
-
-    def _attend_sharing(self, query: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-        """Attend with [rows, key heads, queries, size], and read the common start from row 0."""
-        shared = self.shared
-
-        def times_common(by_row: Tensor, common: Tensor) -> Tensor:
-            product = by_row.transpose(0, 1).flatten(1, 2) @ common  # all rows in one matrix
-            return product.unflatten(1, (self.rows, -1)).transpose(0, 1)
-
-        own_scores = (query @ keys[:, :, shared:].mT).add_(self.mask)
-        common_scores = times_common(query, keys[0, :, :shared].mT)
-        weights = torch.cat([common_scores, own_scores], dim=-1).softmax(-1)
-        own = weights[..., shared:] @ values[:, :, shared:]
-        return own.add_(times_common(weights[..., :shared], values[0, :, :shared]))
 
 
 def _grown(buffer: Tensor, more: dict[int, int]) -> Tensor:

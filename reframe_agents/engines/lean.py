@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from reframe_agents.models.onednn import OneDnnLinear
+from reframe_agents.engines import cpu_linear
 
 # Classes are known by name, so that no family's code is imported for another's sake.
 _NORMS = {
@@ -23,10 +23,6 @@ _NORMS = {
 }
 _ZERO_CENTRED_NORMS = {"Qwen3_5RMSNorm", "Qwen3_5MoeRMSNorm"}  # these scale by 1 + weight
 _EXPERTS = {"Qwen3_5MoeExperts", "Qwen3VLMoeTextExperts"}
-# A weight in oneDNN's own layout saves a third of each product. It is a copy, which takes a dozen
-# products' time to make, so neither a short reply nor a large model gets one.
-_CALLS_BEFORE_PACKING = 32
-_MAX_PACKED_WEIGHTS = 2**20
 _UNIT_EPS = 1e-6  # under the root, where the delta rule makes unit vectors
 
 
@@ -47,8 +43,8 @@ def compute_dtype(network: Any) -> torch.dtype:
 def lean(module: Any, dtype: torch.dtype) -> Any:
     """Return a module's twin, for the weights and the LoRA adapter that are on now."""
     name = type(module).__name__
-    if not module._modules and (module._forward_hooks or module._forward_pre_hooks):
-        return module  # a twin would not call its hooks
+    if _is_hooked(module):
+        return module
     if name in _NORMS:
         return _Norm(module.weight.float(), module.variance_epsilon, dtype)
     if name in _ZERO_CENTRED_NORMS:
@@ -59,23 +55,33 @@ def lean(module: Any, dtype: torch.dtype) -> Any:
         return _lean_adapted(module, dtype)
     if isinstance(module, nn.Linear) and module.weight.dtype == torch.float32 != dtype:
         return _Linear(module, dtype)
-    if (
-        isinstance(module, OneDnnLinear)
-        and dtype == torch.float32
-        and torch.backends.mkldnn.enabled
-    ):
-        return _CpuLinear(module, dtype)
+    if dtype == torch.float32 and cpu_linear.suits(module):
+        return cpu_linear.cpu_twin(module)
     if not module._modules:
         return module
-    children = {
-        key: _DeltaNet(child, dtype) if key == "linear_attn" else lean(child, dtype)
-        for key, child in module._modules.items()
-    }
+    children = _lean_children(module, dtype)
     twin = object.__new__(type(module))  # not copy.copy, which FSDP's classes do not allow
     # Plain attributes are found before a module's own table of children, which takes only modules.
     modules = {key: child for key, child in children.items() if isinstance(child, nn.Module)}
     vars(twin).update(vars(module), **children, _modules=module._modules | modules)
     return twin
+
+
+def _is_hooked(module: Any) -> bool:
+    """Return whether a module is a leaf with hooks, which a twin would not call."""
+    return not module._modules and bool(module._forward_hooks or module._forward_pre_hooks)
+
+
+def _lean_children(module: Any, dtype: torch.dtype) -> dict[str, Any]:
+    twins = {}
+    plain = {}
+    for name, child in module._modules.items():
+        twins[name] = _DeltaNet(child, dtype) if name == "linear_attn" else lean(child, dtype)
+        if isinstance(child, nn.Linear) and not _is_hooked(child):
+            plain[name] = child
+    if dtype == torch.float32:
+        twins |= cpu_linear.joined_twins(plain)
+    return twins
 
 
 def _lean_adapted(layer: Any, dtype: torch.dtype) -> Any:
@@ -109,33 +115,6 @@ class _Linear:
 
     def __call__(self, inputs: Tensor) -> Tensor:
         return functional.linear(inputs, self.weight, self.bias)
-
-
-class _CpuLinear(_Linear):
-    """A large float32 layer on a CPU, through the product that is quickest for its few rows."""
-
-    def __init__(self, layer: nn.Linear, dtype: torch.dtype) -> None:
-        super().__init__(layer, dtype)
-        self.calls = 0
-
-    def __call__(self, inputs: Tensor) -> Tensor:
-        rows = inputs.shape[:-1].numel()
-        if not torch.compiler.is_compiling():  # a count would make each step another graph
-            self._pack_when_due()
-        # oneDNN keeps a kernel for each shape, so otherwise it is given only the larger buckets.
-        if self.weight.is_mkldnn or rows % 8 == 0:
-            return torch.ops.mkldnn._linear_pointwise(
-                inputs, self.weight, self.bias, "none", [], ""
-            )
-        if 1 < rows <= 4 and self.bias is None:  # MKL takes half as long with the weight first
-            product = self.weight @ inputs.reshape(rows, -1).T
-            return product.T.contiguous().view(*inputs.shape[:-1], -1)
-        return super().__call__(inputs)
-
-    def _pack_when_due(self) -> None:
-        self.calls += 1
-        if self.calls == _CALLS_BEFORE_PACKING and self.weight.numel() <= _MAX_PACKED_WEIGHTS:
-            self.weight = torch.ops.mkldnn._reorder_linear_weight(self.weight, 16)
 
 
 class _LowRank:
@@ -208,11 +187,12 @@ class _DeltaNet:
         self.key_heads = net.num_k_heads
         self.heads = net.num_v_heads
         self.key_size = net.head_k_dim
-        self.to_qkv = lean(net.in_proj_qkv, dtype)
-        self.to_gate = lean(net.in_proj_z, dtype)
-        self.to_decay = lean(net.in_proj_a, dtype)
-        self.to_beta = lean(net.in_proj_b, dtype)
-        self.to_output = lean(net.out_proj, dtype)
+        twins = _lean_children(net, dtype)
+        self.to_qkv = twins["in_proj_qkv"]
+        self.to_gate = twins["in_proj_z"]
+        self.to_decay = twins["in_proj_a"]
+        self.to_beta = twins["in_proj_b"]
+        self.to_output = twins["out_proj"]
         self.taps = net.conv1d.weight.detach()[:, 0].T.float().contiguous()
         self.rate = -net.A_log.detach().float().exp()
         self.decay_bias = net.dt_bias.detach().float()

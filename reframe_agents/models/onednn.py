@@ -11,8 +11,10 @@ from torch import Tensor, nn
 
 _MIN_WEIGHTS = 2**15  # a smaller layer gains nothing
 # oneDNN compiles a kernel for each shape, and keeps about a megabyte for each. So it is given
-# blocks of these many tokens alone, and MKL takes the rest.
+# blocks of these many tokens, and the rest padded to a multiple of `_PADDING`.
 _BLOCKS = (1024, 256)
+_PADDING = 64
+_MIN_TOKENS = 48  # fewer are left to MKL
 
 
 def use_onednn(network: nn.Module) -> None:
@@ -34,7 +36,7 @@ class OneDnnLinear(nn.Linear):
 
     def forward(self, input: Tensor) -> Tensor:
         tokens = input.shape[:-1].numel()
-        if tokens < _BLOCKS[-1] or not input.is_cpu or input.dtype != torch.float32:
+        if tokens < _MIN_TOKENS or not input.is_cpu or input.dtype != torch.float32:
             return super().forward(input)
         if torch.is_autocast_enabled("cpu") or not torch.backends.mkldnn.enabled:
             return super().forward(input)
@@ -64,9 +66,17 @@ def _linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tenso
     output = inputs.new_empty(inputs.shape[0], weight.shape[0])
     *blocks, rest = _blocks(inputs.shape[0])
     for block in blocks:
-        output[block] = _onednn(inputs[block], weight, bias)
-    output[rest] = nn.functional.linear(inputs[rest], weight, bias)
+        output[block] = onednn_linear(inputs[block], weight, bias)
+    output[rest] = _linear_of_rest(inputs[rest], weight, bias)
     return output
+
+
+def _linear_of_rest(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    tokens = len(inputs)
+    if tokens < _MIN_TOKENS:
+        return nn.functional.linear(inputs, weight, bias)
+    padded = nn.functional.pad(inputs, (0, 0, 0, -tokens % _PADDING))
+    return onednn_linear(padded, weight, bias)[:tokens]
 
 
 def _weight_gradient(gradient: Tensor, inputs: Tensor) -> Tensor:
@@ -78,7 +88,7 @@ def _weight_gradient(gradient: Tensor, inputs: Tensor) -> Tensor:
     *blocks, rest = _blocks(inputs.shape[0])
     total = gradient[rest].T @ inputs[rest]
     for block in blocks:
-        total += _onednn(gradient[block].T, inputs[block].T)
+        total += onednn_linear(gradient[block].T, inputs[block].T)
     return total
 
 
@@ -93,6 +103,6 @@ def _blocks(tokens: int) -> list[slice]:
     return [*blocks, slice(start, tokens)]
 
 
-def _onednn(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    # The operator into which `torch.compile` turns a linear layer on a CPU.
-    return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+def onednn_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Run the operator into which `torch.compile` turns a linear layer on a CPU."""
+    return torch.ops.mkldnn._linear_pointwise.default(inputs, weight, bias, "none", [], "")

@@ -8,10 +8,10 @@ import weakref
 from contextlib import contextmanager
 
 import torch
-from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from perf.fakes import fake_weights
 from reframe_agents.models import loading, model
 from reframe_agents.scoring import attention, forward
 
@@ -66,13 +66,7 @@ def on_fake_tensors(skeleton, device):
         torch.empty(len(visual), 1, hidden, dtype=torch.bfloat16, device=device)
         for visual in visuals
     ]
-    with FakeTensorMode(allow_non_fake_inputs=True):
-        for module in skeleton.network.modules():
-            for held in (module._parameters, module._buffers):
-                for name, real in held.items():
-                    if real is not None:
-                        fake = torch.empty(real.shape, dtype=real.dtype, device=device)
-                        held[name] = fake.requires_grad_(real.requires_grad)
+    with fake_weights(skeleton.network, device):
         yield
 
 

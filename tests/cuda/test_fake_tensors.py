@@ -104,7 +104,7 @@ def test_on_cuda_two_turns_are_prefilled_and_decoded_in_bfloat16(wide, masks, mo
         decoding.add(prefiller.prefill([(*carried[-1].row, picture(1, 4, 4))], [carried]))
         logits = wide.restrict(decoding.head(decoding.advance([32, 33, 34])), 1.0)
     assert (logits.device.type, logits.dtype, logits.shape[0]) == ("cuda", torch.float32, 3)
-    assert (decoding.held.dtype, decoding.states.dtype) == (torch.bfloat16, torch.float32)
+    assert (decoding.keys.dtype, decoding.states.dtype) == (torch.bfloat16, torch.float32)
 
 
 def test_a_training_pass_fits_within_the_dry_runs_estimate(wide, masks, monkeypatch):

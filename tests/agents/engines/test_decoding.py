@@ -1,10 +1,13 @@
 """The decoding step and its lean decoder, against each family's own layers."""
 
+import math
+
 import peft
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from perf.fakes import every_kernel_dispatched
 from reframe_agents import Mark, Reply, Rollouts, TransformersPolicy, Turn
 from reframe_agents.engines.decoding import Decoding, length_bucket, row_bucket
 from reframe_agents.engines.lean import lean
@@ -116,7 +119,8 @@ def test_in_bfloat16_a_step_casts_no_weight_and_agrees_with_rows(checkpoints, bf
 
     with torch.no_grad(), model.running():
         decoding = started(model, ROWS[:1])
-    with torch.no_grad(), model.running(), Casts():  # anew, so that autocast has nothing cached
+    # Anew, so that autocast has nothing cached.
+    with torch.no_grad(), model.running(), every_kernel_dispatched(), Casts():
         decoding.head(decoding.advance([40]))
     weights = {weight.untyped_storage().data_ptr() for weight in model.network.parameters()}
     assert cast  # of the step's own values, such as its positions
@@ -149,28 +153,52 @@ def test_decoding_merges_no_adapter_into_experts(tmp_path, monkeypatch):
 
 
 @torch.no_grad()
-def test_reading_a_common_start_once_changes_nothing(model):
-    opening = tuple(range(20, 320))
-    rows = [(opening + tuple(range(400, 400 + length)),) for length in (0, 1, 7, 2, 30)]
-    decoding = started(model, rows)
-    apart = [started(model, [row]) for row in rows]
-    step = decoding.step
-    shared = []
-    decoding.step = lambda *bucket: shared.append(bucket[2]) or step(*bucket)
+def test_reading_shared_blocks_from_one_row_gives_what_torchs_attention_does(model, monkeypatch):
+    prefiller = Prefiller(model, 8)
+    question = tuple(range(20, 320))
+    (asked,) = prefiller.prefill([(question,)], [()])
+    turns = [(question + tuple(range(400, 400 + length)),) for length in (1, 83, 211)]
+    prefixes = [asked, *prefiller.prefill(turns, [[asked]] * 3)]
+    bags = Decoding(model, asked)
+    monkeypatch.setattr("reframe_agents.engines.decoding._MIN_BAG_LENGTH", math.inf)
+    fused = Decoding(model, asked)
+    assert bags.uses_bags and not fused.uses_bags
 
-    def check(token):
-        expected = torch.cat([own.advance([token]) for own in apart])
-        assert torch.allclose(decoding.advance([token] * len(apart)), expected, atol=1e-4)
+    def on_both(action):
+        action(bags)
+        action(fused)
+        for token in (40, 41):
+            tokens = [token + row for row in range(len(bags.prefixes))]
+            assert torch.allclose(bags.advance(tokens), fused.advance(tokens), atol=1e-4)
+        for ours, theirs in zip(bags.carry(0)[1].chunks, fused.carry(0)[1].chunks, strict=True):
+            assert torch.allclose(ours, theirs, atol=1e-4)
+        return bags.sources[: len(bags.prefixes), :3].tolist()
 
-    check(40)
-    decoding.remove(0)
-    apart[0] = apart.pop()
-    check(41)
-    stranger = (opening[::-1],)
-    decoding.add(Prefiller(model, 1).prefill([stranger], [()]))
-    apart.append(started(model, [stranger]))
-    check(42)
-    assert shared == [256, 256, 0]
+    # The last row outgrows 512 tokens, so the buffers move.
+    assert on_both(lambda own: own.add(prefixes)) == [[0, 0, row] for row in range(4)]
+    assert on_both(lambda own: own.remove(0)) == [[0, 0, row] for row in range(3)]
+    strangers = prefiller.prefill([(question[::-1],), ROWS[0]], [(), ()])
+    assert on_both(lambda own: own.add(strangers))[3:] == [[3, 3, 3], [4, 4, 4]]
+    for _ in range(4):  # until the short row runs alone
+        on_both(lambda own: own.remove(int(len(own.prefixes) < 5)))
+    assert [prefix.row for prefix in bags.prefixes] == [ROWS[0]]
+
+
+@pytest.mark.parametrize("name", ["qwen3_5", "qwen2_5_vl", "idefics3"])
+@torch.no_grad()
+def test_layers_that_are_joined_on_a_cpu_decode_as_they_did_apart(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
+    monkeypatch.setattr("reframe_agents.models.onednn._MIN_WEIGHTS", 0)
+    monkeypatch.setattr("reframe_agents.engines.cpu_linear._CALLS_BEFORE_PACKING", 2)
+    folder = (write_family if name in BUILDERS else write_qwen)(tmp_path, name)
+    model = load(folder, SMALL.replace(pixels_per_token=28 if name == "qwen2_5_vl" else 32))
+    for weight in model.adapter.decoder.parameters():
+        if weight.ndim == 1:  # biases start at zero
+            weight.add_(0.2 * torch.randn_like(weight))
+    twins = []
+    assert torch.allclose(decoded(model, twins.append), scored(model), atol=1e-4)
+    mlp = twins[0].decoder.layers[0].mlp
+    assert mlp.gate_proj.func is mlp.up_proj.func and mlp.gate_proj.func.packed
 
 
 @pytest.mark.parametrize("rows", [1, 2, 4, 5, 16])

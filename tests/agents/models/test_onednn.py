@@ -22,7 +22,9 @@ def products_of(layer, inputs):
     return [output, *torch.autograd.grad(output, wanted, pull.to(output.dtype))], used
 
 
-@pytest.mark.parametrize(("width", "outputs", "tokens"), [(130, 270, 701), (270, 130, 128)])
+@pytest.mark.parametrize(
+    ("width", "outputs", "tokens"), [(130, 270, 701), (270, 130, 128), (270, 130, 57)]
+)
 @pytest.mark.parametrize("frozen", ["", "weight", "inputs"])
 @pytest.mark.parametrize("bias", [False, True])
 def test_outputs_and_gradients_are_torchs_own(width, outputs, tokens, frozen, bias):
@@ -39,8 +41,10 @@ def test_outputs_and_gradients_are_torchs_own(width, outputs, tokens, frozen, bi
 
 def test_onednn_is_given_no_weight_with_gaps_when_the_gradient_is_transposed(monkeypatch):
     weights = []
-    product = onednn._onednn
-    monkeypatch.setattr(onednn, "_onednn", lambda x, w, *b: weights.append(w) or product(x, w, *b))
+    product = onednn.onednn_linear
+    monkeypatch.setattr(
+        onednn, "onednn_linear", lambda x, w, *b: weights.append(w) or product(x, w, *b)
+    )
     layer = nn.Linear(128, 256)
     use_onednn(layer)
     layer(torch.randn(300, 128)).backward(torch.randn(256, 300).T)
