@@ -103,16 +103,19 @@ class RunFolder:
             return now
         changes = self.inputs.changes(now, samples, finished=self.final.is_current)
         if changes:
-            raise InputError(
-                f"{self.path} holds a run that was made from other inputs. Changed since: "
-                f"{'; '.join(changes[:_CHANGES_NAMED])}. Put that back, or give another out=."
-            )
+            raise self.other_inputs(changes)
         return now
+
+    def other_inputs(self, changes: Sequence[str]) -> InputError:
+        return InputError(
+            f"{self.path} holds a run that was made from other inputs. Changed since: "
+            f"{'; '.join(changes[:_CHANGES_NAMED])}. Put that back, or give another out=."
+        )
 
     @property
     def length_has_changed(self) -> bool:
         """Whether the run here was given other `steps` or `epochs`."""
-        stored = self._as_stored()
+        stored = self.as_stored()
         return (stored.steps, stored.epochs) != (self.recipe.steps, self.recipe.epochs)
 
     @property
@@ -121,7 +124,7 @@ class RunFolder:
 
     def added_steps(self, rows: int) -> int:
         """Return by how much the recipe is longer than the run here, and refuse a shorter one."""
-        before = self._as_stored().steps_for(rows)
+        before = self.as_stored().steps_for(rows)
         now = self.recipe.steps_for(rows)
         if now < before:
             raise self._other_run(f"steps={before}, not {now}, and a run can only be made longer")
@@ -134,7 +137,7 @@ class RunFolder:
         if not self.final.is_current:
             return self.final.reopened_at
         # The log knows of an early stop.
-        return self._last_logged() or self._as_stored().steps_for(rows)
+        return self._last_logged() or self.as_stored().steps_for(rows)
 
     def locked(self) -> AbstractContextManager[None]:
         """Keep other runs out."""
@@ -209,6 +212,11 @@ class RunFolder:
         with replacing(folder / _trajectory_file(step)) as scratch:
             write_records(scratch, trajectories, annotate=annotate)
 
+    def stored_batches(self) -> dict[int, Path]:
+        """Return each file of trajectories, by its step."""
+        paths = sorted(self._trajectories.glob("step-" + "[0-9]" * 7 + ".jsonl"))
+        return {int(path.stem.removeprefix("step-")): path for path in paths}
+
     def has_results(self) -> bool:
         """Return whether a step has been taken here."""
         if self.model.exists() or list_checkpoints(self.checkpoints):
@@ -218,16 +226,17 @@ class RunFolder:
         with self._metrics.open("rb") as file:
             return any(_step_of(line) > 0 for line in file)
 
-    def _last_logged(self) -> int:
-        lines = self._metrics.read_bytes().splitlines(True) if self._metrics.exists() else []
-        return int(max(filter(math.isfinite, map(_step_of, lines)), default=0))
-
-    def _as_stored(self) -> Recipe:
-        """Return the recipe with the length of the run that is here."""
+    def as_stored(self) -> Recipe:
+        """Return the recipe with the length and the device of the run that is here."""
         stored = read_resolved(self._recipe)
         if stored is None or not self.has_results():
             return self.recipe
-        return self.recipe.model_copy(update={key: stored.get(key) for key in ("steps", "epochs")})
+        keys = {key: stored.get(key) for key in ("steps", "epochs", "device")}
+        return self.recipe.model_copy(update=keys)
+
+    def _last_logged(self) -> int:
+        lines = self._metrics.read_bytes().splitlines(True) if self._metrics.exists() else []
+        return int(max(filter(math.isfinite, map(_step_of, lines)), default=0))
 
     def _other_run(self, difference: str) -> InputError:
         return InputError(

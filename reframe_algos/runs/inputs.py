@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from reframe_agents.models.fingerprint import model_fingerprint
 from reframe_algos.recipes.schema import Recipe
+from reframe_algos.runs.durable import read_note, write_note
 from reframe_env import InputError, Sample
 from reframe_env.dialects.registry import load_dialect
-from reframe_env.errors import error_context
 from reframe_env.files.fingerprint import (
     covers_all_media,
     dataset_fingerprint,
@@ -18,9 +18,6 @@ from reframe_env.files.fingerprint import (
     sample_fingerprint,
 )
 from reframe_env.files.journal import Journal
-from reframe_env.files.text import MAX_YAML_BYTES, read_text
-from reframe_env.files.versions import check_version
-from reframe_env.files.writing import write_whole
 
 VERSION = 1
 
@@ -75,7 +72,7 @@ class InputRecord:
         """Name each input that is not what the run had. A run of 0.1.0 kept no record of them."""
         if not self.path.exists():
             return []
-        before = self._read()
+        before = read_note(self.path, Inputs, VERSION)
         changed = []
         if before.rows == now.rows:
             has_same_rows = covers_all_media(samples) or self._used_rows_hold(samples)
@@ -93,7 +90,7 @@ class InputRecord:
         return sorted(set(changed))
 
     def write(self, inputs: Inputs, *, afresh: bool) -> None:
-        write_whole(self.path, inputs.model_dump_json(indent=1) + "\n")
+        write_note(self.path, inputs)
         if afresh:
             self._seen.clear()
 
@@ -124,14 +121,3 @@ class InputRecord:
     def _model_names(self) -> dict[str, str]:
         frozen = {f"frozen/{role}": name for role, name in self.recipe.frozen_models.items()}
         return {"model": self.recipe.model, **frozen}
-
-    def _read(self) -> Inputs:
-        with error_context(str(self.path)):
-            try:
-                inputs = Inputs.model_validate_json(read_text(self.path, MAX_YAML_BYTES))
-            except ValidationError:
-                raise InputError(
-                    "it is damaged. Restore it, or delete it if the run's inputs are unchanged."
-                ) from None
-            check_version(inputs.version, VERSION)
-        return inputs

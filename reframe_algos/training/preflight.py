@@ -21,6 +21,7 @@ from reframe_algos.recipes.schema import Recipe
 from reframe_algos.runs.folder import RunFolder
 from reframe_algos.runs.loggers.registry import Loggers
 from reframe_algos.runs.stages import StagesFolder
+from reframe_algos.training import released
 from reframe_algos.training.rows import load_rows
 from reframe_env import InputError, Sample, load_dataset
 from reframe_env.errors import error_context
@@ -58,6 +59,7 @@ def is_finished(recipe: Recipe) -> bool:
         return False
     rows, _ = load_rows(recipe)
     folder.check_inputs(rows.samples, rows.groups)
+    released.check_rows(folder, rows)
     return not folder.added_steps(rows.count) and folder.final.is_current
 
 
@@ -138,9 +140,10 @@ def plan_stages(recipe: Recipe, card_gb: float | None = None) -> dict[str, tuple
 def _check_folder(recipe: Recipe) -> None:
     folder = RunFolder(recipe)
     folder.check()
-    if folder.inputs.path.exists():
+    if folder.has_results():
         rows, _ = load_rows(recipe)
         folder.check_inputs(rows.samples, rows.groups)
+        released.check_rows(folder, rows)
 
 
 def _plan(recipe: Recipe, card_gb: float | None, pending: Collection[Path] = ()) -> Plan:
@@ -201,9 +204,8 @@ def _measure_load(recipe: Recipe, samples: Sequence[Sample], chat: Chat) -> Load
             if algorithm.needs_answers:
                 require_answer(sample)
             specs = algorithm.episodes([sample], progress=0, rng=random.Random(0))
-            for trajectory in rollouts.play(
-                [replace(spec, drop_original=False) for spec in specs[:1]]
-            ):
+            longest = [replace(spec, drop_original=False) for spec in specs[:1]]
+            for trajectory in rollouts.play(longest):
                 first = trajectory.turns[0]
                 last = trajectory.turns[-1]
                 limit = rollouts.turn_limit(sample)

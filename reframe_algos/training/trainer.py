@@ -24,7 +24,7 @@ from reframe_algos.recipes.schema import Evaluation, Recipe
 from reframe_algos.runs import checkpoint
 from reframe_algos.runs.folder import RunFolder
 from reframe_algos.team import ALONE, Team
-from reframe_algos.training import guards
+from reframe_algos.training import guards, released
 from reframe_algos.training.average import MovingAverage
 from reframe_algos.training.batches import Batch, Batches
 from reframe_algos.training.loading import load_models, start_sampler
@@ -80,6 +80,7 @@ class Trainer:
         folder = RunFolder(recipe)
         self.inputs = team.lead(lambda: folder.check_inputs(rows.samples, rows.groups))
         start = team.lead(lambda: find_start(folder, rows.count))
+        scored_turns = team.lead(lambda: released.check_rows(folder, rows))
         self.progress = start.progress
         self.recorder = Recorder(folder, team, self.done, self.scored_rows)
         self._stop: Stop = lambda: False
@@ -103,6 +104,7 @@ class Trainer:
         rate = self.algorithm.moving_average
         average = None if rate is None else MovingAverage(self.weights, self.optimizer, rate)
         self.teachers = TeacherModels(self.model, self.frozen, average)
+        released.check_models(folder, scored_turns, self.rollouts, self.score)
 
     @property
     def done(self) -> int:

@@ -6,10 +6,12 @@ from pathlib import Path
 
 import pytest
 import torch
+from PIL import Image
 
 from reframe_algos import load_recipe, train
 from reframe_env import InputError
 from tests.algos.small_runs import metrics_of, same_weights, weights_of
+from tests.checkpoints import edit_weights
 
 pytestmark = pytest.mark.usefixtures("released")
 
@@ -85,3 +87,53 @@ def test_another_grader_or_another_number_of_rows_is_refused():
     Path("rows.jsonl").write_text(Path("rows.jsonl").read_text() * 2)
     with pytest.raises(InputError, match="trained on 6 rows, and the data now has 12"):
         train(RECIPE, out="run")
+
+
+def edit_rows(edit):
+    path = Path("rows.jsonl")
+    path.write_text(edit(path.read_text()))
+
+
+@pytest.mark.parametrize("finished", [False, True])
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda text: text.replace("Which way", "How"),
+        lambda text: text.replace("{B}", "{D}"),
+        lambda text: text.replace("[[2, 2]]", "[[6, 6]]"),
+        lambda text: re.sub(r'(?<="boxes_px": )[^}]*', "[[1, 1, 9, 9]]", text),
+        lambda text: "".join(reversed(text.splitlines(True))),
+    ],
+    ids=["question", "answer", "span", "box", "order"],
+)
+def test_rows_that_are_not_those_of_the_stored_episodes_are_refused(edit, finished):
+    if finished:
+        shutil.copytree("adapter", "run/model")
+    edit_rows(edit)
+    with pytest.raises(InputError, match=r"Changed since: the row '.*' of rows\.jsonl"):
+        train(RECIPE, out="run")
+    assert not Path("run/inputs.json").exists()
+
+
+def other_weights():
+    edit_weights("base", lambda name, weight: weight.mul_(1.1) if "down_proj" in name else None)
+
+
+def other_pictures():
+    for path in Path().glob("*.png"):
+        Image.open(path).transpose(Image.Transpose.ROTATE_90).save(path)
+
+
+@pytest.mark.parametrize("change", [other_weights, other_pictures])
+def test_a_reference_that_scores_the_stored_turns_otherwise_is_refused(change):
+    change()
+    with pytest.raises(InputError, match="Changed since: the model base, or else the pictures"):
+        train(RECIPE, out="run")
+    assert not Path("run/inputs.json").exists()
+
+
+def test_the_same_inputs_go_on_though_they_were_copied_and_the_rows_saved_otherwise():
+    edit_rows(lambda text: text.replace('": ', '":').replace("\n{", "\r\n{"))
+    for path in Path().rglob("*"):
+        path.touch()
+    assert metrics_of(train(RECIPE, out="run"))[-1]["step"] == 4
