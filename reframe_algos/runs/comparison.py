@@ -32,9 +32,7 @@ def first_difference(stored: Mapping[str, Any], recipe: Recipe, *, by_content: b
 
     free = set(_FREE_TO_CHANGE)
     if by_content:
-        models = set(recipe.frozen_models.values())
-        free |= _PLACES
-        free |= {key for key, value in now.items() if isinstance(value, str) and value in models}
+        free |= _PLACES | _keys_of_teachers(recipe)
     elif _is_models_own(before.get("env.prompts")) and _is_models_own(now["env.prompts"]):
         free.add("env.prompts")  # its path is absolute, and `model` is compared
 
@@ -50,6 +48,13 @@ def first_difference(stored: Mapping[str, Any], recipe: Recipe, *, by_content: b
         if not is_free and now.get(key, "unset") != value:
             return f"{key}={value}, not {now.get(key, 'this')}"
     return None
+
+
+def _keys_of_teachers(recipe: Recipe) -> set[str]:
+    """Return the algorithm's keys that name a model. A folder may share its name with a mode."""
+    models = [name for name in recipe.algorithm.frozen_models.values() if name]
+    keys = flatten(recipe.algorithm.model_dump(mode="json", exclude={"mode"}), "algorithm.")
+    return {key for key, value in keys if value in models}
 
 
 def _is_models_own(prompts: object) -> bool:

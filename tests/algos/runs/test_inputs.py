@@ -88,6 +88,14 @@ def test_a_project_that_has_moved_goes_on_under_its_new_paths(project, tmp_path,
     assert same_weights(train(project, **paths), unbroken)
 
 
+def test_a_key_is_not_free_to_change_for_having_a_teachers_name(project):
+    train(project)
+    Path("teacher").rename("image")
+    teachers = dict.fromkeys(["image", "video"], "image")
+    with pytest.raises(InputError, match=r"algorithm\.mode=mix, not image"):
+        train(project, algorithm={"teachers": teachers, "mode": "image"})
+
+
 def test_mending_bad_rows_costs_no_step_but_changing_a_row_that_was_learnt_is_refused(
     project, capsys
 ):
