@@ -43,8 +43,6 @@ class GdGrpo(Grpo, frozen=True):
         return trajectory.outcome.answer
 
     def _group(self, trajectory: Trajectory) -> Hashable:
-        return (
-            super()._group(trajectory)
-            if self.subgroups
-            else (trajectory.episode.sample, trajectory.episode.mode)
-        )
+        if self.subgroups:
+            return super()._group(trajectory)
+        return trajectory.episode.sample, trajectory.episode.mode

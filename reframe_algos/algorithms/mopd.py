@@ -7,7 +7,7 @@ import torch
 from pydantic import BaseModel, Field, PositiveInt
 from torch import Tensor
 
-from reframe_agents import Mark, Trajectory, Turn
+from reframe_agents import Mark, Trajectory
 from reframe_algos.algorithms.base import Algorithm, Loss, Score, Target, Teacher, Tokens
 from reframe_algos.algorithms.objectives import policy_loss, sampler_weights
 from reframe_env.rules.gate import routes
@@ -94,15 +94,10 @@ class Mopd(Algorithm, frozen=True):
 
 def mean_weights(trajectories: Sequence[Trajectory], mark: Mark, divisor: int) -> list[Tensor]:
     """Return each turn's weights: a trajectory's tokens with `mark` share 1 / `divisor`."""
-
-    def weights(turn: Turn, count: int) -> Tensor:
-        return torch.tensor([1 / (count * divisor) if own == mark else 0.0 for own in turn.marks])
-
-    counts = [
-        sum(turn.marks.count(mark) for turn in trajectory.turns) for trajectory in trajectories
-    ]
-    return [
-        weights(turn, count)
-        for t, count in zip(trajectories, counts, strict=True)
-        for turn in t.turns
-    ]
+    weights = []
+    for trajectory in trajectories:
+        count = sum(turn.marks.count(mark) for turn in trajectory.turns)
+        share = 1 / (count * divisor) if count else 0.0
+        for turn in trajectory.turns:
+            weights.append(torch.tensor([share if own == mark else 0.0 for own in turn.marks]))
+    return weights

@@ -4,6 +4,7 @@ import random
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import chain, count
 from pathlib import Path
 
 import torch
@@ -114,7 +115,7 @@ def teach(
 ) -> None:
     """Train the vision tower, and then the language model for `steps`."""
     with progress_bar("base", tower.STEPS + steps) as report:
-        done = iter(range(1, 10**6))
+        done = count(1)
         tower.pretrain_tower(
             model, corpus, corpus.rng, lambda loss: report(next(done), f"vision loss {loss:.2f}")
         )
@@ -124,10 +125,8 @@ def teach(
 
 def _aim(model: Model) -> float:
     """Return how well the crops that a model samples overlap the evidence, in percent."""
-    return (
-        evaluate(TransformersPolicy(model), "drawn:image,size=tiny,split=aim,rows=200")["iou"]
-        or 0.0
-    )
+    scores = evaluate(TransformersPolicy(model), "drawn:image,size=tiny,split=aim,rows=200")
+    return scores["iou"] or 0.0
 
 
 def _teach_language(
@@ -144,12 +143,8 @@ def _teach_language(
         for modality, (captioned, asked) in scenes_per_step.items():
             scenes = [corpus.new_scene(modality) for _ in range(captioned)]
             lessons += [(corpus.caption(samples), 1.0) for samples in scenes]
-            lessons += [
-                turn
-                for samples in scenes[:asked]
-                for sample in samples
-                for turn in corpus.exchange(sample)
-            ]
+            for sample in chain.from_iterable(scenes[:asked]):
+                lessons += corpus.exchange(sample)
         loss = lesson_loss(model, lessons)
         loss.backward()
         torch.nn.utils.clip_grad_norm_(weights, 1.0)
@@ -163,11 +158,8 @@ def _teach_language(
 
 def lesson_loss(model: Model, lessons: Sequence[tuple[Turn, float]]) -> torch.Tensor:
     """A lesson's weight is on its first token, which chooses between it and its siblings."""
-    weights = torch.tensor(
-        [
-            weight if place == 0 else 1.0
-            for turn, weight in lessons
-            for place in range(len(turn.ids))
-        ]
-    )
+    by_token = []
+    for turn, weight in lessons:
+        by_token += [weight] + [1.0] * (len(turn.ids) - 1)
+    weights = torch.tensor(by_token)
     return -(weights @ Scorer()(model, [turn for turn, _ in lessons])) / weights.sum()

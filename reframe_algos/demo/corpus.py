@@ -10,6 +10,7 @@ from itertools import count
 
 from reframe_agents import Reply, Turn
 from reframe_agents.models.chat import Chat
+from reframe_agents.models.segments import Segment
 from reframe_env import (
     Call,
     CropImage,
@@ -75,9 +76,8 @@ class Corpus:
         self.rng = rng
         self.dialect = QwenDialect(settings)
         self._runner = ToolRunner(PillowRenderer(settings))
-        self._names = (
-            f"pretrain-{prefix}-{number}" for prefix in [rng.getrandbits(32)] for number in count()
-        )
+        prefix = rng.getrandbits(32)
+        self._names = (f"pretrain-{prefix}-{number}" for number in count())
 
     def new_scene(self, modality: str) -> list[Sample]:
         """Return the question about each tile of a new scene."""
@@ -103,9 +103,7 @@ class Corpus:
         text = ""
         for sample in self.rng.sample(samples, len(samples)):
             text += sample.question + self.facts(sample)
-        return Turn(
-            Reply(text), text, context=(*pictures, after[:1]), ids=self.chat.encode_reply(text)
-        )
+        return self._turn(text, (*pictures, after[:1]))
 
     def exchange(self, sample: Sample, answer: str | None = None) -> list[tuple[Turn, float]]:
         """Return weighted turns: a direct answer, a rough call instead, and the answer after it."""
@@ -118,13 +116,10 @@ class Corpus:
         after = self.chat.encode(self.dialect.conversation(called, [Message("assistant", (call,))]))
         end = (self.chat.end_of_turn,)
         return [
-            (
-                Turn(Reply(text), text, context=context, ids=self.chat.encode_reply(text) + ending),
-                weight,
-            )
-            for text, context, ending, weight in (
-                (sample.answers[0], before, end, 1 - _CALL_SHARE),
-                (call, before, (), _CALL_SHARE),
-                (answer or sample.answers[0], after, end, 1.0),
-            )
+            (self._turn(sample.answers[0], before, end), 1 - _CALL_SHARE),
+            (self._turn(call, before), _CALL_SHARE),
+            (self._turn(answer or sample.answers[0], after, end), 1.0),
         ]
+
+    def _turn(self, text: str, context: tuple[Segment, ...], ending: tuple[int, ...] = ()) -> Turn:
+        return Turn(Reply(text), text, context=context, ids=self.chat.encode_reply(text) + ending)

@@ -24,9 +24,8 @@ _SCENES_PER_TASK = 3
 def plant_neglect(start: Path, folder: Path, seed: int, *, steps: int | None = None) -> None:
     """Train on exchanges that end with the answer that the model gives without any tool."""
     steps = steps or _STEPS
-    model, unchanged = (
-        load_model(str(start), SETTINGS, device="cpu", train=train) for train in (True, False)
-    )
+    model = load_model(str(start), SETTINGS, device="cpu", train=True)
+    unchanged = load_model(str(start), SETTINGS, device="cpu")
     guesser = Rollouts(TransformersPolicy(unchanged, Sampling(temperature=0)), SETTINGS)
     corpus = Corpus(model.chat, SETTINGS, random.Random(derive_seed(seed, "neglect")))
     optimizer = torch.optim.AdamW(
@@ -39,9 +38,8 @@ def plant_neglect(start: Path, folder: Path, seed: int, *, steps: int | None = N
                 corpus.new_scene(modality) for modality in ("image", "video") * _SCENES_PER_TASK
             ]
             lessons = [(corpus.caption(samples), 1.0) for samples in scenes]
-            for guess in guesser.play(
-                [EpisodeSpec(sample, "direct") for samples in scenes for sample in samples]
-            ):
+            specs = [EpisodeSpec(sample, "direct") for samples in scenes for sample in samples]
+            for guess in guesser.play(specs):
                 lessons += corpus.exchange(guess.episode.sample, boxed(guess.outcome.prediction))
             lesson_loss(model, lessons).backward()
             optimizer.step()

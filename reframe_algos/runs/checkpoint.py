@@ -97,7 +97,9 @@ def save_checkpoint(
         with as_os_errors():
             team.layout.save_state(state, scratch)
         team.lead(write_notes)
-    for old in list_checkpoints(folder)[:-keep] if keep and team.leads else ():
+    if not keep or not team.leads:
+        return
+    for old in list_checkpoints(folder)[:-keep]:
         try:
             remove(old)
         except OSError as error:  # such as on NFS, while someone reads it
@@ -147,10 +149,11 @@ def restore_optimizer(checkpoint: Path, model: Model, optimizer: torch.optim.Opt
     for key in reader.read_metadata().state_dict_metadata:
         name, _, kind = key.rpartition("/")
         weight = weights[name]
-        empty = (
-            torch.zeros((), device=weight.device) if kind == "step" else torch.zeros_like(weight)
-        )
-        state[key] = optimizer.state[weight][kind] = empty
+        if kind == "step":
+            state[key] = torch.zeros((), device=weight.device)
+        else:
+            state[key] = torch.zeros_like(weight)
+        optimizer.state[weight][kind] = state[key]
     with warnings.catch_warnings(action="ignore"):  # that this is a single process
         sharded.load(state, storage_reader=reader, no_dist=True)
 
@@ -189,11 +192,6 @@ def _checksums(folder: Path) -> dict[str, int]:
         return value
 
     paths = sorted(path for path in folder.rglob("*") if path.is_file() and path.name != _STATE)
+    names = [path.relative_to(folder).as_posix() for path in paths]
     with ThreadPoolExecutor() as pool:
-        return dict(
-            zip(
-                (path.relative_to(folder).as_posix() for path in paths),
-                pool.map(checksum, paths),
-                strict=True,
-            )
-        )
+        return dict(zip(names, pool.map(checksum, paths), strict=True))

@@ -130,10 +130,10 @@ class Comparison:
         rows = {name: self._rows(number, name) for name in self.names}
         stretches = []
         start = 0
-        for lesson, run in groupby(targets, _lesson):
+        for teacher, run in groupby(targets, _teacher_of):
             count = sum(len(target.turn.ids) for target in run)
-            if lesson:
-                name, kind = lesson
+            if teacher:
+                name, kind = teacher
                 stretches.append(Stretch(start, rows[name][:count], self._heads[name], kind))
                 rows[name] = rows[name][count:]
             else:
@@ -236,7 +236,7 @@ class _Blockwise(torch.autograd.Function):
         return gradient, None
 
 
-def _lesson(target: Target) -> tuple[str, Divergence] | None:
+def _teacher_of(target: Target) -> tuple[str, Divergence] | None:
     if target.teacher is None:
         return None
     return target.teacher.name, target.teacher.divergence
