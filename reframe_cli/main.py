@@ -1,6 +1,8 @@
 """The command line's entry: one parser, and one place where mistakes become messages."""
 
 import argparse
+import atexit
+import gc
 import io
 import logging
 import os
@@ -66,6 +68,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         # For a terminal that lacks a user's letters.
         sys.stdout.reconfigure(errors="backslashreplace")
     sys.excepthook = _show_crash
+    # Or Python takes seconds to leave, searching torch's and transformers' objects for garbage.
+    atexit.register(gc.freeze)
     try:
         with redirect_stdout(PlainStream(sys.stdout)), _warnings_as_text():
             status = COMMANDS[arguments.command].run(arguments)
