@@ -11,7 +11,7 @@ demo: .venv/.installed
 	$(BIN)/reframe demo
 
 test: .venv/.installed-dev
-	$(BIN)/pytest -n 2 -m "not slow and not vllm and not ray"
+	$(BIN)/pytest -n 2 --dist worksteal -m "not slow and not vllm and not ray"
 
 test-ray: .venv/.installed-dev
 	tools/loopback $(BIN)/pytest -m "(ray or tracker) and not slow and not vllm"

@@ -1,3 +1,4 @@
+import gc
 import os
 import socket
 from pathlib import Path
@@ -16,6 +17,8 @@ settings.load_profile("quick")
 if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
     os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+# Torch and the rest make a million objects that last, and each full collection goes through all.
+gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session")
@@ -68,6 +71,19 @@ def qwen35(checkpoints):
     from tests.helpers import SMALL
 
     return load_model(checkpoints["qwen3_5"], SMALL, device="cpu", train=True)
+
+
+@pytest.fixture(scope="module")
+def ray():
+    """A private Ray with two CPUs, which a file's tests share."""
+    from reframe_agents.runtime.cluster import ray_session
+
+    with ray_session(cpus=2) as ray:
+        yield ray
+
+
+def pytest_collection_finish():
+    gc.freeze()  # what the tests have imported is never garbage
 
 
 def pytest_runtest_setup(item):

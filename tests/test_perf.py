@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.perf_scripts import run
+from tests.perf_scripts import run, run_apart
 
 
 def assert_same_prompts(case):
@@ -38,7 +38,7 @@ def test_both_environments_give_the_same_pictures():
 
 
 def test_ten_times_the_rows_take_no_more_memory():
-    assert run("growth")["memory_growth"] < 1.2
+    assert run_apart("growth")["memory_growth"] < 1.2
 
 
 def test_the_papers_recipes_take_a_step_with_lora():

@@ -4,19 +4,13 @@ from importlib.util import find_spec
 
 import pytest
 
-from reframe_agents.runtime.cluster import ray_session
 from reframe_env.wrappers import register_with_rllib
 
 pytestmark = [
     pytest.mark.ray,
+    pytest.mark.usefixtures("ray"),
     pytest.mark.skipif(not find_spec("ormsgpack"), reason="`make test-rllib` runs this"),
 ]
-
-
-@pytest.fixture(scope="module", autouse=True)
-def ray():
-    with ray_session(cpus=2):
-        yield
 
 
 def test_ppo_learns_to_aim_its_crop():

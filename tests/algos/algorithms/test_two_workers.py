@@ -7,7 +7,6 @@ import shutil
 
 import pytest
 
-from reframe_agents.runtime.cluster import ray_session
 from reframe_algos import train
 from tests.algos.distributed.runs import READABLE, episodes, error, gradient, metrics
 from tests.algos.distributed.test_workers import assert_same, both
@@ -15,6 +14,7 @@ from tests.algos.test_learning import BASE
 
 pytestmark = [
     pytest.mark.ray,
+    pytest.mark.usefixtures("ray"),
     pytest.mark.slow,
     pytest.mark.filterwarnings("ignore:torch.distributed is disabled"),
 ]
@@ -28,12 +28,6 @@ RECIPE = {
     **READABLE,
 }
 LARGE_STEPS = {"optimizer": READABLE["optimizer"] | {"lr": 1e-3, "warmup": 0}}
-
-
-@pytest.fixture(scope="module", autouse=True)
-def ray():
-    with ray_session(cpus=2) as ray:
-        yield ray
 
 
 @pytest.mark.parametrize("objective", ["dapo", "dr-grpo", "gspo", "cispo"])

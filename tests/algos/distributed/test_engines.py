@@ -11,7 +11,6 @@ from reframe_agents import Rollouts
 from reframe_agents.engines.sampling import Sampling
 from reframe_agents.engines.transformers_engine import TransformersPolicy
 from reframe_agents.policy import Request
-from reframe_agents.runtime.cluster import ray_session
 from reframe_algos.recipes.schema import Recipe
 from reframe_algos.team import ALONE
 from reframe_algos.training.loading import load_models
@@ -20,17 +19,11 @@ from tests.agents.engines.forced_calls import call_twice, specs
 from tests.agents.models.saved import disturb
 from tests.helpers import IMAGES, SMALL, turns_of
 
-pytestmark = pytest.mark.ray
-
-
-@pytest.fixture(scope="module", autouse=True)
-def ray():
-    with ray_session(cpus=2) as ray:
-        yield ray
+pytestmark = [pytest.mark.ray, pytest.mark.usefixtures("ray")]
 
 
 @pytest.fixture(scope="module")
-def remote(checkpoints, tmp_path_factory):
+def remote(ray, checkpoints, tmp_path_factory):
     from reframe_algos.distributed.engines import RemoteEngines
 
     recipe = Recipe(

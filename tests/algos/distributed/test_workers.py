@@ -10,7 +10,6 @@ import time
 import psutil
 import pytest
 
-from reframe_agents.runtime.cluster import ray_session
 from reframe_algos import train
 from reframe_env import InputError
 from tests.algos.distributed.runs import (
@@ -26,15 +25,13 @@ from tests.algos.distributed.runs import (
 from tests.checkpoints import write_qwen
 from tests.helpers import SMALL
 
-pytestmark = [pytest.mark.ray, pytest.mark.filterwarnings("ignore:torch.distributed is disabled")]
+pytestmark = [
+    pytest.mark.ray,
+    pytest.mark.usefixtures("ray"),
+    pytest.mark.filterwarnings("ignore:torch.distributed is disabled"),
+]
 DATA = "drawn:mix,size=tiny,rows=6"
 SAVED = "checkpoints/step-0000001"
-
-
-@pytest.fixture(scope="module", autouse=True)
-def ray():
-    with ray_session(cpus=2) as ray:
-        yield ray
 
 
 @pytest.fixture(scope="module")
@@ -103,7 +100,7 @@ def workers():
 
 
 @pytest.fixture(scope="module")
-def gd_grpo(recipe, tmp_path_factory):
+def gd_grpo(ray, recipe, tmp_path_factory):
     """The runs of one process and of two workers, and what the latter listened on."""
     folder = tmp_path_factory.mktemp("gd-grpo")
     sockets = []
@@ -136,7 +133,8 @@ def test_a_checkpoint_of_two_workers_resumes_on_one(gd_grpo, tmp_path):
     assert_same(one, run)
 
 
-def test_og_mopd_gets_them_too_though_a_worker_is_killed(recipe, tmp_path):
+def test_og_mopd_gets_them_too_though_a_worker_is_killed(recipe, tmp_path, monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)  # so the workers share out the cores
     teachers = {
         name: write_qwen(tmp_path / name, seed=seed)
         for seed, name in enumerate(("image", "video"), 1)
