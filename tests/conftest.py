@@ -17,8 +17,7 @@ settings.load_profile("quick")
 if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
     os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
-# Torch and the rest make a million objects that last, and each full collection goes through all.
-gc.set_threshold(50_000)
+gc.set_threshold(50_000)  # at the usual 700, the collector takes a tenth of the tests' time
 
 
 @pytest.fixture(scope="session")
@@ -82,8 +81,11 @@ def ray():
         yield ray
 
 
-def pytest_collection_finish():
-    gc.freeze()  # what the tests have imported is never garbage
+@pytest.fixture(scope="module", autouse=True)
+def _frozen_imports():
+    """Hide all that is imported so far from the collector, which every evaluation calls."""
+    gc.collect()
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):
