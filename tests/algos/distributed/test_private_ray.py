@@ -50,7 +50,7 @@ def test_it_binds_to_loopback_reports_nothing_and_looks_nothing_up(tmp_path):
         bare = {
             k: v
             for k, v in os.environ.items()
-            if not k.upper().startswith(("RAY_", "GLOO_", "NO_PROXY"))
+            if not k.upper().startswith(("RAY_", "GLOO_", "NO_PROXY")) or k == "RAY_worker_niceness"
         }
         bare |= {"HOME": str(tmp_path), "http_proxy": proxy, "https_proxy": proxy}
         seen = json.loads(
