@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, get_args
 
 from torch import nn
 
@@ -11,6 +11,7 @@ from reframe_agents.engines.engine import ENGINES
 from reframe_agents.engines.vllm_start import shared_gpu_share
 from reframe_agents.models.adapter import Adapter
 from reframe_agents.scoring.scorer import LOGITS_PER_CHUNK
+from reframe_algos.algorithms.divergences import Divergence
 from reframe_algos.recipes.schema import Recipe
 
 _FLOAT = 4
@@ -226,7 +227,18 @@ class _Worker:
             "weights to compute with": computing,
             "activations": activations,
             "logits": 3 * _FLOAT * logits,
+            "teachers' heads": self._copied_heads() * self.half * shape.hidden * shape.vocabulary,
         }
+
+    def _copied_heads(self) -> int:
+        """Return how many heads are held whole for a divergence over the whole vocabulary."""
+        algorithm = self.recipe.algorithm
+        if getattr(algorithm, "divergence", None) not in get_args(Divergence):
+            return 0
+        averages = int(algorithm.moving_average is not None)
+        if self.recipe.on_ray:  # each is gathered from its shards
+            return len(algorithm.frozen_models) + averages
+        return 0 if self.recipe.lora else averages
 
     def _trained_bytes(self) -> float:
         return _FLOAT * self.trained / self.recipe.workers

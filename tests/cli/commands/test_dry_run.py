@@ -68,6 +68,15 @@ def test_what_is_held_is_twelve_bytes_a_parameter_shared_by_the_workers(dry_run)
     assert "reference and teachers" not in dry_run("1-gpu/image-rl", "--json")["memory"]["held"]
 
 
+def test_a_whole_divergence_on_several_workers_holds_both_teachers_heads(dry_run):
+    def heads(*words):
+        update = dry_run("paper/og-mopd", "workers=8", *words, "--json")["memory"]["update"]
+        return update.get("teachers' heads")
+
+    assert heads() is None
+    assert heads("algorithm.divergence=jsd") == 2 * 2 * 4096 * 248_320
+
+
 @pytest.mark.parametrize("name", [name for name in shipped_recipes() if "gpu" in name])
 def test_the_recipes_for_80_gb_cards_are_estimated_to_fit(dry_run, name):
     assert dry_run(name, "--gpu-gb", "80", "--json")["peak_gb"] < 80
