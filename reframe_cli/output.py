@@ -76,7 +76,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], title: 
     for row in rows:
         table.add_row(*map(_cell, row))
     if title:
-        print(printable(title))
+        print(title)
     width = None if sys.stdout.isatty() else _PIPE_WIDTH
     # No styles, since `PlainStream` would spell their codes out.
     console = Console(markup=False, emoji=False, highlight=False, color_system=None, width=width)
@@ -84,7 +84,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], title: 
 
 
 def print_page(page: Page) -> None:
-    print(printable(page.title))
+    print(page.title)
     for section in page.sections:
         print_table(section.header, section.rows, section.title and f"\n{section.title}")
     lines = page.notes + page.warnings

@@ -37,13 +37,6 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {text}"
 
 
-def is_outage(error: BaseException) -> bool:
-    """Return whether an error says more about the engine than about the question."""
-    if isinstance(error, RequestError):
-        return error.outage
-    return isinstance(error, ENGINE_ERRORS)
-
-
 class FailureStreak:
     """Counts an engine's failures in a row.
 

@@ -5,20 +5,15 @@ set of weights and one whole batch, and a checkpoint with that batch's replies r
 """
 
 import threading
-from collections import deque
-from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing
 from typing import NamedTuple
 
 from reframe_agents.policy import (
     Context,
     Policy,
     ReplyOrError,
-    Request,
-    as_completed,
-    replies_in_order,
 )
+from reframe_agents.replies import CachedPolicy
 from reframe_agents.runtime.seeds import derive_seed
 from reframe_algos.training.metrics import Metrics, timed
 from reframe_algos.training.player import Assignment, OwnTrajectories, Player
@@ -26,43 +21,26 @@ from reframe_algos.training.stopping import Stop
 from reframe_env import Reply
 
 
-class Remembering:
-    """A policy that notes its replies in a dictionary, and gives again any that it finds there."""
-
-    def __init__(self, policy: Policy, replies: dict[int, Reply]) -> None:
-        self.policy = policy
-        self.replies = replies
-
-    def act(self, contexts: Sequence[Context], *, seeds: Sequence[int]) -> list[Reply]:
-        return replies_in_order(self, contexts, seeds)
-
-    def as_completed(
-        self, waiting: deque[Request], *, slots: int
-    ) -> Generator[tuple[Request, ReplyOrError]]:
-        unknown: deque[Request] = deque()
-
-        def known() -> Iterator[tuple[Request, ReplyOrError]]:
-            while waiting:
-                request = waiting.popleft()
-                reply = self.replies.get(_key(request))
-                if reply is None:
-                    unknown.append(request)
-                else:
-                    yield request, reply
-
-        yield from known()
-        with closing(as_completed(self.policy, unknown, slots=slots)) as results:
-            for request, result in results:
-                if isinstance(result, Reply):
-                    self.replies[_key(request)] = result
-                yield request, result
-                yield from known()
+def remembering(policy: Policy, replies: dict[int, Reply]) -> Policy:
+    """Return a policy that notes its replies in a dictionary, and gives again any found there."""
+    return CachedPolicy(policy, _Replies(replies))
 
 
-def _key(request: Request) -> int:
+class _Replies(NamedTuple):
+    by_key: dict[int, Reply]
+
+    def get(self, context: Context, seed: int) -> Reply | None:
+        return self.by_key.get(_key(context, seed))
+
+    def put(self, context: Context, seed: int, result: ReplyOrError) -> None:
+        if isinstance(result, Reply):
+            self.by_key[_key(context, seed)] = result
+
+
+def _key(context: Context, seed: int) -> int:
     """The seed names the turn. Its tokens count too: a user's tool may now answer otherwise."""
-    runs = [segment for segment in request.context.segments if isinstance(segment, tuple)]
-    return derive_seed(request.seed, ascii(runs))
+    runs = [segment for segment in context.segments if isinstance(segment, tuple)]
+    return derive_seed(seed, ascii(runs))
 
 
 class PlayedAhead(NamedTuple):
@@ -97,7 +75,7 @@ class Overlap:
             pass  # engine workers keep these weights until they are handed others
 
         def play() -> OwnTrajectories | None:
-            policy = Remembering(player.rollouts.policy, self._next_replies)
+            policy = remembering(player.rollouts.policy, self._next_replies)
             with timed(self._next_metrics, "rollout"):
                 return player.play(assignment, policy, lambda: self._given_up.is_set() or stop())
 

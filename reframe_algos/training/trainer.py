@@ -29,7 +29,7 @@ from reframe_algos.training.average import MovingAverage
 from reframe_algos.training.batches import Batch, Batches
 from reframe_algos.training.loading import load_models, start_sampler
 from reframe_algos.training.metrics import Metrics, episode_metrics, timed
-from reframe_algos.training.overlap import Overlap, Remembering
+from reframe_algos.training.overlap import Overlap, remembering
 from reframe_algos.training.player import Assignment, OwnTrajectories, Player, seed_globals
 from reframe_algos.training.recorder import Recorder, State
 from reframe_algos.training.resample import Graded, refill
@@ -218,7 +218,7 @@ class Trainer:
             self._count_rows(assignment)
             policy = self.rollouts.policy
             if stale:  # the checkpoint holds its replies
-                policy = Remembering(policy, self.overlap.replies)
+                policy = remembering(policy, self.overlap.replies)
             metrics = {}
             with timed(metrics, "rollout"), self.player.playing(self.done, self.recipe.sampling):
                 ended = team.together(lambda: self.player.play(assignment, policy, self._stop))

@@ -13,7 +13,7 @@ from reframe_agents.engines.registry import evaluation_settings
 from reframe_agents.records.schema import write_records
 from reframe_agents.runtime.progress import stderr
 from reframe_cli import options
-from reframe_cli.output import print_json, printable
+from reframe_cli.output import print_json
 from reframe_env import InputError
 from reframe_env.drawing.storyboard import storyboard
 from reframe_env.media.renderer import PillowRenderer
@@ -49,10 +49,8 @@ def run(arguments: argparse.Namespace) -> int:
     except OSError as error:
         out = None
         stderr.print(
-            printable(
-                f"reframe: the pictures were not saved. {error.filename or 'A file'}: "
-                f"{error.strerror or error}. Give a folder that can be written with --out."
-            )
+            f"reframe: the pictures were not saved. {error.filename or 'A file'}: "
+            f"{error.strerror or error}. Give a folder that can be written with --out."
         )
     if arguments.json:
         _print_as_json(result, out)
@@ -123,4 +121,4 @@ def _print_turns(result: AgentResult, out: Path | None) -> None:
     lines.append(f"\nAnswer: {result.answer or '(none in a box)'}")
     if out:
         lines.append(f"The episode as a picture: {out / _STORYBOARD}")
-    print(printable("\n".join(lines)))
+    print("\n".join(lines))

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from reframe_cli import options
-from reframe_cli.output import print_json, print_table, printable
+from reframe_cli.output import print_json, print_table
 from reframe_env import InputError, Settings, load_dataset
 from reframe_env.tools.trials import try_tools
 
@@ -79,9 +79,7 @@ def _check_model(arguments: argparse.Namespace, name: str, changes: dict[str, An
         print_json({"model": name, "passed": passed, "checks": list(map(asdict, checks))})
     else:
         for check in checks:
-            print(
-                printable(f"{'ok    ' if check.passed else 'FAILED'}  {check.name}: {check.detail}")
-            )
+            print(f"{'ok    ' if check.passed else 'FAILED'}  {check.name}: {check.detail}")
     return 0 if passed else 1
 
 
@@ -104,7 +102,7 @@ def _check_benchmarks(arguments: argparse.Namespace, changes: dict[str, Any]) ->
         rows = ([each["benchmark"], *(each[key] for key in counts)] for each in found)
         print_table(("benchmark", "rows", "published", "without media"), rows)
         for notice in notices:
-            print(printable(notice))
+            print(notice)
     return 0 if passed else 1
 
 
@@ -130,16 +128,16 @@ def _check_data(arguments: argparse.Namespace, name: str, changes: dict[str, Any
         print_json(result)
     else:
         for trial in trials:
-            print(printable(f"{'tool ' if trial.passed else 'BAD  '} {trial}"))
+            print(f"{'tool ' if trial.passed else 'BAD  '} {trial}")
         _print_data(result)
     return 0 if result["passed"] else 1
 
 
 def _print_data(result: dict[str, Any]) -> None:
     for row in result["bad_rows"]:
-        print(printable(f"BAD   {row['error']}"))
+        print(f"BAD   {row['error']}")
     for notice in result["notices"]:
-        print(printable(f"note  {notice}"))
+        print(f"note  {notice}")
     counts = result["counts"]
     if counts:
         labels = result["applicability"]
@@ -158,7 +156,7 @@ def _print_data(result: dict[str, Any]) -> None:
         print_table(("visual tokens", "mean", "most", "in all"), costs)
         print()
     if result["sheet"]:
-        print(printable(f"The evidence as a picture: {result['sheet']}"))
+        print(f"The evidence as a picture: {result['sheet']}")
     checked = result["checked"]
     bad = len(result["bad_rows"])
     among = f"the first {checked} of {result['rows']}" if checked < result["rows"] else str(checked)

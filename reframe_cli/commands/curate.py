@@ -9,7 +9,7 @@ from reframe_agents.engines.endpoint_client import is_endpoint
 from reframe_agents.engines.registry import evaluation_settings
 from reframe_agents.runtime.progress import stderr
 from reframe_cli import options
-from reframe_cli.output import INCOMPLETE, print_json, print_table, printable
+from reframe_cli.output import INCOMPLETE, print_json, print_table
 from reframe_env import InputError
 from reframe_env.files.overrides import read_overrides
 
@@ -174,7 +174,7 @@ def _print_funnel(report: dict[str, Any], out: Path) -> None:
     )
     for modality, labels in report["applicability"].items():
         kinds = ", ".join(f"{count} {label.replace('_', '-')}" for label, count in labels.items())
-        print(printable(f"{out / modality}.parquet: {kinds or 'no rows'}"))
-    print(printable(f"{out / 'mix.parquet'} has all {report['kept']}."))
-    print(printable(f"{out / 'dropped.jsonl'} has the others."))
+        print(f"{out / modality}.parquet: {kinds or 'no rows'}")
+    print(f"{out / 'mix.parquet'} has all {report['kept']}.")
+    print(f"{out / 'dropped.jsonl'} has the others.")
     print(f"This run asked the model for {report['model_calls']} replies.")

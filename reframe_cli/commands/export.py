@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from reframe_cli import options
-from reframe_cli.output import print_json, printable
+from reframe_cli.output import print_json
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,4 +26,4 @@ def run(arguments: argparse.Namespace) -> None:
         return
     merged = ", with its adapter merged" if written["merged"] else ""
     size = f"{written['bytes'] / 1e6:,.0f} MB of {written['dtype']}"
-    print(printable(f"Wrote {written['out']}: {size}{merged}."))
+    print(f"Wrote {written['out']}: {size}{merged}.")

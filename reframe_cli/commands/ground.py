@@ -17,7 +17,7 @@ from reframe_agents.engines.spec import PolicySpec
 from reframe_agents.jobs import batched
 from reframe_agents.runtime.failures import split_on_failure
 from reframe_cli import options, row_job
-from reframe_cli.output import print_json, printable
+from reframe_cli.output import print_json
 from reframe_cli.row_job import Line, Row
 from reframe_env import InputError, Sample, Settings, Source, View
 from reframe_env.datasets import fields, reframe_100k
@@ -73,7 +73,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _print_counts(counts: Mapping[str, int], out: str) -> None:
-    print(printable(f"Evidence is clear in {counts['found']} of {counts['rows']} rows, in {out}"))
+    print(f"Evidence is clear in {counts['found']} of {counts['rows']} rows, in {out}")
     if counts["with_truth"]:
         print(
             f"{counts['with_truth']} rows had evidence of their own. The best view holds it in "

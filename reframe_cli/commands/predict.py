@@ -9,7 +9,7 @@ from reframe_agents.engines.registry import evaluation_settings
 from reframe_agents.engines.spec import PolicySpec
 from reframe_agents.jobs import Job, run_jobs
 from reframe_cli import options, row_job
-from reframe_cli.output import print_json, printable
+from reframe_cli.output import print_json
 from reframe_cli.row_job import Line, Row
 from reframe_env import EpisodeSpec, Sample, Settings
 from reframe_env.files.overrides import read_overrides
@@ -37,7 +37,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _print_counts(counts: Mapping[str, int], out: str) -> None:
     answered = counts["rows"] - counts["failed"] - counts["unanswered"]
-    print(printable(f"{answered} of {counts['rows']} rows are answered, in {out}"))
+    print(f"{answered} of {counts['rows']} rows are answered, in {out}")
     if counts["unanswered"]:
         print(f"In {counts['unanswered']}, the model marked no answer. Their lines hold its reply.")
     if counts["failed"]:

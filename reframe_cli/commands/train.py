@@ -5,7 +5,7 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from reframe_cli import options
-from reframe_cli.output import print_json, print_table, printable
+from reframe_cli.output import print_json, print_table
 from reframe_cli.report import report_on
 
 if TYPE_CHECKING:
@@ -94,7 +94,7 @@ def _print_plan(recipe: "Recipe", planned: "Plan") -> None:
 
     load = planned.load
     where = "GPU" if planned.card_gb else "worker"
-    print(printable(recipe_text(recipe)))
+    print(recipe_text(recipe))
     print(f"Rows: {planned.rows}. Steps: {planned.steps}. Workers: {recipe.workers}.")
     rows = [
         (f"{name}, {_PHASES[phase]}", f"{size / 1e9:.2f}")
