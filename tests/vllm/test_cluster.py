@@ -47,3 +47,13 @@ def test_two_workers_sample_with_vllm_and_keep_its_weights_fresh(
         log[0]["kl"] == 0 and log[-1]["kl"] > 1e-4
     )  # the weights have moved by far more than the gap
     assert modalities_with_a_second_turn(folder) == {"image", "video"}
+
+
+def test_overlapped_rollouts_come_from_weights_one_step_old(recipe):
+    keys = {"engine_workers": 1, "overlap": True, "restarts": 0, "algorithm": {"rollouts": 4}}
+    log = metrics_of(train(recipe, **keys))
+    print("sampler gaps", [row["sampler_gap"] for row in log])
+    first, *later = log
+    assert first["sampler_gap"] < 1e-4
+    assert len(later) == 2
+    assert all(row["sampler_gap"] > 1e-4 and row["grad_norm"] > 0 for row in later)
