@@ -1,6 +1,7 @@
 """Fixtures for tests in headless Chromium. A test module imports `browser` and `page`."""
 
 import shutil
+from functools import lru_cache
 from urllib.parse import urlsplit
 
 import pytest
@@ -17,9 +18,8 @@ _QUIET = [
 ]
 
 
-@pytest.fixture(
-    scope="module"
-)  # not longer: Playwright's event loop would break `asyncio.run` in later tests
+# No longer than a module: Playwright's event loop would break `asyncio.run` in later tests.
+@pytest.fixture(scope="module")
 def browser():
     api = pytest.importorskip("playwright.sync_api", reason="playwright is not installed")
     program = shutil.which("chromium") or shutil.which("chromium-browser")
@@ -34,20 +34,36 @@ def browser():
 @pytest.fixture
 def page(browser):
     """A wide page. A script error, a dialog or a request beyond loopback fails the test."""
+    opened, faults = _tab_of(browser)
+    faults.clear()
+    opened.set_viewport_size(WIDE)
+    yield opened
+    if opened.url.startswith("http"):
+        opened.evaluate("sessionStorage.clear()")
+    opened.goto("about:blank")
+    assert not faults
+
+
+@lru_cache(maxsize=1)
+def _tab_of(browser):
+    """A module's tests share one tab, since each new one starts processes of its own."""
     context = browser.new_context(viewport=WIDE)
     context.set_default_timeout(60_000)
     opened = context.new_page()
     faults = []
+
+    def dismiss(dialog):
+        faults.append(f"dialog: {dialog.message}")
+        dialog.dismiss()
+
+    def refuse(route):
+        faults.append(f"request: {route.request.url}")
+        route.abort()
+
     opened.on("pageerror", lambda error: faults.append(f"script error: {error}"))
-    opened.on(
-        "dialog", lambda dialog: (faults.append(f"dialog: {dialog.message}"), dialog.dismiss())
-    )
-    context.route(
-        _is_outside, lambda route: (faults.append(f"request: {route.request.url}"), route.abort())
-    )
-    yield opened
-    context.close()
-    assert not faults
+    opened.on("dialog", dismiss)
+    context.route(_is_outside, refuse)
+    return opened, faults
 
 
 def overflows(page):

@@ -42,36 +42,13 @@ def run(arguments: argparse.Namespace) -> None:
     from reframe_cli.play.game import Game
     from reframe_cli.serve.listening import listen
 
-    file = arguments.file
-    data = arguments.data
-    pairs = arguments.settings
-    if file and re.match(r"[\w.]+=", file) and not Path(file).exists():
-        pairs = [file, *pairs]
-        file = None
-    if file and pairs and "=" not in pairs[0]:
-        raise InputError(
-            f"{pairs[0]!r} is not a setting. Give one file, and type your question on the page."
-        )
-    if file and data:
-        raise InputError(f"Both {file} and --data {data} were given. Give one of them.")
-    if file and (
-        file.startswith("drawn:") or split_name(Path(file)).path.suffix.lower() in TABLE_SUFFIXES
-    ):
-        data = file
-        file = None
-    if file and arguments.media_root:
-        raise InputError(
-            f"--media-root is for rows, and {file} is not a table. "
-            "Leave it out, and give the whole path."
-        )
-
+    file, data, pairs = _read_words(arguments)
     changes = options.read_settings(pairs)
-    if not file and (data or "drawn:").startswith("drawn:"):
-        changes = {
-            key: value
-            for key, value in _QUARTER_SIZE.items()
-            if key not in read_notes(arguments.model)
-        } | changes
+    if not file and (not data or data.startswith("drawn:")):
+        noted = read_notes(arguments.model)
+        for key, value in _QUARTER_SIZE.items():
+            if key not in noted:
+                changes.setdefault(key, value)
     settings = evaluation_settings(arguments.model, **changes)
     samples: Sequence[Sample]
     if file:
@@ -100,6 +77,35 @@ def run(arguments: argparse.Namespace) -> None:
             print(f"The playground is at {url}  (Ctrl+C stops it)")
         sys.stdout.flush()
         server.serve(game, listener, secret)
+
+
+def _read_words(arguments: argparse.Namespace) -> tuple[str | None, str | None, list[str]]:
+    """Return the person's own file, the rows and the settings. The first word may be any."""
+    file = arguments.file
+    data = arguments.data
+    pairs = arguments.settings
+    if file and re.match(r"[\w.]+=", file) and not Path(file).exists():
+        pairs = [file, *pairs]
+        file = None
+    if file and pairs and "=" not in pairs[0]:
+        raise InputError(
+            f"{pairs[0]!r} is not a setting. Give one file, and type your question on the page."
+        )
+    if file and data:
+        raise InputError(f"Both {file} and --data {data} were given. Give one of them.")
+    if file and _names_rows(file):
+        data = file
+        file = None
+    if file and arguments.media_root:
+        raise InputError(
+            f"--media-root is for rows, and {file} is not a table. "
+            "Leave it out, and give the whole path."
+        )
+    return file, data, pairs
+
+
+def _names_rows(word: str) -> bool:
+    return word.startswith("drawn:") or split_name(Path(word)).path.suffix.lower() in TABLE_SUFFIXES
 
 
 def _drawn_tasks(settings: Settings) -> list[Sample]:

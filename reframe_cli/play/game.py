@@ -170,10 +170,8 @@ class Game:
             )
         sample = self.samples[setup.index]
         if self.own_file:
-            answers = tuple(filter(None, [setup.answer.strip()]))
-            sample = replace(
-                sample, question=setup.question.strip() or sample.question, answers=answers
-            )
-        return EpisodeSpec(
-            sample, "mix" if setup.mix and sample.modality == "video" else None, setup.drop
-        )
+            question = setup.question.strip() or sample.question
+            answer = setup.answer.strip()
+            sample = replace(sample, question=question, answers=(answer,) if answer else ())
+        is_mixed = setup.mix and sample.modality == "video"
+        return EpisodeSpec(sample, "mix" if is_mixed else None, setup.drop)

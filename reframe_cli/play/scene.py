@@ -101,12 +101,12 @@ def describe(game: Game, gallery: Gallery, episode: Episode, turns: Sequence[Rev
 
 
 def describe_swap(gallery: Gallery, swap: Swap) -> Json:
-    answer = {"prediction": swap.outcome.prediction, "right": swap.outcome.right}
     return {
         "condition": swap.condition,
         "pictures": gallery.add(swap.views),
         "text": swap.text,
-        **answer,
+        "prediction": swap.outcome.prediction,
+        "right": swap.outcome.right,
     }
 
 

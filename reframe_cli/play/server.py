@@ -8,8 +8,8 @@ import re
 import secrets
 import socket
 from collections.abc import Awaitable, Callable, Mapping
-from importlib.resources import files
 from ipaddress import IPv4Address
+from pathlib import Path
 from typing import Any
 
 import uvicorn
@@ -18,6 +18,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import RedirectResponse
 from pydantic import BaseModel
 
+from reframe_cli.assets import script_of, style_of
 from reframe_cli.play.game import Called, Crop, Final, Game, Select, Setup, Text, Written
 from reframe_cli.play.scene import Gallery, describe, describe_swap
 from reframe_cli.play.search import find_question
@@ -25,20 +26,9 @@ from reframe_env import InputError
 
 HOST = IPv4Address("127.0.0.1")
 MAX_REQUEST_BYTES = 2**23
-_SHARED_SCRIPTS = ("dom", "format", "timeline")
-_OWN_SCRIPTS = ("state", "pictures", "turns", "result", "forms", "gestures", "screen", "main")
-# Each address's type, and the files that are joined to make it. The report shares some of its own.
-_PAGE = {
-    "": ("text/html", ["play/page/index.html"]),
-    "play.css": ("text/css", ["play/page/play.css", "report/assets/styles/timeline.css"]),
-    "play.js": (
-        "text/javascript",
-        [
-            *(f"report/assets/scripts/{name}.js" for name in _SHARED_SCRIPTS),
-            *(f"play/page/scripts/{name}.js" for name in _OWN_SCRIPTS),
-        ],
-    ),
-}
+_PAGE = Path(__file__).parent / "page"
+_SCRIPTS = ("state", "pictures", "turns", "result", "forms", "gestures", "screen", "main")
+_STYLES = ("base", "frame", "pictures", "cards")
 # Any port, since a tunnel may give it another.
 _OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost)(:\d+)?")
 _HEADERS = {
@@ -79,6 +69,11 @@ def make_app(game: Game, secret: str) -> FastAPI:
     app = FastAPI(openapi_url=None)
     routes = APIRouter(prefix=f"/{secret}")
     gallery = Gallery(game.settings)
+    files = {
+        "": ((_PAGE / "index.html").read_text(encoding="utf-8"), "text/html"),
+        "play.css": (style_of(_PAGE, _STYLES), "text/css"),
+        "play.js": (script_of(_PAGE, _SCRIPTS), "text/javascript"),
+    }
 
     @app.middleware("http")
     async def guard(request: Request, answer: Callable[[Request], Awaitable[Response]]) -> Response:
@@ -107,19 +102,17 @@ def make_app(game: Game, secret: str) -> FastAPI:
 
     @routes.post("/api/play")
     def play(body: _Turns) -> Response:
-        return _json(
-            describe(game, gallery, *game.play(body.setup, [turn.action() for turn in body.turns]))
-        )
+        episode, turns = game.play(body.setup, [turn.action() for turn in body.turns])
+        return _json(describe(game, gallery, episode, turns))
 
     @routes.post("/api/watch")
     def watch(setup: Setup) -> Response:
         replies = [turn.reply for turn in game.watch(setup).turns]
-        return _json(
-            [
-                describe(game, gallery, *game.play(setup, replies[: n + 1]))
-                for n in range(len(replies))
-            ]
-        )
+        scenes = []  # one after each turn, for the page to show in order
+        for count in range(1, len(replies) + 1):
+            episode, turns = game.play(setup, replies[:count])
+            scenes.append(describe(game, gallery, episode, turns))
+        return _json(scenes)
 
     @routes.post("/api/swap")
     def swap(setup: Setup) -> Response:
@@ -136,11 +129,10 @@ def make_app(game: Game, secret: str) -> FastAPI:
 
     @routes.get("/{name:path}")
     def page(name: str) -> Response:
-        if name not in _PAGE:
+        if name not in files:
             return _json({"error": "There is no such page."}, 404)
-        kind, paths = _PAGE[name]
-        parts = [(files("reframe_cli") / path).read_bytes() for path in paths]
-        return Response(b"\n".join(parts), media_type=kind)
+        text, kind = files[name]
+        return Response(text, media_type=kind)
 
     app.include_router(routes)
     return app
@@ -163,20 +155,19 @@ def _refusal(method: str, headers: Mapping[str, str]) -> Response | None:
     controls.
     """
     host = headers.get("host", "")
-    reads = method == "GET"
-    own = f"http://{host}"
-    if not _OWN_HOST.fullmatch(host) or headers.get("origin", own if reads else None) != own:
-        return _json(
-            {"error": "The playground answers only its own page, at 127.0.0.1 or localhost."}, 403
-        )
+    origin = headers.get("origin")
+    # A browser names the origin of every request but a GET to the page's own.
+    is_own_origin = origin == f"http://{host}" or (origin is None and method == "GET")
+    if not _OWN_HOST.fullmatch(host) or not is_own_origin:
+        message = "The playground answers only its own page, at 127.0.0.1 or localhost."
+        return _json({"error": message}, 403)
+    if method == "GET":
+        return None
     length = headers.get("content-length", "")
-    if not reads and (
-        "transfer-encoding" in headers or not length.isdecimal() or int(length) > MAX_REQUEST_BYTES
-    ):
-        return _json(
-            {"error": f"A request must state its length, of {MAX_REQUEST_BYTES >> 20} MB at most."},
-            413,
-        )
+    is_stated = length.isdecimal() and "transfer-encoding" not in headers
+    if not is_stated or int(length) > MAX_REQUEST_BYTES:
+        message = f"A request must state its length, of {MAX_REQUEST_BYTES >> 20} MB at most."
+        return _json({"error": message}, 413)
     return None
 
 

@@ -41,9 +41,8 @@ def swap_pictures(rollouts: Rollouts, trajectory: Trajectory, seed: int) -> list
     replies = rollouts.act(list(contexts.values()), [seed] * len(contexts))
     for (condition, context), reply in zip(contexts.items(), replies, strict=True):
         move = replace(rollouts.dialect.read(reply, context.episode), text=reply.text, call=None)
-        views = [view for message in context.messages for view in message.views][
-            len(context.episode.originals) :
-        ]
+        shown = [view for message in context.messages for view in message.views]
+        views = shown[len(context.episode.originals) :]
         ended = step(context.episode, move)
         [grade] = rollouts.grader([ended])
         swaps.append(Swap(condition, tuple(views), reply.text, reward_of(ended, grade)))
@@ -59,9 +58,8 @@ def _own_contexts(rollouts: Rollouts, trajectory: Trajectory) -> dict[str, Conte
     for attempt in episode.attempts:
         for condition, views in stand_ins(episode.sample, attempt.pictures).items():
             others[condition] |= views
-    return {
-        condition: rollouts.context(
-            episode, (*messages[:start], *(swap(later, views) for later in messages[start:]))
-        )
-        for condition, views in others.items()
-    }
+    contexts = {}
+    for condition, views in others.items():
+        swapped = [swap(message, views) for message in messages[start:]]
+        contexts[condition] = rollouts.context(episode, (*messages[:start], *swapped))
+    return contexts

@@ -8,13 +8,12 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
+from reframe_cli.assets import script_of, style_of
 from reframe_env import InputError
 
 _ASSETS = Path(__file__).parent / "assets"
-# They share one scope. Each may use, while it loads, only what those before it define.
 _SCRIPTS = (
-    "dom",
-    "format",
+    "widgets",
     "words",
     "data",
     "address",
@@ -27,7 +26,7 @@ _SCRIPTS = (
     "lightbox",
     "pictures",
     "marks",
-    "timeline",
+    "video",
     "tokens",
     "turns",
     "reward",
@@ -38,7 +37,7 @@ _SCRIPTS = (
     "browser",
     "main",
 )
-_STYLES = ("base", "tables", "charts", "pictures", "timeline", "browser", "rollouts", "episode")
+_STYLES = ("base", "tables", "charts", "pictures", "browser", "rollouts", "episode")
 _SIGNATURE = b'<meta name="generator" content="reframe report">'
 _DRAWN_PICTURE = b'"src":"data:'  # no run's text can hold this, since JSON escapes its quotes
 
@@ -50,9 +49,9 @@ def embed(data: Any) -> str:
 
 def html_of(data: dict[str, Any]) -> str:
     """The page's policy lets only its own script and style run, and lets it load nothing."""
-    script = "\n".join(_asset(f"scripts/{name}.js") for name in _SCRIPTS)
-    style = "\n".join(_asset(f"styles/{name}.css") for name in _STYLES)
-    return Template(_asset("page.html")).substitute(
+    script = script_of(_ASSETS, _SCRIPTS)
+    style = style_of(_ASSETS, _STYLES)
+    return Template((_ASSETS / "page.html").read_text(encoding="utf-8")).substitute(
         data=embed(data),
         script=script,
         style=style,
@@ -85,10 +84,6 @@ def _is_replaceable(path: Path) -> bool:
     with path.open("rb") as file:
         start = file.read(1024)
     return not start or _SIGNATURE in start
-
-
-def _asset(name: str) -> str:
-    return (_ASSETS / name).read_text(encoding="utf-8")
 
 
 def _hash(text: str) -> str:

@@ -1,5 +1,6 @@
 """What each run was made with: a training run's recipe, or an evaluation's conditions."""
 
+import re
 from collections.abc import Sequence
 from itertools import islice
 
@@ -13,9 +14,11 @@ from reframe_env.files.overrides import flatten
 from reframe_env.files.yaml_files import read_yaml
 
 _MAX_SETTINGS = 300
+_FINGERPRINT = re.compile(r"(?<=[0-9a-f]{8})[0-9a-f]{24}$")  # its start tells it from others
 _NOT_SHOWN = ("version", "out", "engine_options")  # an engine's options can hold a secret
-# The two formats work out the first two in different ways, and only the older has the others.
-_NOT_COMPARABLE = ("the model", "env.prompts", "--media-root", "the first question's media")
+_FINGERPRINTED = ("the model", "env.prompts")
+# The two formats work out fingerprints in different ways, and only the older has the others.
+_NOT_COMPARABLE = (*_FINGERPRINTED, "--media-root", "the first question's media")
 
 
 def read_recipe(run: Run) -> dict[str, str]:
@@ -44,4 +47,7 @@ def conditions_of(manifest: Manifest, among: Sequence[Manifest]) -> dict[str, st
     if any(other.version != newest.version for other in among):
         for key in _NOT_COMPARABLE:
             conditions.pop(key, None)
-    return {label(key): label(value) for key, value in islice(conditions.items(), _MAX_SETTINGS)}
+    shown = {label(key): label(value) for key, value in islice(conditions.items(), _MAX_SETTINGS)}
+    for key in shown.keys() & _FINGERPRINTED:
+        shown[key] = _FINGERPRINT.sub("", shown[key])
+    return shown

@@ -3,10 +3,14 @@
 from reframe_cli.report import write_report
 
 
+def visit(page, report, tab=""):
+    if page.url != "about:blank":  # or only the hash would change, in the page that is open
+        page.goto("about:blank")
+    page.goto(f"{report.as_uri()}#{tab}")
+
+
 def show(page, *folders, tab="", **options):
-    address = f"{write_report(folders, **options).as_uri()}#{tab}"
-    page.goto("about:blank")  # or only the hash would change, in the page that is already open
-    page.goto(address)
+    visit(page, write_report(folders, **options), tab)
 
 
 def texts(page, selector):

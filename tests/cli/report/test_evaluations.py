@@ -12,9 +12,10 @@ from PIL import Image
 from reframe_agents.evaluation.journal import EvaluationJournal
 from reframe_agents.judge import Judge
 from reframe_cli.main import main
+from reframe_cli.report import write_report
 from reframe_cli.report.limits import Limits
 from tests.browser import browser, page  # noqa: F401
-from tests.cli.report.reading import go_to, listed, open_id, show, texts
+from tests.cli.report.reading import go_to, listed, open_id, show, texts, visit
 from tests.cli.report.runs import WRONG, data_of, evaluate
 from tests.helpers import crop
 
@@ -50,6 +51,11 @@ def pair(tmp_path_factory):
     return root / "weak", root / "strong"
 
 
+@pytest.fixture(scope="module")
+def both(pair):
+    return write_report(pair, pair[0].with_name("both.html"))
+
+
 def counts(page):
     return {
         row.get_attribute("data-cause"): row.locator("b").all_inner_texts()
@@ -57,14 +63,15 @@ def counts(page):
     }
 
 
-def test_failures_are_counted_by_cause_and_a_count_leads_to_its_episodes(page, pair):
-    show(page, *pair, tab="failures")
+def test_failures_are_counted_by_cause_and_a_count_leads_to_its_episodes(page, both):
+    visit(page, both, tab="failures")
     causes = ("never_looked", "wrong_place", "misread", "bad_format", "no_evidence")
     assert counts(page) == {cause: ["1", "0"] for cause in causes}
     assert "weak: 1 of 6 have no evidence marked" in page.inner_text("main")
     page.click("[data-cause=misread] a")
     page.wait_for_selector(".questions")
     assert listed(page) == ["3-total"]
+    assert texts(page, ".gave") == texts(page, ".verdicts .answer") == ["\u2717 Z expected gold3"]
     assert "Looked rightly, and misread" in page.inner_text(".step.wrong")
 
 
@@ -106,18 +113,20 @@ def test_search_finds_a_question_by_its_text_answer_file_or_id(page, pair):
         assert listed(page) == ids, words
 
 
-def test_two_runs_stand_side_by_side_on_the_same_question(page, pair):
-    show(page, *pair, tab="episodes?id=2-date")
+def test_two_runs_stand_side_by_side_on_the_same_question(page, both):
+    visit(page, both, tab="episodes?id=2-date")
     page.select_option("[aria-label='Compare with']", label="Beside strong")
     assert texts(page, ".verdicts b") == ["\u2717 Z", "\u2713 gold2"]
     sides = [side.locator(".returned").count() for side in page.locator(".side").all()]
     assert sides == [1, 0]
     page.click("text=Only one is right")
     assert listed(page) == list(SCRIPTS)[1:]
+    page.fill("[type=search]", "4-date")
+    assert texts(page, ".verdicts small") == ["Bad format. It wrote: I cannot say"]
 
 
-def test_the_question_and_the_filters_outlast_a_change_of_tab_or_run_and_a_reload(page, pair):
-    show(page, *pair, tab="episodes?id=3-total")
+def test_the_question_and_the_filters_outlast_a_change_of_tab_or_run_and_a_reload(page, both):
+    visit(page, both, tab="episodes?id=3-total")
     page.fill("[type=search]", "total")
     page.click("text=Wrong answers")
     go_to(page, "Settings")
@@ -131,8 +140,8 @@ def test_the_question_and_the_filters_outlast_a_change_of_tab_or_run_and_a_reloa
     assert texts(page, ".filters [aria-pressed=true]") == ["Wrong answers0"]
 
 
-def test_evaluations_say_how_their_settings_differ(page, pair):
-    show(page, *pair)
+def test_evaluations_say_how_their_settings_differ(page, both):
+    visit(page, both)
     weak, strong = texts(page, ".results:has(.whisker) tbody th")[:2]
     assert "env.max_calls=5" in strong and "highest" in strong
     assert "env.max_calls=" in weak and "highest" not in weak
@@ -201,7 +210,8 @@ def test_a_real_models_answers_are_on_the_page(page, smolvlm, tmp_path):
     row = {"id": "red", "image": "red.png", "question": "What colour is it?", "answer": "red"}
     (tmp_path / "rows.jsonl").write_text(json.dumps(row))
     words = ["--data", str(tmp_path / "rows.jsonl"), "--out", str(tmp_path / "run")]
-    assert main(["eval", "--model", smolvlm, *words, "env.turn_tokens=12", "env.max_calls=1"]) == 0
+    quick = ["env.turn_tokens=6", "env.max_calls=1", "env.prompts=short", "env.cpu_bfloat16=true"]
+    assert main(["eval", "--model", smolvlm, *words, *quick]) == 0
     record = json.loads((tmp_path / "run" / "trajectories" / "eval.jsonl").read_text())
     said = [turn["text"] for turn in record["turns"]]
 

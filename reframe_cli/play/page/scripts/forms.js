@@ -2,12 +2,11 @@
 //
 // A field is {input, read}. `read` gives its JSON value, or undefined if it was left empty.
 
-// Follows a reference, and takes the type out of "this or null".
-function resolved(schema, definitions) {
-  const { $ref, anyOf, ...own } = schema;
-  if ($ref) return { ...definitions[$ref.split("/").at(-1)], ...own };
+// Takes the type out of "this or null".
+function withoutNull(schema) {
+  const { anyOf, ...own } = schema;
   const kinds = anyOf?.filter((kind) => kind.type !== "null") ?? [];
-  return kinds.length === 1 ? { ...resolved(kinds[0], definitions), ...own } : schema;
+  return kinds.length === 1 ? { ...kinds[0], ...own } : schema;
 }
 
 function choiceField(values, schema, isRequired) {
@@ -60,7 +59,7 @@ function fieldFor(schema, isRequired) {
 
 function toolForm({ name, description, parameters }) {
   const fields = Object.entries(parameters.properties ?? {}).map(([key, given]) => {
-    const schema = resolved(given, parameters.$defs);
+    const schema = withoutNull(given);
     const isRequired = parameters.required?.includes(key) ?? false;
     const { input, read } = fieldFor(schema, isRequired);
     input.name = key;

@@ -1,19 +1,11 @@
 // Pictures, and the boxes and times that are marked on them.
 
-const GRID = 1000;
 const TONES = 4;
 
 const toneOf = (place) => `call-${place}.tone-${place % TONES}`;
 
-function boxView(kind, [x1, y1, x2, y2], label) {
-  const percent = (value) => `${(100 * value) / GRID}%`;
-  const style = {
-    left: percent(x1),
-    top: percent(y1),
-    width: percent(x2 - x1),
-    height: percent(y2 - y1),
-  };
-  return h(`span.box.${kind}`, { style }, label && h("b", label));
+function boxView(kind, box, label) {
+  return h(`span.box.${kind}`, { style: boxStyle(box) }, label && h("b", label));
 }
 
 // An enlarged picture shows the very pixels that a model gets. One that is shrunk in that way would
@@ -91,7 +83,7 @@ function originalsView(scene) {
 function budgetText(scene) {
   if (!scene.originals.length) return "";
   const tokens = sum(scene.originals.map((picture) => picture.tokens));
-  const shrunk = `${pixels(scene.source_size)} shown at ${pixels(scene.originals[0].size)}`;
+  const shrunk = `${pixels(scene.source_size)} sent at ${pixels(scene.originals[0].size)}`;
   const dropped = scene.dropped && "dropped after the first call";
   return joined([`${shrunk}, in ${plural(tokens, "token")}`, dropped], "; ");
 }
@@ -112,6 +104,5 @@ function videoTimeline(scene) {
   const spans = scene.result?.spans ?? [];
   const name = `Evidence, ${spans.map(spanText).join(" and ")}`;
   const evidence = { kind: "evidence", name, spans, instants: [] };
-  const marked = [evidence, ...rows].filter((row) => row.spans.length + row.instants.length);
-  return timelineView({ originals: scene.times.map((time) => ({ time })) }, marked);
+  return timelineView(scene.times, [evidence, ...rows].filter(isMarked), true);
 }

@@ -12,8 +12,8 @@ const withOption = (scene, answer) =>
   Object.hasOwn(scene.options, answer) ? `${answer}, ${scene.options[answer]}` : answer;
 
 function unpaidReason({ evidence, spans }) {
-  const isMarked = evidence.length + spans.length > 0;
-  return isMarked ? "a call earns nothing on this question" : "no evidence is marked";
+  const hasEvidence = evidence.length + spans.length > 0;
+  return hasEvidence ? "a call earns nothing on this question" : "no evidence is marked";
 }
 
 function callReason(result) {
@@ -44,7 +44,7 @@ function penaltyReason(scene) {
   const mistakes = [
     failed && plural(failed, "failed call"),
     fined && plural(fined, "repeated or unexpected call"),
-    ...scene.result.faults.map((fault) => fault.replaceAll("_", " ")),
+    ...scene.result.faults.map((fault) => `a badly formed answer (${faultText(fault)})`),
   ];
   return joined(mistakes, ", ") || "no mistake";
 }

@@ -18,19 +18,14 @@ function returnedName(picture) {
   return joined([`image ${picture.id}`, frame, plural(picture.tokens, "token")]);
 }
 
-// Pictures with no text between them stand side by side.
 function returnedView(turn, isLastSelection) {
-  const runs = [];
-  for (const picture of turn.pictures) {
-    if (picture.caption || !runs.length) runs.push({ caption: picture.caption, figures: [] });
+  const figure = (picture) => {
     const uses = { target: picture.id, frame: isLastSelection && picture.root };
-    runs.at(-1).figures.push(figureView(picture, returnedName(picture), uses));
-  }
+    return figureView(picture, returnedName(picture), uses);
+  };
   const text = (said) => (said ? h("pre.said", said) : null);
-  return [
-    runs.map(({ caption, figures }) => [text(caption), stripView(figures)]),
-    text(turn.output),
-  ];
+  const rows = rowsByCaption(turn.pictures);
+  return [rows.map((row) => [text(row[0].caption), stripView(row.map(figure))]), text(turn.output)];
 }
 
 function turnsView(scene) {

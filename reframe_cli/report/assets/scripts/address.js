@@ -7,7 +7,7 @@ const TEXT_CHOICES = ["step", "cause", "column", "value", "search", "split"];
 
 const view = {
   tab: "",
-  run: PLAYED[0],
+  run: PLAYED.find((run) => !isAimOnly(run)) ?? PLAYED[0],
   beside: null, // the run whose episode stands beside the open one
   group: null,
   rollout: null, // its place in the group
@@ -59,7 +59,7 @@ function openLinked(asked) {
   const name = asked.get("run");
   const runs = PLAYED.filter((run) => name == null || run.name === name);
   if (name != null && !runs.length) return `This report holds no episodes of the run “${name}”.`;
-  view.run = runs[0];
+  if (name != null) view.run = runs[0];
   if (!asked.has("id")) return null;
 
   const inLog = (group) => !asked.has("log") || group.log === asked.get("log");

@@ -60,7 +60,8 @@ function curvesView() {
   }
 
   function runSwitch(run) {
-    const label = [swatch(run), run.name, !run.finished && h("small", "unfinished")];
+    const about = joined([isAimOnly(run) && AIM_ONLY, !run.finished && "unfinished"]);
+    const label = [swatch(run), run.name, about !== "" && h("small", about)];
     return toggle(label, true, (on) => {
       if (on) hidden.delete(run);
       else hidden.add(run);
@@ -68,10 +69,11 @@ function curvesView() {
     });
   }
 
-  const smoothing = toggle("Smooth", smooth, (on) => {
-    smooth = on;
+  const onchange = (event) => {
+    smooth = event.target.checked;
     draw();
-  });
+  };
+  const smoothing = h("label", h("input", { type: "checkbox", checked: "", onchange }), " Smooth");
   draw();
   return section(
     "Learning curves",

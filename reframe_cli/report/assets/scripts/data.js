@@ -35,7 +35,7 @@ TRAINED.forEach((run, place) => {
 });
 
 const runNamed = (name) => DATA.runs.find((run) => run.name === name);
-const swatch = (run) => h("i.swatch", { style: { background: run?.colour ?? "var(--line)" } });
+const isAimOnly = (run) => run.recipe.get("algorithm.answer_after_calls") === "false";
 const stepName = (group) => (group.step == null ? group.log : `Step ${group.step}`);
 const callsOf = (episode) => episode.turns.map((turn) => turn.call).filter(Boolean);
 const advantageOf = (episode) => episode.turns.find((turn) => turn.advantage != null)?.advantage;
@@ -46,11 +46,22 @@ function verdictOf(group, episode) {
   return episode.grade >= RIGHT_FROM ? "right" : "wrong";
 }
 
+// A run's colour in the charts. Where there are none, it would stand for nothing.
+function swatch(run) {
+  const style = { background: run?.colour ?? "var(--line)" };
+  return TRAINED.length > 0 && h("i.swatch", { style });
+}
+
 // An episode's answer, coloured, with a sign for those who cannot see the colour.
 function answerOf(group, episode) {
   const verdict = verdictOf(group, episode);
   const sign = { right: "✓ ", wrong: "✗ ", unscored: "" }[verdict];
   return h(`b.${verdict}`, sign + (episode.prediction || "none given"));
+}
+
+function expectedText(group, episode) {
+  const fallsShort = group.answers.length > 0 && episode.grade < 1;
+  return fallsShort && `expected ${group.answers.map(unboxed).join(" or ")}`;
 }
 
 // Another run's group for the same question: from the same step if it has that, or else its last.

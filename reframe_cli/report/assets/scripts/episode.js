@@ -55,21 +55,21 @@ function shownView(group, episode) {
   return h(
     ".shown",
     h("h3", "What it was shown", h("small", about)),
-    group.video && timelineView(group, timelineRows(group, episode)),
+    group.video && videoTimeline(group, episode),
     originalsView(group, marks),
     markKey(marks),
   );
 }
 
-// A long episode at a glance: its answer, and a button that leads to each call.
-function outlineView(group, episode, steps) {
+// A long episode at a glance: a button that leads to each call.
+function outlineView(episode, steps) {
   const turns = steps.querySelectorAll(".step.turn");
   const button = (call, place) => {
     const onclick = () => turns[place].scrollIntoView();
     const name = `${place + 1} ${call.name}${call.error ? ", failed" : ""}`;
     return h(call.error ? "button.chip.failed" : "button.chip", { onclick }, name);
   };
-  return h(".chips.outline", callsOf(episode).map(button), answerOf(group, episode));
+  return h(".chips.outline", callsOf(episode).map(button));
 }
 
 const isLong = (episode) => callsOf(episode).length >= MANY_CALLS;
@@ -78,14 +78,24 @@ function didView(group, place) {
   const episode = group.episodes[place];
   const which = group.rollouts > 1 && h("small", `rollout ${place + 1} of ${group.rollouts}`);
   const steps = stepsView(group, episode);
-  const glanced = isLong(episode) && outlineView(group, episode, steps);
+  const glanced = isLong(episode) && outlineView(episode, steps);
   return h(".did", h("h3", "What it did", which), glanced, steps);
+}
+
+// How an episode ended, which would otherwise be below the fold.
+function outcomeView(group, episode) {
+  const wrote = !episode.prediction && episode.turns.at(-1).text.trim();
+  return [
+    answerLine(group, episode),
+    episode.cause && h("small", CAUSES.get(episode.cause)[0], wrote && `. It wrote: ${wrote}`),
+  ];
 }
 
 function singleView(group, place) {
   const episode = group.episodes[place];
   const reward = group.answers.length > 0 && rewardView(group, episode);
   return [
+    h(".verdicts", outcomeView(group, episode)),
     episodeNotes(group, episode),
     h(
       isLong(episode) ? ".stage.long" : ".stage",
@@ -97,9 +107,7 @@ function singleView(group, place) {
 }
 
 function sideHead(group, place) {
-  const episode = group.episodes[place];
-  const cause = episode.cause && h("small", CAUSES.get(episode.cause)[0]);
-  return h("div", h("h3", whereLogged(group)), h("p.answer", answerOf(group, episode), cause));
+  return h("div", h("h3", whereLogged(group)), outcomeView(group, group.episodes[place]));
 }
 
 function sideView(group, place) {

@@ -56,6 +56,7 @@ function causeNotes(run) {
     step == null &&
       n < run.asked &&
       `${counted(run.asked - n)} episodes cannot be read, and are not counted.`,
+    isAimOnly(run) && `It was ${AIM_ONLY}, so expect few answers.`,
     run.judged && "Right and wrong follow the judge's verdicts, which are model-labelled.",
     run.benchmark && "Each question counts once here, which a benchmark's own metric may not do.",
   ];
@@ -95,7 +96,7 @@ function splitCell(run, tally, filters) {
     filters ? episodesLink(run, { ...filters, ...more }, text) : h("span", text);
   const causes = Object.entries(tally.causes).sort((a, b) => b[1] - a[1]);
   const links = causes.map(([cause, count]) =>
-    link({ cause }, `${CAUSES.get(cause)[0]}: ${counted(count)}`),
+    link({ cause }, `${briefCause(cause)}: ${counted(count)}`),
   );
   return scoreCell(
     tally.score,

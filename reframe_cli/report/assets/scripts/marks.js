@@ -51,7 +51,8 @@ function columnsFor(group) {
 }
 
 function originalsView(group, marks) {
-  const columns = columnsFor(group);
+  const lastsMinutes = group.originals.at(-1).time >= 60;
+  const shortTime = (time) => (lastsMinutes ? clock(time) : `${fixed(time)} s`);
   const figure = (original, place) => {
     const root = place + 1;
     const isChosen = marks.some(
@@ -59,17 +60,17 @@ function originalsView(group, marks) {
     );
     const time = original.time != null && seconds(original.time);
     const name = joined([`${group.video ? "Frame" : "Image"} ${root}`, time], ", at ");
-    const caption = group.video ? [`${root}`, columns <= 4 && h("span", time)] : name;
+    const caption = group.video ? [`${root} `, h("span", time && shortTime(original.time))] : name;
     return h(
       isChosen ? "figure.chosen" : "figure",
+      (group.video || group.originals.length > 1) && h("figcaption", caption),
       zoomable(original.picture, boxesOn(marks, root), name),
       group.video && lanes(marks, root),
-      (group.video || group.originals.length > 1) && h("figcaption", caption),
     );
   };
   return h(
     group.video ? ".originals.strip" : ".originals",
-    { style: { "--columns": columns } },
+    { style: { "--columns": columnsFor(group) } },
     group.originals.map(figure),
   );
 }

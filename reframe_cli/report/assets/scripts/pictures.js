@@ -1,25 +1,19 @@
 // Pictures, with marks on them, and what the page must admit about each.
 
 const COARSE_PX = 96 * 96;
+const MAY_SHRINK = "A model with a fixed tile, such as SmolVLM, then resizes it.";
 
 function outline({ kind, box, label }) {
-  const [left, top, right, bottom] = box.map((side) => side / 10);
-  const style = {
-    left: `${left}%`,
-    top: `${top}%`,
-    width: `${right - left}%`,
-    height: `${bottom - top}%`,
-  };
-  return h(`i.mark.${kind}`, { style }, label && h("span", label));
+  return h(`i.mark.${kind}`, { style: boxStyle(box) }, label && h("span", label));
 }
 
 function aboutPicture(number) {
   const { size, src, reduced, problem } = DATA.pictures[number];
-  const given = `The model was given it at ${pixels(size)} pixels.`;
+  const given = `It was sent to the model at ${pixels(size)} pixels. ${MAY_SHRINK}`;
   if (problem != null) return DATA.problems[problem];
   if (!src) return `Left out, to keep the report small. ${given}`;
   if (reduced) return `Reduced, to keep the report small. ${given}`;
-  return `${pixels(size)} pixels, as the model was given it.`;
+  return given;
 }
 
 function picture(number, marks = []) {
@@ -54,7 +48,7 @@ function pictureNotes(group, episode) {
     shown.some(isLeftOut) &&
       `Pictures are left out here, to keep the report small. Use ${FOR_MORE}.`,
     shown.some((each) => each.reduced) &&
-      `Some pictures here are smaller than the model's were. For their full size, use ${FOR_MORE}.`,
+      `Some pictures here are smaller than those that were sent. For their full size, use ${FOR_MORE}.`,
   ];
   return notes.filter(Boolean).map((note) => h("p.notice", note));
 }

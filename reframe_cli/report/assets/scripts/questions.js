@@ -3,8 +3,7 @@
 function questionDetails(group) {
   const [first] = group.episodes;
   const hasSteps = group.run.groups[0].log !== group.run.groups.at(-1).log;
-  const cause = BRIEF_CAUSES.get(first.cause) ?? CAUSES.get(first.cause)?.[0];
-  const alone = cause?.toLowerCase() ?? verdictOf(group, first);
+  const alone = first.cause ? briefCause(first.cause).toLowerCase() : verdictOf(group, first);
   return joined([
     hasSteps && stepName(group),
     group.episodes.length === 1 && alone,
@@ -16,10 +15,14 @@ function questionDetails(group) {
 function questionButton(group, onclick) {
   const [asked] = group.question.slice(0, 200).split("\n");
   const dots = group.episodes.map((episode) => h(`i.${verdictOf(group, episode)}`));
+  const [first] = group.episodes;
+  const expected = expectedText(group, first);
+  const gave = h("span.gave", answerOf(group, first), expected && h("small", ` ${expected}`));
   const text = h(
     "span.text",
     h("span.id", group.id),
     h("span.asked", asked),
+    group.episodes.length === 1 && gave,
     h("span.dots", dots, h("small", questionDetails(group))),
   );
   return h("button", { onclick }, picture(group.originals[group.cover - 1].picture), text);

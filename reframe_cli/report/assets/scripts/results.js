@@ -18,11 +18,17 @@ function isHighest(row) {
   return isRanked(row) && unique(values).length > 1 && headline(row) === Math.max(...values);
 }
 
+function settingText(run, key) {
+  const value = run.conditions.get(key);
+  if (key === "env.prompts") return "prompts differ"; // its value is only a fingerprint
+  return value === "null" ? `${key} not set` : `${key}=${value}`;
+}
+
 // The first few settings in which an evaluation differs from the others.
 function differencesOf(run) {
   const keys = differingKeys(EVALUATED, "conditions").filter((key) => /^(env\.|--)/.test(key));
   const own = keys.filter((key) => run?.conditions.has(key));
-  const named = own.slice(0, DIFFERENCES_NAMED).map((key) => `${key}=${run.conditions.get(key)}`);
+  const named = own.slice(0, DIFFERENCES_NAMED).map((key) => settingText(run, key));
   const others = own.length - named.length;
   return joined([...named, others > 0 && `and ${others} more under Settings`], ", ");
 }
@@ -99,9 +105,9 @@ function scoresSection(rows) {
 
 function habitsSection(rows) {
   const watched = rows.filter((row) => Object.keys(HABITS).some((key) => row.scores[key]));
-  return (
-    watched.length > 0 && section("How it plays", null, explainedTable(watched, HABITS, rowName))
-  );
+  if (!watched.length) return null;
+  const table = explainedTable(watched, HABITS, rowName);
+  return section("How it uses its tools", "In percent, except for the tokens.", table);
 }
 
 function studiesSection(rows) {

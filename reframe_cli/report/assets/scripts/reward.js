@@ -31,8 +31,19 @@ function rewardView(group, episode) {
   const total = line("total", "Shaped total", null, reward.total);
   const used =
     trained != null && line("trained", "Trained on", trainedNote(group, episode), trained);
-  const isLost = trained == null && advantageOf(episode) != null;
-  const lost =
-    isLost && h("p.about", "This run did not log the reward that its advantage was made from.");
-  return h(".reward", h("h3", "The reward, term by term"), h("table", terms, total, used), lost);
+  const table = h("table", terms, total, used);
+  if (advantageOf(episode) == null) return foldedReward(table);
+  const lost = h("p.about", "This run did not log the reward that its advantage was made from.");
+  return h(".reward", h("h3", "The reward, term by term"), table, trained == null && lost);
+}
+
+let isRewardOpen = false; // it stays so from one question to the next
+
+// With no advantage, as in an evaluation, the reward is of less interest.
+function foldedReward(table) {
+  const ontoggle = (event) => {
+    isRewardOpen = event.target.open;
+  };
+  const summary = h("summary", "The shaped reward, term by term");
+  return h("details.reward", { open: isRewardOpen ? "" : null, ontoggle }, summary, table);
 }

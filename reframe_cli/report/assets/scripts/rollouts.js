@@ -26,7 +26,7 @@ function rolloutCard(group, place, onChoose) {
     attributes,
     h("span.row", h("b.number", `${place + 1}`), !group.unread && callsSummary(episode)),
     glance(group, episode),
-    h("span.row", answerOf(group, episode)),
+    h("span.answered", answerOf(group, episode)),
     h("span.row", h("small", rewardName), h("span.earned", fixed(reward, 2))),
     advantage != null && [
       h("span.row", h("small", "advantage")),

@@ -5,7 +5,7 @@ function scoreBar([value, low, high], [least, most]) {
   const span = (from, to) => ({ style: { left: at(from), width: at(least + to - from) } });
   const bar = h(value < 0 ? "i.bar.loss" : "i.bar", span(Math.min(0, value), Math.max(0, value)));
   const zero = least < 0 && h("i.zero", { style: { left: at(0) } });
-  const whisker = low != null && h("i.whisker", span(low, high));
+  const whisker = high > low && h("i.whisker", span(low, high));
   return h("span.track", bar, zero, whisker);
 }
 
@@ -13,7 +13,7 @@ function scoreBar([value, low, high], [least, most]) {
 function scoreCell(score, label, range, ...more) {
   if (!score) return h("td.score.none", { "data-label": label }, "–");
   const [value, low, high] = score;
-  const interval = h("span.interval", low != null && `${fixed(low)} to ${fixed(high)}`);
+  const interval = h("span.interval", high > low && `${fixed(low)} to ${fixed(high)}`);
   return h(
     "td.score",
     { "data-label": label },

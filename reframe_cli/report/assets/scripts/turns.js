@@ -5,30 +5,29 @@ const VEILED_SHOWN = 8;
 const stepView = (kind, title, ...body) => h(`li.step.${kind}`, h("h4", title), body);
 
 function returnedName({ id, root, time, isFrame, degrees }, kind) {
-  if (isFrame && root) return `Frame ${root}`;
+  if (isFrame && root) return joined([`Frame ${root}`, time != null && seconds(time)], ", at ");
   if (isFrame && time != null) return `At ${seconds(time)}`;
   const name = kind === "rejected" ? "Not given" : `Image ${id}`;
   return degrees ? `${name}, turned ${degrees}°` : name;
 }
 
 function picturesRow(pictures, kind) {
+  const sizeOf = (returned) => pixels(DATA.pictures[returned.picture].size);
+  const isAlike = pictures.length > 1 && unique(pictures.map(sizeOf)).length === 1;
   const figure = (returned) => {
     const name = returnedName(returned, kind);
-    const size = h("small", `${pixels(DATA.pictures[returned.picture].size)} px`);
+    const size = !isAlike && h("small", `${sizeOf(returned)} px`);
     return h("figure", zoomable(returned.picture, [], name), h("figcaption", name, size));
   };
   const isMany = pictures.length > 3 || kind === "rejected";
   const amount = isMany ? "many" : ["one", "few", "few"][pictures.length - 1];
-  return h(`.returned.${kind}.${amount}`, pictures.map(figure));
+  const row = h(`.returned.${kind}.${amount}`, pictures.map(figure));
+  return [row, isAlike && h("small", `Each is ${sizeOf(pictures[0])} px`)];
 }
 
 // A tool's texts and pictures, in the order in which the model got them.
 function returnedView(call, kind) {
-  const rows = [];
-  for (const returned of call.pictures) {
-    if (returned.caption || !rows.length) rows.push([]);
-    rows.at(-1).push(returned);
-  }
+  const rows = rowsByCaption(call.pictures);
   const text = (words) => words !== "" && h("pre.said.output", words);
   const isEmpty = !rows.length && call.output === "";
   return [
@@ -64,7 +63,14 @@ function repairStep({ repair, call }) {
   );
 }
 
-function saidView({ text, repair }) {
+// A call in XML has a line for each tag. Those breaks are drawn as spaces, and kept in the text.
+function folded(text) {
+  const pieces = text.split(/(?<=>)\n|\n(?=<\/)/);
+  return pieces.map((piece, place) => [place > 0 && h("span.folded", "\n"), piece]);
+}
+
+function saidView({ text, repair, call }) {
+  if (!repair && call && !call.error) return h("pre.said", folded(text));
   if (!repair) return h("pre.said", text || h("small", "(nothing)"));
   const gap = text && !repair.cut ? "\n" : "";
   return h("pre.said", text, h("ins", gap + repair.injected));
@@ -110,25 +116,25 @@ function gradeNote(group, episode) {
   return isPlain ? null : `The grader ${group.grader} gave it ${fixed(grade, 2)}.`;
 }
 
+function answerLine(group, episode) {
+  const expected = expectedText(group, episode);
+  return h("p.answer", answerOf(group, episode), expected && [" ", h("span", expected)]);
+}
+
 function answerStep(group, episode) {
   const verdict = verdictOf(group, episode);
   const title = { right: "Right answer", wrong: "Wrong answer", unscored: "Answer" }[verdict];
-  const expected =
-    verdict !== "unscored" &&
-    episode.grade < 1 &&
-    `expected ${group.answers.map(unboxed).join(" or ")}`;
-  const faults = (episode.faults ?? []).map((fault) => FAULTS.get(fault) ?? fault);
+  const faults = (episode.faults ?? []).map(faultText);
   const notes = [
     episode.cause && CAUSES.get(episode.cause).join(". "),
     verdict !== "unscored" && gradeNote(group, episode),
     STOPS.get(episode.stop),
     faults.length > 0 && `The final turn is badly formed: ${faults.join("; ")}.`,
   ];
-  const answer = h("p.answer", answerOf(group, episode), expected && h("span", expected));
   return stepView(
     verdict,
     title,
-    answer,
+    answerLine(group, episode),
     notes.filter(Boolean).map((note) => h("p", note)),
   );
 }

@@ -1,7 +1,7 @@
 // What the page calls things, and what it says they mean.
 
 const SCORES = {
-  accuracy: ["Accuracy", "Questions answered rightly. For a benchmark, its own metric."],
+  accuracy: ["Accuracy", "The mean grade of the answers. For a benchmark, its own metric."],
   image_accuracy: ["Images", "Accuracy on questions about images."],
   video_accuracy: ["Video", "Accuracy on questions about videos."],
   direct_accuracy: ["Without tools", "Accuracy when no call is allowed."],
@@ -19,14 +19,17 @@ const SCORES = {
 };
 
 const HABITS = {
-  call_rate: ["Calls", "Episodes with at least one call."],
+  call_rate: ["Makes a call", "Episodes with at least one call."],
   failed_call_rate: ["Failed calls", "Calls that the tool refused."],
-  hold_rate: ["Holds the evidence", "Episodes that fetched nine tenths of the evidence."],
-  fixed_hold_rate: ["A fixed view would", "The same, for the best view that never moves."],
-  iou: ["Overlap", "How well valid calls cover the evidence (IoU)."],
+  hold_rate: ["Fetches the evidence", "Episodes that got at least nine tenths of it."],
+  fixed_hold_rate: [
+    "Best fixed view",
+    "The same, had it always fetched one place, with views of its own size.",
+  ],
+  iou: ["Overlap", "How closely valid calls match the widened evidence (IoU)."],
   invalid_rate: ["Badly formed", "Final turns that break the answer's format."],
   unreadable_rate: ["Unreadable", "Calls whose meaning could not be made out."],
-  visual_tokens: ["Visual tokens", "The mean for a question: a count, not a percentage."],
+  visual_tokens: ["Visual tokens", "The mean count for a question."],
 };
 
 const CONDITIONS = {
@@ -137,39 +140,29 @@ const CAUSES = new Map(
       "Looked; its place is unknown",
       "Its calls, such as a turn or a user's tool, cannot be held against the row's evidence.",
     ],
-    no_tools: ["Had no tools", "None was on offer."],
+    no_tools: ["Had no tools", "It could not look closer."],
     no_reply: ["No reply", "The model or the row failed, so there is no episode. It earns 0."],
     unread: ["Unknown", "The run's own dialect was not imported, so its calls were not read."],
   }),
 );
 const MAIN_CAUSES = [...CAUSES.keys()].slice(0, 4);
 
-// For the list of questions, where a whole name would not fit.
+// For lists, where a whole name would not fit.
 const BRIEF_CAUSES = new Map([
   ["wrong_place", "Wrong place"],
   ["misread", "Misread"],
-  ["no_evidence", "Wrong"],
-  ["untraced", "Wrong"],
-  ["unread", "Wrong"],
+  ["no_evidence", "No evidence marked"],
+  ["untraced", "Place unknown"],
+  ["unread", "Cause unknown"],
 ]);
+const briefCause = (cause) => BRIEF_CAUSES.get(cause) ?? CAUSES.get(cause)[0];
 
 const TERMS = {
   answer: ["Answer", "Its grade, from 0 to 1."],
   call: ["Call", "Did it call when a call helps? This fades as training goes on."],
-  observation: ["Observation", "How much of the evidence did it fetch?"],
-  penalty: ["Penalty", "Failed, repeated or misplaced calls, and a badly formed answer."],
+  observation: ["Observation", "How closely did its calls match the widened evidence?"],
+  penalty: ["Penalty", "Failed or repeated calls, the wrong tool, and a badly formed answer."],
 };
-
-const FAULTS = new Map([
-  ["unexecuted_tool_call", "it holds a call that did not run"],
-  ["special_token", "it holds a control token"],
-  ["boxed_count", "it needs exactly one boxed answer"],
-  ["unbalanced_boxed", "its box is not closed"],
-  ["trailing_text", "text follows the answer"],
-  ["unbalanced_tool_response", "it has a stray tool tag"],
-  ["repeated_text", "it repeats a line"],
-  ["length", "it was cut off"],
-]);
 
 const STOPS = new Map([
   ["turn_limit", "The turn ran out of tokens."],
@@ -185,4 +178,5 @@ const MARK_NAMES = {
   injected: "Injected call",
 };
 
+const AIM_ONLY = "taught where to look, but not to answer afterwards";
 const FOR_MORE = "reframe report with --id ID or a larger --max-mb";
