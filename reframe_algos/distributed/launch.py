@@ -7,7 +7,6 @@ import tempfile
 import threading
 from concurrent.futures import Future, wait
 from contextlib import closing, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -101,16 +100,11 @@ def _in_background(
 def _fit(recipe: Recipe, config: dict[str, Any], scratch: str) -> Exception | None:
     """Return the user's mistake that stopped the workers, if one did."""
     from ray import train
-    from ray.train.backend import Backend
-    from ray.train.torch import TorchConfig, TorchTrainer
+    from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
-    @dataclass
-    class OwnGroup(TorchConfig):  # type: ignore[misc]
-        """`Ranks` joins the workers itself."""
+    class Launcher(DataParallelTrainer):  # type: ignore[misc]
+        """Not Ray's trainer for torch, since `Ranks` joins the workers itself."""
 
-        backend_cls = Backend
-
-    class Launcher(TorchTrainer):  # type: ignore[misc]
         def _create_default_callbacks(self) -> list[Any]:
             """Leave out the callback that needs a dashboard: without one it keeps failing.
 
@@ -124,7 +118,6 @@ def _fit(recipe: Recipe, config: dict[str, Any], scratch: str) -> Exception | No
     trainer = Launcher(
         _work,
         train_loop_config=config,
-        torch_config=OwnGroup(),
         scaling_config=train.ScalingConfig(
             num_workers=recipe.workers, use_gpu=recipe.device == "cuda"
         ),
