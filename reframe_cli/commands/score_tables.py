@@ -68,6 +68,11 @@ def results_page(results: Scores) -> Page:
     if results["call_errors"]:
         causes = ", ".join(f"{code} {count:,}" for code, count in results["call_errors"].items())
         page.notes.append(f"Failed calls, by cause: {causes}.")
+    if (results.get("invalid_rate") or 0) > 50:
+        page.notes.append(
+            "Most final turns are badly formed, and an answer that is not marked earns nothing. "
+            "To have each reply begin with \\boxed{, add env.prompts=short 'env.tools=[]'."
+        )
     if "regraded_by" in results:
         page.notes.append(
             f"These are the grades of {results['regraded_by']}. The folder keeps its own."

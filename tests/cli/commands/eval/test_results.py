@@ -68,6 +68,17 @@ def test_a_mistake_is_named_before_any_model_is_loaded_or_folder_made(run, words
     assert not Path("out").exists()
 
 
+def test_a_model_that_marks_no_answer_is_scored_once_the_advice_is_followed(run, model):
+    def unmarked(request):
+        return said("red}" if request.get("continue_final_message") else "red")
+
+    model.answers = [unmarked]
+    assert "add env.prompts=short 'env.tools=[]'" in run(*model.command, text=True)
+    advised = (*model.command, "env.prompts=short", "env.tools=[]")
+    assert run(*advised)["accuracy"] > 0
+    assert "Most final turns" not in run(*advised, text=True)
+
+
 def write_fields():
     """Eight dates, which all lie in the top left, and four totals, two of them there too."""
     boxes = [[8, 8, 24, 24]] * 10 + [[40, 40, 56, 56], [40, 8, 56, 24]]
