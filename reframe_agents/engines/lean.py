@@ -175,8 +175,11 @@ class _Norm:
         self.dtype = dtype
 
     def __call__(self, inputs: Tensor) -> Tensor:
+        unit = _unit(inputs, self.floor)
+        if self.dtype == torch.float32:
+            return unit.mul_(self.scale)
         outputs = torch.empty_like(inputs, dtype=self.dtype)  # the product rounds, with no cast
-        return torch.mul(_unit(inputs, self.floor), self.scale, out=outputs)
+        return torch.mul(unit, self.scale, out=outputs)
 
 
 class _DeltaNet:
@@ -209,15 +212,20 @@ class _DeltaNet:
         tails.copy_(window[:, 1:])
         mixed = functional.silu((window * self.taps).sum(1))
         split = 2 * self.key_heads * self.key_size
-        pairs = _unit(mixed[:, :split].view(rows, 2, self.key_heads, 1, -1), self.unit_floor)
-        query, key = pairs.repeat_interleave(self.heads // self.key_heads, dim=2).unbind(1)
-        value = mixed[:, split:].view(rows, self.heads, 1, -1)
+        pairs = _unit(mixed[:, :split].view(rows, 2, self.key_heads, -1), self.unit_floor)
+        pairs = pairs.transpose(0, 1).repeat_interleave(self.heads // self.key_heads, dim=2)
         decay = functional.softplus(self.to_decay(hidden) + self.decay_bias).mul_(self.rate).exp_()
-        beta = self.to_beta(hidden).sigmoid_()
-        with torch.autocast(hidden.device.type, enabled=False):  # the state stays in float32
-            states.mul_(decay[..., None, None])
-            states.addcmul_(key.mT, (value - key @ states).mul_(beta[..., None, None]))
-            output = query @ states
+        beta = self.to_beta(hidden).sigmoid()
+
+        # From here on, each head of each row is one of a batch. Autocast leaves products alone
+        # that are in place, so the state stays in float32.
+        batch = rows * self.heads
+        query, key = pairs.view(2, batch, 1, -1).unbind()
+        value = mixed[:, split:].reshape(batch, 1, -1)
+        states = states.view(batch, self.key_size, -1).mul_(decay.view(batch, 1, 1))
+        correction = value.baddbmm_(key, states, alpha=-1).mul_(beta.view(batch, 1, 1))
+        states.addcmul_(key.mT, correction)
+        output = correction.baddbmm_(query, states, beta=0)
         gated = functional.silu(self.to_gate(hidden)).mul_(self.norm(output).view(rows, -1))
         return self.to_output(gated)[None]
 

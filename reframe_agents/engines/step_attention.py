@@ -62,7 +62,8 @@ class BagAttention:
         is_unread = unseen[..., ::BLOCK, None]
 
         def numbers(first: Tensor, steps: Tensor) -> Tensor:
-            return first.masked_fill(is_unread, 0) + steps  # any will do for a masked block
+            first = first.masked_fill(is_unread, 0)  # any will do for a masked block
+            return first.int() + steps.int()
 
         key_stride = capacity // BLOCK
         first_keys = source_heads * size * key_stride + starts // BLOCK
