@@ -22,6 +22,7 @@ import os
 import struct
 import sys
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 from functools import cache
 from pathlib import Path
@@ -329,7 +330,10 @@ def images(folder: Path) -> dict:
 def main(folder: Path) -> None:
     os.environ.setdefault("SVT_LOG", "1")  # the AV1 encoder is chatty
     folder.mkdir(parents=True, exist_ok=True)
-    expected = {**videos(folder), **images(folder)}
+    # As root, the AV1 encoder gives its caller's thread real-time priority for good. That thread
+    # would starve the other tests, and a browser's driver that inherited it would hang.
+    with ThreadPoolExecutor(1) as pool:
+        expected = pool.submit(videos, folder).result() | images(folder)
     (folder / "expected.json").write_text(json.dumps(expected), encoding="utf-8")
     card.cache_clear()
     print(f"wrote {len(expected)} files and expected.json to {folder}")
