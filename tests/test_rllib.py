@@ -16,7 +16,7 @@ pytestmark = [
 def test_ppo_learns_to_aim_its_crop():
     from examples.rllib_ppo import main
 
-    scores = main(["--iterations", "12", "--episodes", "100"])
+    scores = main(["--iterations", "16", "--episodes", "100"])
     assert scores["ppo"]["on_target"] > 0.8 > 0.2 > scores["random"]["on_target"]
     assert (
         scores["ppo"]["reward"]

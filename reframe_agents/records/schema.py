@@ -218,7 +218,9 @@ def write_records(
 
 
 def media_fingerprint(sources: Sequence[Source]) -> str:
-    """Return the fingerprint of a question's media, or nothing if a file has gone."""
+    """Return the fingerprint of a question's media, or nothing if they are drawn or have gone."""
+    if all(source.kind == "drawn" for source in sources):
+        return ""
     try:
         return fingerprint(sources)
     except InputError:

@@ -10,6 +10,7 @@ from reframe_env.datasets.layouts.columns import structured
 from reframe_env.errors import InputError
 
 _NUMBERED = re.compile(r"image_?(\d{1,3})")
+_SCALAR = re.compile(r"[-\d.]+|true|false|yes|no", re.IGNORECASE)
 _KINDS_OF_COLUMN = {"pictures": ("image", "images", "image_N"), "videos": ("video", "videos")}
 _FILE_KEYS = ("bytes", "image", "video", "image_url", "video_url", "url", "path", "base64")
 _CLIP_KEYS = ("video_start", "video_end")
@@ -29,7 +30,7 @@ def refuse_two_places(row: Mapping[str, Any]) -> None:
     filled = {
         "image_N" if _NUMBERED.fullmatch(name) else name: name
         for name in row
-        if name.startswith(("image", "video")) and not fields.is_absent(row[name])
+        if name.startswith(("image", "video")) and _may_be_media(row[name])
     }
     for media, kinds in _KINDS_OF_COLUMN.items():
         names = [filled[kind] for kind in kinds if kind in filled]
@@ -39,6 +40,12 @@ def refuse_two_places(row: Mapping[str, Any]) -> None:
                     f"it has {media} in both {names[0]} and {name}. Give them all in one, or set "
                     f"one aside: put ,_{name}={name} after the file's name."
                 )
+
+
+def _may_be_media(value: object) -> bool:
+    """Return False for an empty cell, and for a user's own count or flag, such as `images: 3`."""
+    is_scalar = isinstance(value, int | float | str) and _SCALAR.fullmatch(str(value)) is not None
+    return not is_scalar and not fields.is_absent(value)
 
 
 def has_media(row: Mapping[str, Any]) -> bool:

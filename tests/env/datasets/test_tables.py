@@ -264,6 +264,7 @@ def test_a_string_is_one_extra_answer_wherever_a_list_could_be_written():
         ({"answer": "x"}, {"a": [1], "b": {"c": 2}}),
         ({"question": "Which? a - cat, b - dog"}, {"A": "cat", "B": "dog"}),
         ({}, {"images": 3}),
+        ({}, {"images": "3", "image_2": False}),
         ({"image": None, "video": "pics"}, {"images": ["pics/a.png"]}),
     ],
 )
