@@ -8,11 +8,7 @@ import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
-from reframe_agents.policy import (
-    Context,
-    Policy,
-    ReplyOrError,
-)
+from reframe_agents.policy import Context, Policy, ReplyOrError
 from reframe_agents.replies import CachedPolicy
 from reframe_agents.runtime.seeds import derive_seed
 from reframe_algos.training.metrics import Metrics, timed
