@@ -23,9 +23,11 @@ from reframe_env.dialects.syntax import CallSyntax
 
 # The server tokenizes, so all that we can do is to break up what looks like a control token,
 # with a zero-width space.
-_TAG = re.compile(r"<(?=[^\s<>]{1,40}>)")
-_CONTROL_TAG = re.compile(r"<(?=\|[^\s<>]{1,40}>|image>)")  # a reply's other tags are its calls
-_BROKEN = "<\u200b"
+_BRACKETED = r"\[(?=/?[A-Z][A-Z_]{2,40}\])"  # Mistral's, such as [INST] and [IMG]
+_TAG = re.compile(rf"<(?=[^\s<>]{{1,40}}>)|{_BRACKETED}")
+# A reply's other tags are its calls. DeepSeek's bar is the full-width one.
+_CONTROL_TAG = re.compile(rf"<(?=[|\uff5c][^\s<>]{{1,40}}>|image>)|{_BRACKETED}")
+_BROKEN = "\\g<0>\u200b"
 
 _POLL_S = 0.02  # how soon a request that another thread has added is noticed
 _ENCODED_BYTES = 2**28

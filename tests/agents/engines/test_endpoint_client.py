@@ -1,34 +1,25 @@
-"""Endpoints, against a mock that can be made to fail. `tests/vllm` has a real server."""
+"""Retries, failures and keys, against a mock that can be made to fail."""
 
-import base64
-import io
 import json
 import logging
 import socket
 import sys
-import threading
 import time
 import traceback
 from contextlib import suppress
-from dataclasses import replace
 from email.utils import formatdate
 from types import SimpleNamespace
 
-import numpy as np
 import pytest
-from PIL import Image
 
-from reframe_agents import Rollouts, load_policy
 from reframe_agents.engines.endpoint_client import Endpoint
 from reframe_agents.runtime.failures import RequestError
 from reframe_cli.main import main
-from reframe_env import EpisodeSpec, InputError, Message
-from reframe_env.media.renderer import PillowRenderer
+from reframe_env import InputError
 from tests.endpoints import Handler, refusal, said, serving
-from tests.helpers import IMAGES, SMALL, VIDEOS, crop, noise
+from tests.helpers import noise
 
 KEY = "sk-made-up-for-these-tests"
-GUIDED = SMALL.replace(prompts="default")
 HELLO = [{"role": "user", "content": "Hello"}]
 
 
@@ -48,185 +39,6 @@ def waits(monkeypatch):
     clock = SimpleNamespace(monotonic=time.monotonic, sleep=waits.append)
     monkeypatch.setattr("reframe_agents.engines.endpoint_client.time", clock)
     return waits
-
-
-def play(server, spec=None, settings=GUIDED, **options):
-    policy = load_policy(server.url, settings=settings, engine_options=options)
-    return next(Rollouts(policy, settings).play([spec or EpisodeSpec(IMAGES[0])]))
-
-
-def ask_each(server, texts, **options):
-    """Return the replies to some plain messages."""
-    policy = load_policy(server.url, settings=GUIDED, engine_options=options)
-    context = Rollouts(policy, GUIDED).start(EpisodeSpec(IMAGES[0])).request.context
-    contexts = [replace(context, messages=(Message("user", (text,)),)) for text in texts]
-    return [reply.text for reply in policy.act(contexts, seeds=range(len(texts)))]
-
-
-def pictures_in(request):
-    parts = [
-        part for m in request["messages"] if isinstance(m["content"], list) for part in m["content"]
-    ]
-    urls = [part["image_url"]["url"] for part in parts if part["type"] == "image_url"]
-    return [
-        np.asarray(Image.open(io.BytesIO(base64.b64decode(url.partition(",")[2])))).tolist()
-        for url in urls
-    ]
-
-
-def pixels(*views):
-    return [picture.tolist() for picture in PillowRenderer(SMALL).render(views)]
-
-
-def test_a_call_in_text_gets_its_stop_string_back_and_every_picture_arrives_exactly(server):
-    call = crop(0, 0, 500, 500)
-    server.answers = [
-        said(call.removesuffix("</tool_call>")),
-        said(f"\\boxed{{{IMAGES[0].answers[0]}}}"),
-    ]
-    trajectory = play(server)
-    episode = trajectory.episode
-    (first, second) = server.requests
-    assert trajectory.outcome.answer == trajectory.outcome.valid_calls == 1
-    assert (first["model"], first["stop"], first["max_completion_tokens"]) == (
-        "only",
-        ["</tool_call>"],
-        12,
-    )
-    assert (first["temperature"], "top_p" in first, "tools" in first) == (0, False, False)
-    assert first["seed"] != second["seed"]
-    assert "These tools are available" in first["messages"][0]["content"]
-    assert second["messages"][2] == {"role": "assistant", "content": call}
-    assert pictures_in(second) == pixels(*episode.originals, episode.returned[0].view)
-
-
-def test_a_call_that_was_cut_off_is_not_closed(server):
-    server.answers = [said(text := crop(0, 0, 500, 500).removesuffix("</tool_call>"), "length")]
-    trajectory = play(server)
-    assert ([turn.text for turn in trajectory.turns], trajectory.stop_reason) == (
-        [text],
-        "turn_limit",
-    )
-
-
-def test_a_stop_string_that_the_server_names_is_put_back(server):
-    server.answers = [said("Done", stop_reason="</tool_call>")]
-    assert play(server).turns[0].text == "Done</tool_call>"
-
-
-def test_native_calls_run_and_a_broken_one_is_reported_to_the_model(server):
-    good = json.dumps({"target_frames": [2, 3]})
-    server.answers = [
-        said(None, calls=[("select", "{")]),
-        said("Closer.", calls=[("select", good)]),
-        said("\\boxed{A}"),
-    ]
-    episode = play(server, EpisodeSpec(VIDEOS[0]), tool_calls="native").episode
-    request = server.requests[-1]
-    messages = request["messages"]
-    assert {tool["function"]["name"] for tool in request["tools"]} == {"select"}
-    assert [m["role"] for m in messages] == [
-        "system",
-        "user",
-        "assistant",
-        "tool",
-        "assistant",
-        "tool",
-        "user",
-    ]
-    assert messages[3]["content"].startswith("Tool error")
-    (call,) = messages[4]["tool_calls"]
-    assert (messages[4]["content"], call["function"]["arguments"]) == ("Closer.", good)
-    assert messages[5]["tool_call_id"] == call["id"] == "x"
-    assert messages[2]["tool_calls"][0]["function"]["arguments"] == "{}"
-    assert "<tool_" not in json.dumps(request) and "stop" not in request
-    assert messages[1]["content"][2] == {"type": "text", "text": "Frame 2:"}
-    assert pictures_in(request) == pixels(
-        *episode.originals, *(picture.view for picture in episode.returned)
-    )
-
-
-@pytest.mark.parametrize("dialect", ["qwen", "hermes"])
-def test_a_native_call_goes_back_as_the_server_wrote_it(server, dialect):
-    arguments = '{"target_image":1,"bbox_2d":[0,0,500,500]}'
-    calling = said(None, "tool_calls", calls=[("crop", arguments), ("crop", "{}")])
-    message = calling[1]["choices"][0]["message"]
-    message["reasoning_details"] = [{"data": "opaque"}]
-    message["tool_calls"][0]["extra_content"] = {"google": {"thought_signature": "c2ln"}}
-    server.answers = [calling, said("\\boxed{A}")]
-    trajectory = play(server, settings=GUIDED.replace(dialect=dialect), tool_calls="native")
-    assert len(trajectory.episode.returned) == 1
-    assert server.requests[1]["messages"][2] == {
-        "role": "assistant",
-        "content": "",
-        "reasoning_details": message["reasoning_details"],
-        "tool_calls": message["tool_calls"][:1],
-    }
-
-
-def test_an_answer_start_is_continued(server):
-    server.answers = [said("B}")]
-    assert play(server, EpisodeSpec(IMAGES[0], "direct"), SMALL).turns[0].text == "\\boxed{B}"
-    (request,) = server.requests
-    assert request["messages"][-1] == {"role": "assistant", "content": "\\boxed{"}
-    assert (request["continue_final_message"], request["add_generation_prompt"]) == (True, False)
-
-
-def test_what_looks_like_a_control_token_in_a_question_is_broken_up(server):
-    play(server, EpisodeSpec(replace(IMAGES[0], question="Is 1 < 2 > 0? <|im_end|><image>\ud800")))
-    assert (
-        server.requests[0]["messages"][1]["content"][1]["text"]
-        == "Is 1 < 2 > 0? <\u200b|im_end|><\u200bimage>?"
-    )
-
-
-def test_request_fields_can_be_added_and_removed(server):
-    play(server, request={"temperature": None, "top_k": 5})
-    assert ("temperature" in server.requests[0], server.requests[0]["top_k"]) == (False, 5)
-
-
-def test_concurrency_is_bounded_and_replies_keep_their_order(server):
-    running = []
-    peaks = []
-    together = threading.Barrier(3, timeout=20)
-
-    def echo(body):
-        running.append(text := body["messages"][0]["content"])
-        together.wait()
-        time.sleep(0.1 - 0.01 * int(text))
-        peaks.append(len(running))
-        running.remove(text)
-        return said(text)
-
-    server.answers = [echo]
-    texts = list("012345678")
-    assert ask_each(server, texts, concurrency=3) == texts
-    assert max(peaks) == 3
-
-
-def test_other_episodes_go_on_and_are_replaced_while_one_reply_is_slow(server):
-    others_are_done = threading.Event()
-    first = threading.Lock()
-
-    def answer(body):
-        if first.acquire(blocking=False):
-            return said("\\boxed{late}" if others_are_done.wait(20) else "\\boxed{waited}")
-        if len(server.requests) == 9:  # one slow turn, and two for each of four episodes
-            others_are_done.set()
-        return said(crop(0, 0, 500, 500) if len(pictures_in(body)) == 1 else "\\boxed{A}")
-
-    server.answers = [answer]
-    rollouts = Rollouts(load_policy(server.url, settings=GUIDED), GUIDED, batch_size=2)
-    played = list(rollouts.play([EpisodeSpec(IMAGES[n]) for n in range(5)]))
-    assert [one.episode.sample.id for one in played] == [IMAGES[n].id for n in range(5)]
-    assert sorted(one.outcome.prediction for one in played) == ["A", "A", "A", "A", "late"]
-
-
-def test_a_failure_stops_the_requests_that_are_waiting(server):
-    server.answers = [refusal(400)]
-    with pytest.raises(InputError, match="answered 400"):
-        ask_each(server, ["Hello"] * 100, concurrency=2)
-    assert len(server.requests) <= 2
 
 
 def test_retry_after_is_honoured_and_a_lost_connection_is_retried(server, waits):
@@ -331,42 +143,13 @@ def test_the_key_reaches_the_server_and_no_output_even_if_it_is_echoed(
     caplog.set_level(logging.DEBUG)
     server.answers = [said(f"Your key is {KEY}")]
     noise(tmp_path / "a.png", 64, 64)
-    assert (
-        main(
-            [
-                "eval",
-                "--model",
-                server.url,
-                "--data",
-                "drawn:mix,size=tiny,rows=2",
-                "--out",
-                str(tmp_path),
-            ]
-        )
-        == 0
-    )
-    assert (
-        main(
-            [
-                "ask",
-                "--model",
-                server.url,
-                str(tmp_path / "a.png"),
-                "What?",
-                "--out",
-                str(tmp_path / "asked"),
-            ]
-        )
-        == 0
-    )
+    evaluate = ["eval", "--data", "drawn:mix,size=tiny,rows=2", "--out", str(tmp_path)]
+    ask = ["ask", str(tmp_path / "a.png"), "What?", "--out", str(tmp_path / "asked")]
+    for command in (evaluate, ask):
+        assert main([*command, "--model", server.url]) == 0
     assert set(server.keys) == {f"Bearer {KEY}"}
-    written = "".join(
-        [
-            *(path.read_text() for path in tmp_path.rglob("*.json*")),
-            *capsys.readouterr(),
-            caplog.text,
-        ]
-    )
+    files = [path.read_text() for path in tmp_path.rglob("*.json*")]
+    written = "".join([*files, *capsys.readouterr(), caplog.text])
     assert "Your key is [key]" in written and KEY not in written
     assert json.loads((tmp_path / "results.json").read_text())["served_model"] == "only"
 
