@@ -2,6 +2,7 @@
 
 import av
 import numpy as np
+import pytest
 import torch
 from PIL import Image
 
@@ -21,6 +22,11 @@ SMALL = Settings(
 )
 IMAGES = load_dataset("drawn:image,size=tiny", SMALL)
 VIDEOS = load_dataset("drawn:video,size=tiny", SMALL)
+
+needs_onednn = pytest.mark.skipif(
+    torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"),
+    reason="oneDNN is used only on x86 CPUs",
+)
 
 
 def crop(*box, target=1):

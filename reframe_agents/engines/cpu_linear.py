@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from reframe_agents.models.onednn import OneDnnLinear, onednn_linear
+from reframe_agents.models.onednn import OneDnnLinear, can_use_onednn, onednn_linear
 
 # A weight in oneDNN's own layout saves a third of each product. It is a copy, which takes a dozen
 # products' time to make, so neither a short reply nor a large model gets one.
@@ -25,8 +25,7 @@ Twin = Callable[[Tensor], Tensor]
 
 
 def suits(layer: nn.Module) -> bool:
-    """Return whether a layer is large, float32 and on a CPU that oneDNN is quick on."""
-    return isinstance(layer, OneDnnLinear) and bool(torch.backends.mkldnn.enabled)
+    return can_use_onednn(layer) and bool(torch.backends.mkldnn.enabled)
 
 
 def cpu_twin(layer: nn.Linear) -> Twin:
@@ -86,9 +85,10 @@ class _Layers:
 
 def _product(inputs: Tensor, layer: nn.Linear) -> Tensor:
     rows = inputs.shape[:-1].numel()
-    if rows % 8 == 0:  # oneDNN keeps a kernel for each shape, so it gets only the larger buckets
+    # oneDNN keeps a kernel for each shape, so it gets only the larger buckets.
+    if rows % 8 == 0 and isinstance(layer, OneDnnLinear):
         return onednn_linear(inputs, layer.weight, layer.bias)
-    if 1 < rows <= 4 and layer.bias is None:  # MKL takes half as long with the weight first
+    if 1 < rows <= 8 and layer.bias is None:  # MKL is quicker with the weight first
         product = layer.weight @ inputs.reshape(rows, -1).T
         return product.T.contiguous().view(*inputs.shape[:-1], -1)
     return nn.functional.linear(inputs, layer.weight, layer.bias)

@@ -20,7 +20,7 @@ from tests.agents.engines.forced_calls import call_twice, specs
 from tests.agents.models.saved import disturb, foreign_adapter, load, plain
 from tests.checkpoints import write_qwen
 from tests.families import BUILDERS, write_family
-from tests.helpers import SMALL, turns_of
+from tests.helpers import SMALL, needs_onednn, turns_of
 
 ROWS = [(tuple(range(20, 20 + length)),) for length in (3, 62, 9)]
 TOKENS = [[40, 41, 42], [50, 51, 52], [60, 61, 62], [70, 71, 72]]  # by step, and by row
@@ -184,10 +184,10 @@ def test_reading_shared_blocks_from_one_row_gives_what_torchs_attention_does(mod
     assert [prefix.row for prefix in bags.prefixes] == [ROWS[0]]
 
 
+@needs_onednn
 @pytest.mark.parametrize("name", ["qwen3_5", "qwen2_5_vl", "idefics3"])
 @torch.no_grad()
 def test_layers_that_are_joined_on_a_cpu_decode_as_they_did_apart(tmp_path, monkeypatch, name):
-    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
     monkeypatch.setattr("reframe_agents.models.onednn._MIN_WEIGHTS", 0)
     monkeypatch.setattr("reframe_agents.engines.cpu_linear._CALLS_BEFORE_PACKING", 2)
     folder = (write_family if name in BUILDERS else write_qwen)(tmp_path, name)
@@ -201,10 +201,13 @@ def test_layers_that_are_joined_on_a_cpu_decode_as_they_did_apart(tmp_path, monk
     assert mlp.gate_proj.func is mlp.up_proj.func and mlp.gate_proj.func.packed
 
 
-@pytest.mark.parametrize("rows", [1, 2, 4, 5, 16])
+@needs_onednn
+@pytest.mark.parametrize("rows", [1, 2, 5, 8, 16])
 @pytest.mark.parametrize("bias", [False, True])
+@pytest.mark.parametrize("cpu", ["AVX2", "AVX512"])
 @torch.no_grad()
-def test_a_large_layer_on_a_cpu_gives_the_plain_product_for_any_rows(rows, bias):
+def test_a_large_layer_on_a_cpu_gives_the_plain_product_for_any_rows(monkeypatch, rows, bias, cpu):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: cpu)
     torch.manual_seed(0)
     layer = torch.nn.Sequential(torch.nn.Linear(256, 128, bias=bias))
     inputs = torch.randn(1, rows, 256)
@@ -213,6 +216,7 @@ def test_a_large_layer_on_a_cpu_gives_the_plain_product_for_any_rows(rows, bias)
     twin = lean(layer[0], torch.float32)
     for _ in range(40):  # before and after its weight is packed
         assert torch.allclose(twin(inputs), expected, atol=1e-5)
+    assert twin.func.packed
 
 
 def test_a_thousand_tokens_meet_few_lengths_and_waste_little():

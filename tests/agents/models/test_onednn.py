@@ -6,11 +6,15 @@ from torch import nn
 
 from reframe_agents.models import onednn
 from reframe_agents.models.onednn import use_onednn
-from tests.helpers import relative_error
+from tests.helpers import needs_onednn, relative_error
 
-pytestmark = pytest.mark.skipif(
-    torch.backends.cpu.get_cpu_capability() != "AVX512", reason="this CPU has no AVX-512"
-)
+pytestmark = needs_onednn
+
+
+@pytest.fixture(autouse=True)
+def _as_with_avx512(monkeypatch):
+    """With AVX2 alone these products are as right, and only no faster."""
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
 
 
 def products_of(layer, inputs):
