@@ -32,6 +32,7 @@ TASK = {
 GRID = 4
 LETTERS = 4
 WIDTH = 32
+BATCH = 1024
 
 
 class Looker(TorchRLModule, ValueFunctionAPI):
@@ -99,11 +100,11 @@ def train(iterations, seed):
     config = (
         PPOConfig()
         .environment(register_with_rllib(), env_config=TASK)
-        .env_runners(num_env_runners=0, num_envs_per_env_runner=32, batch_mode="complete_episodes")
+        # Not batch_mode="complete_episodes": with a seed, that plays the same 32 scenes for ever.
+        .env_runners(num_env_runners=0, num_envs_per_env_runner=32)
         .rl_module(rl_module_spec=RLModuleSpec(Looker))
-        .training(
-            train_batch_size_per_learner=1024, minibatch_size=256, num_epochs=4, lr=5e-3, gamma=1.0
-        )
+        .training(train_batch_size_per_learner=BATCH, minibatch_size=256, num_epochs=4, gamma=1.0)
+        .training(lr=[[0, 8e-3], [iterations * BATCH, 1e-4]])  # decays, so that the aim settles
         .training(entropy_coeff=0.02, use_kl_loss=False, grad_clip=1.0)
         .debugging(seed=seed)
     )
@@ -121,7 +122,7 @@ def train(iterations, seed):
 
 def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--iterations", type=int, default=20, help="of about 1,024 steps each")
+    parser.add_argument("--iterations", type=int, default=12, help="of 1,024 steps each")
     parser.add_argument("--episodes", type=int, default=500, help="held-out scenes to score on")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args(argv)

@@ -16,8 +16,9 @@ pytestmark = [
 def test_ppo_learns_to_aim_its_crop():
     from examples.rllib_ppo import main
 
-    scores = main(["--iterations", "16", "--episodes", "100"])
+    scores = main(["--episodes", "100"])
     assert scores["ppo"]["on_target"] > 0.8 > 0.2 > scores["random"]["on_target"]
+    assert scores["ppo"]["accuracy"] > 0.9
     assert (
         scores["ppo"]["reward"]
         > max(scores[name]["reward"] for name in ("random", "ppo_with_random_aim")) + 0.4
