@@ -86,7 +86,7 @@ class _Layers:
 def _product(inputs: Tensor, layer: nn.Linear) -> Tensor:
     rows = inputs.shape[:-1].numel()
     # oneDNN keeps a kernel for each shape, so it gets only the larger buckets.
-    if rows % 8 == 0 and isinstance(layer, OneDnnLinear):
+    if rows >= 8 and rows % 2 == 0 and isinstance(layer, OneDnnLinear):
         return onednn_linear(inputs, layer.weight, layer.bias)
     if 1 < rows <= 8 and layer.bias is None:  # MKL is quicker with the weight first
         product = layer.weight @ inputs.reshape(rows, -1).T

@@ -12,8 +12,8 @@ _MIN_BAG_LENGTH = 256  # a shorter context is quicker through torch's own kernel
 
 
 def row_bucket(rows: int) -> int:
-    """Round up to 1, 2, 4, 8, and then to a multiple of 8."""
-    return _round_up(rows, min(8, _power_of_two(rows)))
+    """Round up to 1, to an even number as far as 16, and then to a multiple of 8."""
+    return _round_up(rows, min(rows, 2) if rows <= 16 else 8)
 
 
 def length_bucket(length: int) -> int:

@@ -224,7 +224,7 @@ def test_a_thousand_tokens_meet_few_lengths_and_waste_little():
         lengths = {length_bucket(prompt + decoded) for decoded in range(0, 1001, 20)}
         assert len(lengths) <= 8
         assert prompt <= min(lengths) <= max(prompt + 256, 1.125 * prompt)
-    assert [row_bucket(rows) for rows in (1, 2, 3, 5, 8, 9, 17)] == [1, 2, 4, 8, 8, 16, 24]
+    assert [row_bucket(rows) for rows in (1, 2, 3, 5, 8, 9, 17)] == [1, 2, 4, 6, 8, 10, 24]
 
 
 def test_a_step_is_captured_whole_and_once_for_each_bucket(checkpoints):
