@@ -1,94 +1,89 @@
 """The float32 linear layers of a decoding step on a CPU, by the quickest product for few rows."""
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
-from reframe_agents.models.onednn import OneDnnLinear, can_use_onednn, onednn_linear
+from reframe_agents.models.onednn import OneDnnLinear, onednn_linear
 
-# A weight in oneDNN's own layout saves a third of each product. It is a copy, which takes a dozen
-# products' time to make, so neither a short reply nor a large model gets one.
+# A weight that is laid out for few rows saves a third of each product. It is a copy, which takes a
+# dozen products' time to make, so neither a short reply nor a large model gets one.
 _CALLS_BEFORE_PACKING = 32
 _MAX_PACKED_WEIGHTS = 2**20
 _PACKED_FOR_ROWS = 16
-# Layers that a block calls on the same inputs, first the first.
-_SIBLINGS = (
-    ("q_proj", "k_proj", "v_proj"),
-    ("gate_proj", "up_proj"),
-    ("in_proj_qkv", "in_proj_z", "in_proj_a", "in_proj_b"),
-)
-
-Twin = Callable[[Tensor], Tensor]
+_CACHE_LINE = 16  # floats
 
 
-def suits(layer: nn.Module) -> bool:
-    return can_use_onednn(layer) and bool(torch.backends.mkldnn.enabled)
+def suits(layer: Any) -> bool:
+    is_plain = type(layer) in (nn.Linear, OneDnnLinear)
+    return is_plain and layer.weight.is_cpu and layer.weight.dtype == torch.float32
 
 
-def cpu_twin(layer: nn.Linear) -> Twin:
-    return partial(_Layers([layer]), 0)
+def together(twins: Sequence[Any]) -> Callable[[Tensor], Sequence[Tensor]]:
+    """Return what applies linear layers' twins to the same inputs, in one product if it can."""
+    layers = [twin.layers[0] for twin in twins if isinstance(twin, CpuLinear)]
+    if len(layers) < len(twins) or len({layer.bias is None for layer in layers}) > 1:
+        return lambda inputs: [twin(inputs) for twin in twins]
+    joined = CpuLinear(layers)
+    sizes = [layer.out_features for layer in layers]
+    return lambda inputs: joined(inputs).split_with_sizes(sizes, -1)
 
 
-def joined_twins(layers: Mapping[str, Any]) -> dict[str, Twin]:
-    """Return twins that share one product, for the siblings among a block's plain layers."""
-    twins: dict[str, Twin] = {}
-    for names in _SIBLINGS:
-        siblings = [layers[name] for name in names if name in layers]
-        if len(siblings) < len(names) or not suits(siblings[0]):
-            continue
-        if len({layer.bias is None for layer in siblings}) == 1:
-            joined = _Layers(siblings)
-            twins |= {name: partial(joined, place) for place, name in enumerate(names)}
-    return twins
-
-
-class _Layers:
-    """Layers on the same inputs. Once packed they take one call, which costs as much as a product.
+class CpuLinear:
+    """One layer, or several whose outputs lie side by side.
 
     Attributes:
-        outputs: Each layer's, for `inputs`.
+        packed: Their weights and biases joined, once they have been called often enough.
     """
 
     def __init__(self, layers: Sequence[nn.Linear]) -> None:
         self.layers = layers
-        self.sizes = [layer.out_features for layer in layers]
+        self.uses_onednn = isinstance(layers[0], OneDnnLinear) and torch.backends.mkldnn.enabled
+        self.linear: Callable[..., Tensor] = (
+            onednn_linear if self.uses_onednn else functional.linear
+        )
         self.calls = 0
         self.packed: tuple[Tensor, Tensor | None] | None = None
-        self.inputs: Tensor | None = None
-        self.outputs: Sequence[Tensor] = ()
 
-    def __call__(self, place: int, inputs: Tensor) -> Tensor:
-        """Return the output of the layer at `place`."""
-        # A count would make each step another graph.
-        if place == 0 and not torch.compiler.is_compiling():
+    def __call__(self, inputs: Tensor) -> Tensor:
+        if self.packed:
+            return self.linear(inputs, *self.packed)
+        if not torch.compiler.is_compiling():  # a count would make each step another graph
             self.calls += 1
             if self.calls == _CALLS_BEFORE_PACKING:
                 self._pack()
-        if self.packed is None:
-            return _product(inputs, self.layers[place])
-        if place == 0 or inputs is not self.inputs:
-            self.inputs = inputs
-            self.outputs = onednn_linear(inputs, *self.packed).split_with_sizes(self.sizes, -1)
-        return self.outputs[place]
+        outputs = [self._product(inputs, layer) for layer in self.layers]
+        return torch.cat(outputs, dim=-1) if len(outputs) > 1 else outputs[0]
 
     def _pack(self) -> None:
         if any(layer.weight.numel() > _MAX_PACKED_WEIGHTS for layer in self.layers):
             return
         weight = torch.cat([layer.weight for layer in self.layers])
+        if self.uses_onednn:
+            weight = torch.ops.mkldnn._reorder_linear_weight(weight, _PACKED_FOR_ROWS)
+        else:
+            weight = _by_input(weight)
         biases: list[Tensor] = [layer.bias for layer in self.layers if layer.bias is not None]
-        packed = torch.ops.mkldnn._reorder_linear_weight(weight, _PACKED_FOR_ROWS)
-        self.packed = packed, torch.cat(biases) if biases else None
+        self.packed = weight, torch.cat(biases) if biases else None
+
+    def _product(self, inputs: Tensor, layer: nn.Linear) -> Tensor:
+        rows = inputs.shape[:-1].numel()
+        # oneDNN keeps a kernel for each shape, so it gets only the larger buckets.
+        if self.uses_onednn and rows >= 8 and rows % 2 == 0:
+            return onednn_linear(inputs, layer.weight, layer.bias)
+        if 1 < rows <= 8 and layer.bias is None:  # MKL is quicker with the weight first
+            product = layer.weight @ inputs.reshape(rows, -1).T
+            return product.T.contiguous().view(*inputs.shape[:-1], -1)
+        return functional.linear(inputs, layer.weight, layer.bias)
 
 
-def _product(inputs: Tensor, layer: nn.Linear) -> Tensor:
-    rows = inputs.shape[:-1].numel()
-    # oneDNN keeps a kernel for each shape, so it gets only the larger buckets.
-    if rows >= 8 and rows % 2 == 0 and isinstance(layer, OneDnnLinear):
-        return onednn_linear(inputs, layer.weight, layer.bias)
-    if 1 < rows <= 8 and layer.bias is None:  # MKL is quicker with the weight first
-        product = layer.weight @ inputs.reshape(rows, -1).T
-        return product.T.contiguous().view(*inputs.shape[:-1], -1)
-    return nn.functional.linear(inputs, layer.weight, layer.bias)
+def _by_input(weight: Tensor) -> Tensor:
+    """Return a copy of [outputs, inputs] in which each input's weights lie together.
+
+    They take an odd number of cache lines, or the inputs would compete for the same few.
+    """
+    lines = -(-len(weight) // _CACHE_LINE) | 1
+    return weight.new_empty_strided(weight.shape, (1, lines * _CACHE_LINE)).copy_(weight)

@@ -5,7 +5,7 @@ from torch import Tensor, inference_mode
 
 from reframe_agents.engines.lean import compute_dtype, lean
 from reframe_agents.engines.prefixes import Prefix, as_row, layers_by_kind
-from reframe_agents.engines.step_attention import BLOCK, BagAttention, FusedAttention, block_sources
+from reframe_agents.engines.step_attention import BLOCK, BagAttention, FusedAttention, Reads
 from reframe_agents.models.model import Model
 
 _MIN_BAG_LENGTH = 256  # a shorter context is quicker through torch's own kernel
@@ -33,7 +33,7 @@ class Decoding:
     Attributes:
         inputs: [3, rows]: each row's token, its position, and its place among the row's keys.
         keys: [layers, rows, heads, capacity, size]: the attention layers', and `values` likewise.
-        sources: Where `BagAttention` reads each block.
+        reads: What `BagAttention` reads, if it is used and that still holds.
         tails: [layers, rows, width - 1, channels], as in a `Prefix`, and `states` likewise.
     """
 
@@ -54,7 +54,8 @@ class Decoding:
         self.values = torch.zeros_like(self.keys)
         is_cpu_float32 = self.keys.is_cpu and dtype == torch.float32
         self.uses_bags = is_cpu_float32 and like.length >= _MIN_BAG_LENGTH
-        self.sources = torch.zeros(0, 0, dtype=torch.int64)
+        self.group = model.adapter.decoder.config.num_attention_heads // heads
+        self.reads: Reads | None = None
         self.tails = like.tails.new_zeros(len(like.tails), 0, *like.tails.shape[1:])
         self.states = like.states.new_zeros(len(like.states), 0, *like.states.shape[1:])
 
@@ -71,6 +72,7 @@ class Decoding:
                 self.states[:, row] = prefix.states
             self.prefixes.append(prefix)
             self.decoded.append([])
+        self.reads = None
 
     def remove(self, row: int) -> None:
         """End a row's sequence. The last row's takes its place."""
@@ -86,6 +88,7 @@ class Decoding:
             self.decoded[row] = self.decoded[last]
         self.prefixes.pop()
         self.decoded.pop()
+        self.reads = None
 
     def carry(self, row: int) -> list[Prefix]:
         """Return what a row's next turn may continue: its context, without and with its reply."""
@@ -118,17 +121,17 @@ class Decoding:
         self._reserve(rows, length)
         spare = [0] * (rows - len(tokens))  # these rows are computed too, and nothing reads them
         self.inputs[:, :rows] = torch.tensor([tokens + spare, positions + spare, places + spare])
-        if self.uses_bags:
-            length = _round_up(length, BLOCK)
-            self.sources = block_sources(self.prefixes, rows, length)
+        if self.uses_bags and (self.reads is None or any(place % BLOCK == 0 for place in places)):
+            self.reads = Reads(self.prefixes, places, rows, self.keys.shape, self.group)
         with inference_mode():  # which spares each operation autograd's bookkeeping
             return self.step(rows, length)[: len(tokens)]
 
     def step(self, rows: int, length: int) -> Tensor:
         """Run the decoder on the first `rows` of `inputs`, which read `length` places.
 
-        Its shapes follow from the arguments, it changes only the buffers, and it never waits for
-        the device. So a CUDA graph or `torch.compile` can capture it, once for each bucket.
+        It changes only the buffers, and never waits for the device. Its shapes follow from the
+        arguments, so a CUDA graph or `torch.compile` can capture it once for each bucket. On a CPU
+        they also follow `reads`, whose sizes `torch.compile` takes as symbols.
         """
         tokens, positions, places = self.inputs[:, :rows].unbind()
         hidden = self.decoder.embed_tokens(tokens)[None]
@@ -152,6 +155,7 @@ class Decoding:
         if more_rows or more_length:
             self.values = _grown(self.values, {1: more_rows, 3: more_length})
             if self.uses_bags:
+                self.reads = None
                 self.keys = _grown(self.keys.mT, {1: more_rows, 4: more_length}).mT
             else:
                 self.keys = _grown(self.keys, {1: more_rows, 3: more_length})
@@ -172,8 +176,8 @@ class _Step:
         keys = decoding.keys
         _, _, heads, _, size = keys.shape
         self.places = places.view(-1, 1, 1, 1).expand(-1, heads, 1, size)
-        if decoding.uses_bags:
-            self.attention = BagAttention(places, length, decoding.sources, keys.shape)
+        if decoding.reads:
+            self.attention = BagAttention(places, decoding.reads)
         else:
             self.attention = FusedAttention(places, length, keys.dtype)
 

@@ -6,32 +6,37 @@ The model itself is left as it is. A module that is not known here runs as it al
 twin's own parts are plain callables, which are quicker than modules to make and to call.
 """
 
-from typing import Any, Protocol
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from reframe_agents.engines import cpu_linear
+from reframe_agents.engines.lean_blocks import (
+    Attention,
+    DeltaNet,
+    FeedForward,
+    Layer,
+    Norm,
+    Parts,
+    Rotary,
+)
 
 # Classes are known by name, so that no family's code is imported for another's sake.
-_NORMS = {
-    "LlamaRMSNorm",
-    "Qwen2_5_VLRMSNorm",
-    "Qwen3VLTextRMSNorm",
-    "Qwen3VLMoeTextRMSNorm",
-}
-_ZERO_CENTRED_NORMS = {"Qwen3_5RMSNorm", "Qwen3_5MoeRMSNorm"}  # these scale by 1 + weight
+_QWEN3_5 = ("Qwen3_5", "Qwen3_5Moe")
+_OTHERS = ("Llama", "Qwen2_5_VL", "Qwen3VLText", "Qwen3VLMoeText")
+_NORMS = {f"{family}RMSNorm" for family in _OTHERS}
+_ZERO_CENTRED_NORMS = {f"{family}RMSNorm" for family in _QWEN3_5}  # these scale by 1 + weight
+_ROTARIES = {f"{family}RotaryEmbedding" for family in (*_OTHERS, "Qwen3_5Text", "Qwen3_5MoeText")}
 _EXPERTS = {"Qwen3_5MoeExperts", "Qwen3VLMoeTextExperts"}
-_UNIT_EPS = 1e-6  # under the root, where the delta rule makes unit vectors
-
-
-class Recurrent(Protocol):
-    def recurrent(self, layer: int) -> tuple[Tensor, Tensor]:
-        """Return a layer's tails [rows, width - 1, channels] and states [rows, heads, key, value].
-
-        The caller updates both in place.
-        """
+_BLOCKS: dict[str, Callable[[Any, Parts], Any]] = {
+    **{f"{family}DecoderLayer": Layer for family in _QWEN3_5 + _OTHERS},
+    **{f"{family}Attention": Attention for family in _QWEN3_5 + _OTHERS},
+    **{f"{family}MLP": FeedForward for family in (*_QWEN3_5, *_OTHERS, "Qwen2")},
+    **{f"{family}GatedDeltaNet": DeltaNet for family in _QWEN3_5},
+}
 
 
 def compute_dtype(network: Any) -> torch.dtype:
@@ -43,12 +48,14 @@ def compute_dtype(network: Any) -> torch.dtype:
 def lean(module: Any, dtype: torch.dtype) -> Any:
     """Return a module's twin, for the weights and the LoRA adapter that are on now."""
     name = type(module).__name__
-    if _is_hooked(module):
+    if _is_hooked(module) and not module._modules:
         return module
     if name in _NORMS:
-        return _Norm(module.weight.float(), module.variance_epsilon, dtype)
+        return Norm(module.weight.float(), module.variance_epsilon, dtype)
     if name in _ZERO_CENTRED_NORMS:
-        return _Norm(1 + module.weight.float(), module.eps, dtype)
+        return Norm(1 + module.weight.float(), module.eps, dtype)
+    if name in _ROTARIES and module.rope_type == "default":
+        return Rotary(module)
     if name == "ParamWrapper" and type(module.get_base_layer()).__name__ in _EXPERTS:
         return _Experts(module)
     if hasattr(module, "base_layer"):
@@ -56,32 +63,30 @@ def lean(module: Any, dtype: torch.dtype) -> Any:
     if isinstance(module, nn.Linear) and module.weight.dtype == torch.float32 != dtype:
         return _Linear(module, dtype)
     if dtype == torch.float32 and cpu_linear.suits(module):
-        return cpu_linear.cpu_twin(module)
+        return cpu_linear.CpuLinear([module])
     if not module._modules:
         return module
-    children = _lean_children(module, dtype)
+    children = {key: lean(child, dtype) for key, child in module._modules.items()}
+    if isinstance(module, nn.ModuleList):
+        return list(children.values())
+    if name not in _BLOCKS:
+        return _copy(module, children)
+    block = _BLOCKS[name](module, children)
+    return _copy(module, {"forward": block}) if _is_hooked(module) else block
+
+
+def _copy(module: nn.Module, changes: Parts) -> nn.Module:
+    """Return a module with the same class and hooks, and some attributes changed."""
     twin = object.__new__(type(module))  # not copy.copy, which FSDP's classes do not allow
     # Plain attributes are found before a module's own table of children, which takes only modules.
-    modules = {key: child for key, child in children.items() if isinstance(child, nn.Module)}
-    vars(twin).update(vars(module), **children, _modules=module._modules | modules)
+    modules = {key: child for key, child in changes.items() if isinstance(child, nn.Module)}
+    vars(twin).update(vars(module), **changes, _modules=module._modules | modules)
     return twin
 
 
 def _is_hooked(module: Any) -> bool:
-    """Return whether a module is a leaf with hooks, which a twin would not call."""
-    return not module._modules and bool(module._forward_hooks or module._forward_pre_hooks)
-
-
-def _lean_children(module: Any, dtype: torch.dtype) -> dict[str, Any]:
-    twins = {}
-    plain = {}
-    for name, child in module._modules.items():
-        twins[name] = _DeltaNet(child, dtype) if name == "linear_attn" else lean(child, dtype)
-        if isinstance(child, nn.Linear) and not _is_hooked(child):
-            plain[name] = child
-    if dtype == torch.float32:
-        twins |= cpu_linear.joined_twins(plain)
-    return twins
+    """Return whether a module has hooks, which a plain callable would not call."""
+    return bool(module._forward_hooks or module._forward_pre_hooks)
 
 
 def _lean_adapted(layer: Any, dtype: torch.dtype) -> Any:
@@ -163,74 +168,3 @@ class _Experts:
         outputs = project("down_proj", self.experts.act_fn(gate) * value)
         by_row = outputs.index_copy(0, order, outputs).unflatten(0, chosen.shape)
         return (by_row * shares[..., None]).sum(1).to(hidden.dtype)
-
-
-class _Norm:
-    """RMS norm, in float32: x / sqrt(mean(x^2) + eps) is sqrt(n) x / hypot(|x|, sqrt(n eps))."""
-
-    def __init__(self, scale: Tensor, eps: float, dtype: torch.dtype) -> None:
-        size = len(scale)
-        self.scale = scale.detach() * size**0.5
-        self.floor = scale.new_full((1,), (size * eps) ** 0.5)
-        self.dtype = dtype
-
-    def __call__(self, inputs: Tensor) -> Tensor:
-        unit = _unit(inputs, self.floor)
-        if self.dtype == torch.float32:
-            return unit.mul_(self.scale)
-        outputs = torch.empty_like(inputs, dtype=self.dtype)  # the product rounds, with no cast
-        return torch.mul(unit, self.scale, out=outputs)
-
-
-class _DeltaNet:
-    """Qwen3.5's linear attention, for one token a row. `scoring/delta_rule.py` has the rule."""
-
-    def __init__(self, net: Any, dtype: torch.dtype) -> None:
-        self.layer = net.layer_idx
-        self.key_heads = net.num_k_heads
-        self.heads = net.num_v_heads
-        self.key_size = net.head_k_dim
-        twins = _lean_children(net, dtype)
-        self.to_qkv = twins["in_proj_qkv"]
-        self.to_gate = twins["in_proj_z"]
-        self.to_decay = twins["in_proj_a"]
-        self.to_beta = twins["in_proj_b"]
-        self.to_output = twins["out_proj"]
-        self.taps = net.conv1d.weight.detach()[:, 0].T.float().contiguous()
-        self.rate = -net.A_log.detach().float().exp()
-        self.decay_bias = net.dt_bias.detach().float()
-        self.unit_floor = self.rate.new_full((1,), _UNIT_EPS**0.5)
-        # The rule divides its output by the root of the key size, which to a norm is a larger eps.
-        eps = net.norm.variance_epsilon * self.key_size
-        self.norm = _Norm(net.norm.weight.float(), eps, torch.float32)
-
-    def __call__(self, hidden_states: Tensor, *, mixer: Recurrent, **_: Any) -> Tensor:
-        hidden = hidden_states[0]
-        rows = len(hidden)
-        tails, states = mixer.recurrent(self.layer)
-        window = torch.cat([tails, self.to_qkv(hidden)[:, None]], dim=1)
-        tails.copy_(window[:, 1:])
-        mixed = functional.silu((window * self.taps).sum(1))
-        split = 2 * self.key_heads * self.key_size
-        pairs = _unit(mixed[:, :split].view(rows, 2, self.key_heads, -1), self.unit_floor)
-        pairs = pairs.transpose(0, 1).repeat_interleave(self.heads // self.key_heads, dim=2)
-        decay = functional.softplus(self.to_decay(hidden) + self.decay_bias).mul_(self.rate).exp_()
-        beta = self.to_beta(hidden).sigmoid()
-
-        # From here on, each head of each row is one of a batch. Autocast leaves products alone
-        # that are in place, so the state stays in float32.
-        batch = rows * self.heads
-        query, key = pairs.view(2, batch, 1, -1).unbind()
-        value = mixed[:, split:].reshape(batch, 1, -1)
-        states = states.view(batch, self.key_size, -1).mul_(decay.view(batch, 1, 1))
-        correction = value.baddbmm_(key, states, alpha=-1).mul_(beta.view(batch, 1, 1))
-        states.addcmul_(key.mT, correction)
-        output = correction.baddbmm_(query, states, beta=0)
-        gated = functional.silu(self.to_gate(hidden)).mul_(self.norm(output).view(rows, -1))
-        return self.to_output(gated)[None]
-
-
-def _unit(vectors: Tensor, floor: Tensor) -> Tensor:
-    """Return x / sqrt(|x|^2 + floor^2), in float32."""
-    lengths = torch.linalg.vector_norm(vectors, dim=-1, keepdim=True, dtype=torch.float32)
-    return vectors / lengths.hypot_(floor)

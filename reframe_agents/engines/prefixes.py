@@ -182,7 +182,11 @@ def _compute(model: Model, rows: Sequence[Row], starts: Sequence[Prefix | None])
     hidden = packed.run(model, ends)
     memory = packed.memory
 
-    new = [path[start.length if start else 0 :] for path, start in zip(paths, starts, strict=True)]
+    parents = [_parent(paths[:index], path) for index, path in enumerate(paths)]
+    new = []
+    for path, start, parent in zip(paths, starts, parents, strict=True):
+        done = start.length if start else 0
+        new.append(path[done if parent is None else len(paths[parent]) :])
     numbers = torch.from_numpy(np.concatenate(new)).to(model.device)
     held = [x.index_select(0, numbers) for x in (*memory.keys.values(), *memory.values.values())]
     # A model of recurrent layers alone has chunks too, which give the lengths.
@@ -192,18 +196,30 @@ def _compute(model: Model, rows: Sequence[Row], starts: Sequence[Prefix | None])
     tails = _by_row(memory.tails, len(rows), hidden)
     states = _by_row(memory.states, len(rows), hidden)
     last_hidden = hidden.unbind()
-    return [
-        Prefix(
-            row=rows[index],
-            length=len(paths[index]),
-            position=int(memory.next_positions[ends[index]]),
-            chunks=(*(start.chunks if start else ()), chunks[index]),
-            tails=tails[index],
-            states=states[index],
-            hidden=last_hidden[index],
+    prefixes: list[Prefix] = []
+    for index, parent in enumerate(parents):
+        start = starts[index] if parent is None else prefixes[parent]
+        prefixes.append(
+            Prefix(
+                row=rows[index],
+                length=len(paths[index]),
+                position=int(memory.next_positions[ends[index]]),
+                chunks=(*(start.chunks if start else ()), chunks[index]),
+                tails=tails[index],
+                states=states[index],
+                hidden=last_hidden[index],
+            )
         )
-        for index, start in enumerate(starts)
-    ]
+    return prefixes
+
+
+def _parent(others: Sequence[Ints], path: Ints) -> int | None:
+    """Return the last of a pass's other rows, such as an opening, from which this one goes on."""
+    for index in reversed(range(len(others))):
+        other = others[index]
+        if len(other) < len(path) and other[-1] == path[len(other) - 1]:
+            return index
+    return None
 
 
 def _by_row(by_layer: dict[int, Tensor], rows: int, like: Tensor) -> Sequence[Tensor]:

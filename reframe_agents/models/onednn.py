@@ -19,20 +19,18 @@ _MIN_TOKENS = 48  # fewer are left to MKL
 
 def use_onednn(network: nn.Module) -> None:
     """Have a network's large linear layers use oneDNN, where it is likely to be the faster."""
-    if torch.backends.cpu.get_cpu_capability() != "AVX512":
+    if (
+        torch.backends.cpu.get_cpu_capability() != "AVX512"
+        or not torch.backends.mkldnn.is_available()
+    ):
         return
-    for layer in filter(can_use_onednn, network.modules()):
-        layer.__class__ = OneDnnLinear
+    for layer in network.modules():
+        if type(layer) is nn.Linear and _gains(layer.weight):
+            layer.__class__ = OneDnnLinear
 
 
-def can_use_onednn(layer: Any) -> bool:
-    """Return whether a module is a large, plain linear layer in float32 on an x86 CPU."""
-    if type(layer) not in (nn.Linear, OneDnnLinear) or not torch.backends.mkldnn.is_available():
-        return False
-    weight = layer.weight
-    is_large = weight.numel() >= _MIN_WEIGHTS
-    is_on_x86 = weight.is_cpu and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
-    return is_large and is_on_x86 and weight.dtype == torch.float32
+def _gains(weight: Tensor) -> bool:
+    return weight.numel() >= _MIN_WEIGHTS and weight.is_cpu and weight.dtype == torch.float32
 
 
 class OneDnnLinear(nn.Linear):

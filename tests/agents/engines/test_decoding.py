@@ -1,7 +1,5 @@
 """The decoding step and its lean decoder, against each family's own layers."""
 
-import math
-
 import peft
 import pytest
 import torch
@@ -9,46 +7,16 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from perf.fakes import every_kernel_dispatched
 from reframe_agents import Mark, Reply, Rollouts, TransformersPolicy, Turn
-from reframe_agents.engines.decoding import Decoding, length_bucket, row_bucket
-from reframe_agents.engines.lean import lean
-from reframe_agents.engines.prefixes import Prefiller
+from reframe_agents.engines.decoding import length_bucket, row_bucket
 from reframe_agents.models.frozen import load_frozen
 from reframe_agents.models.loading import Lora, load_model
-from reframe_agents.models.onednn import use_onednn
 from reframe_agents.scoring.scorer import Scorer
 from tests.agents.engines.forced_calls import call_twice, specs
+from tests.agents.engines.steps import ROWS, decoded, scored, started
 from tests.agents.models.saved import disturb, foreign_adapter, load, plain
 from tests.checkpoints import write_qwen
 from tests.families import BUILDERS, write_family
-from tests.helpers import SMALL, needs_onednn, turns_of
-
-ROWS = [(tuple(range(20, 20 + length)),) for length in (3, 62, 9)]
-TOKENS = [[40, 41, 42], [50, 51, 52], [60, 61, 62], [70, 71, 72]]  # by step, and by row
-
-
-def started(model, rows=ROWS):
-    prefixes = Prefiller(model, 4).prefill(rows, [()] * len(rows))
-    decoding = Decoding(model, prefixes[0])
-    decoding.add(prefixes)
-    return decoding
-
-
-@torch.no_grad()
-def decoded(model, prepare=lambda decoding: None):
-    """Return the log-probabilities [rows, steps - 1] of `TOKENS`, each given those before it."""
-    with model.running():
-        decoding = started(model)
-        prepare(decoding)
-        logits = [decoding.head(decoding.advance(tokens)) for tokens in TOKENS[:-1]]
-    logprobs = model.restrict(torch.stack(logits), 1).log_softmax(-1).cpu()
-    return logprobs.gather(2, torch.tensor(TOKENS[1:])[..., None])[..., 0].T
-
-
-@torch.no_grad()
-def scored(model):
-    replies = zip(*TOKENS, strict=True)
-    turns = [Turn(Reply(""), "", context=r, ids=ids) for r, ids in zip(ROWS, replies, strict=True)]
-    return Scorer(tree=False)(model, turns).view(len(ROWS), -1)[:, 1:]
+from tests.helpers import SMALL, turns_of
 
 
 @pytest.fixture
@@ -123,8 +91,10 @@ def test_in_bfloat16_a_step_casts_no_weight_and_agrees_with_rows(checkpoints, bf
     with torch.no_grad(), model.running(), every_kernel_dispatched(), Casts():
         decoding.head(decoding.advance([40]))
     weights = {weight.untyped_storage().data_ptr() for weight in model.network.parameters()}
-    assert cast  # of the step's own values, such as its positions
     assert weights.isdisjoint(cast)
+    with torch.no_grad(), model.running(), Casts():
+        model.adapter.decoder.layers[0].mlp(torch.zeros(1, model.network.lm_head.in_features))
+    assert not weights.isdisjoint(cast)  # the model's own layers do cast them
 
 
 @torch.no_grad()
@@ -137,8 +107,8 @@ def test_an_update_that_a_merge_would_round_away_reaches_the_step(checkpoints, b
     layer.lora_B["default"].weight.fill_(2**-12)
     assert ((layer.base_layer.weight + layer.get_delta_weight("default")).bfloat16() == 1).all()
     with model.running():
-        twin = started(model).decoder.layers[0].mlp.up_proj
-        assert (twin(signs.bfloat16()[None]) == layer.in_features * 2**-12).all()
+        _, up = started(model).decoder.layers[0].mlp.project(signs.bfloat16()[None])
+        assert (up == layer.in_features * 2**-12).all()
 
 
 def test_decoding_merges_no_adapter_into_experts(tmp_path, monkeypatch):
@@ -150,73 +120,6 @@ def test_decoding_merges_no_adapter_into_experts(tmp_path, monkeypatch):
         monkeypatch.delattr(peft.tuners.lora.ParamWrapper, "_activate_lora")
 
     assert torch.allclose(decoded(model, forbid_merging), expected, atol=1e-4)
-
-
-@torch.no_grad()
-def test_reading_shared_blocks_from_one_row_gives_what_torchs_attention_does(model, monkeypatch):
-    prefiller = Prefiller(model, 8)
-    question = tuple(range(20, 320))
-    (asked,) = prefiller.prefill([(question,)], [()])
-    turns = [(question + tuple(range(400, 400 + length)),) for length in (1, 83, 211)]
-    prefixes = [asked, *prefiller.prefill(turns, [[asked]] * 3)]
-    bags = Decoding(model, asked)
-    monkeypatch.setattr("reframe_agents.engines.decoding._MIN_BAG_LENGTH", math.inf)
-    fused = Decoding(model, asked)
-    assert bags.uses_bags and not fused.uses_bags
-
-    def on_both(action):
-        action(bags)
-        action(fused)
-        for token in (40, 41):
-            tokens = [token + row for row in range(len(bags.prefixes))]
-            assert torch.allclose(bags.advance(tokens), fused.advance(tokens), atol=1e-4)
-        for ours, theirs in zip(bags.carry(0)[1].chunks, fused.carry(0)[1].chunks, strict=True):
-            assert torch.allclose(ours, theirs, atol=1e-4)
-        return bags.sources[: len(bags.prefixes), :3].tolist()
-
-    # The last row outgrows 512 tokens, so the buffers move.
-    assert on_both(lambda own: own.add(prefixes)) == [[0, 0, row] for row in range(4)]
-    assert on_both(lambda own: own.remove(0)) == [[0, 0, row] for row in range(3)]
-    strangers = prefiller.prefill([(question[::-1],), ROWS[0]], [(), ()])
-    assert on_both(lambda own: own.add(strangers))[3:] == [[3, 3, 3], [4, 4, 4]]
-    for _ in range(4):  # until the short row runs alone
-        on_both(lambda own: own.remove(int(len(own.prefixes) < 5)))
-    assert [prefix.row for prefix in bags.prefixes] == [ROWS[0]]
-
-
-@needs_onednn
-@pytest.mark.parametrize("name", ["qwen3_5", "qwen2_5_vl", "idefics3"])
-@torch.no_grad()
-def test_layers_that_are_joined_on_a_cpu_decode_as_they_did_apart(tmp_path, monkeypatch, name):
-    monkeypatch.setattr("reframe_agents.models.onednn._MIN_WEIGHTS", 0)
-    monkeypatch.setattr("reframe_agents.engines.cpu_linear._CALLS_BEFORE_PACKING", 2)
-    folder = (write_family if name in BUILDERS else write_qwen)(tmp_path, name)
-    model = load(folder, SMALL.replace(pixels_per_token=28 if name == "qwen2_5_vl" else 32))
-    for weight in model.adapter.decoder.parameters():
-        if weight.ndim == 1:  # biases start at zero
-            weight.add_(0.2 * torch.randn_like(weight))
-    twins = []
-    assert torch.allclose(decoded(model, twins.append), scored(model), atol=1e-4)
-    mlp = twins[0].decoder.layers[0].mlp
-    assert mlp.gate_proj.func is mlp.up_proj.func and mlp.gate_proj.func.packed
-
-
-@needs_onednn
-@pytest.mark.parametrize("rows", [1, 2, 5, 8, 16])
-@pytest.mark.parametrize("bias", [False, True])
-@pytest.mark.parametrize("cpu", ["AVX2", "AVX512"])
-@torch.no_grad()
-def test_a_large_layer_on_a_cpu_gives_the_plain_product_for_any_rows(monkeypatch, rows, bias, cpu):
-    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: cpu)
-    torch.manual_seed(0)
-    layer = torch.nn.Sequential(torch.nn.Linear(256, 128, bias=bias))
-    inputs = torch.randn(1, rows, 256)
-    expected = layer(inputs)
-    use_onednn(layer)
-    twin = lean(layer[0], torch.float32)
-    for _ in range(40):  # before and after its weight is packed
-        assert torch.allclose(twin(inputs), expected, atol=1e-5)
-    assert twin.func.packed
 
 
 def test_a_thousand_tokens_meet_few_lengths_and_waste_little():

@@ -1,0 +1,91 @@
+"""The twins of a decoder's blocks and linear layers, against the modules themselves."""
+
+import json
+from pathlib import Path
+
+import pytest
+import torch
+
+from reframe_agents.engines import lean_blocks
+from reframe_agents.engines.cpu_linear import together
+from reframe_agents.engines.lean import lean
+from reframe_agents.models.onednn import use_onednn
+from tests.agents.engines.steps import decoded, scored
+from tests.agents.models.saved import edit_json, load
+from tests.checkpoints import write_qwen
+from tests.families import BUILDERS, write_family
+from tests.helpers import SMALL, needs_onednn
+
+FAMILIES = ["qwen3_5", "qwen3_5_moe", "qwen3_vl", "qwen3_vl_moe", "qwen2_5_vl", "idefics3"]
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+@torch.no_grad()
+def test_each_family_decodes_through_twins_as_it_scores(tmp_path, monkeypatch, name):
+    monkeypatch.setattr("reframe_agents.engines.cpu_linear._CALLS_BEFORE_PACKING", 2)
+    folder = (write_family if name in BUILDERS else write_qwen)(tmp_path, name)
+    model = load(folder, SMALL.replace(pixels_per_token=28 if name == "qwen2_5_vl" else 32))
+    for weight in model.adapter.decoder.parameters():
+        if weight.ndim == 1:  # biases start at zero
+            weight.add_(0.2 * torch.randn_like(weight))
+    twins = []
+    assert torch.allclose(decoded(model, twins.append), scored(model), atol=1e-4)
+    decoder = twins[0].decoder
+    assert isinstance(decoder.rotary_emb, lean_blocks.Rotary)
+    layer = next(layer for layer in decoder.layers if layer.self_attn)
+    assert isinstance(layer.first_norm, lean_blocks.Norm)
+    assert isinstance(layer.mlp, lean_blocks.FeedForward) != name.endswith("moe")
+    assert layer.self_attn.to_output.packed
+
+
+def test_scaled_rotations_are_left_to_the_model(tmp_path):
+    folder = write_qwen(tmp_path, "qwen3_vl")
+    unscaled = decoded(load(folder))
+    path = Path(folder, "config.json")
+    text = json.loads(path.read_text("utf-8"))["text_config"]
+    text["rope_parameters"] |= {"rope_type": "yarn", "factor": 4.0}
+    edit_json(path, text_config=text)
+    model = load(folder)
+    assert torch.allclose(decoded(model), scored(model), atol=1e-4)
+    assert not torch.allclose(decoded(model), unscaled, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "name", ["0", "0.mlp", "0.mlp.up_proj", "0.linear_attn", "0.linear_attn.in_proj_b"]
+)
+def test_a_hook_that_changes_a_modules_output_holds_in_decoding(checkpoints, name):
+    model = load(checkpoints["qwen3_5"])
+    before = scored(model)
+    module = model.adapter.decoder.layers.get_submodule(name)
+    module.register_forward_hook(lambda _, inputs, output: 1 - 3 * output)
+    assert torch.allclose(decoded(model), scored(model), atol=1e-4)
+    assert not torch.allclose(scored(model), before, atol=1e-3)
+
+
+@pytest.mark.parametrize("rows", [1, 2, 5, 8, 16])
+@pytest.mark.parametrize("bias", [False, True])
+@pytest.mark.parametrize("cpu", ["AVX2", pytest.param("AVX512", marks=needs_onednn)])
+@torch.no_grad()
+def test_layers_on_a_cpu_give_the_plain_products_for_any_rows(monkeypatch, rows, bias, cpu):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: cpu)
+    torch.manual_seed(0)
+    layers = torch.nn.ModuleList(torch.nn.Linear(256, size, bias=bias) for size in (128, 5))
+    inputs = torch.randn(1, rows, 256)
+    expected = [layer(inputs) for layer in layers]
+    use_onednn(layers)
+    twins = lean(layers, torch.float32)
+    joined = together(twins)
+    for _ in range(40):  # before and after their weights are packed
+        torch.testing.assert_close(twins[0](inputs), expected[0])
+        torch.testing.assert_close(list(joined(inputs)), expected)
+    weight, _ = twins[0].packed
+    assert weight.is_mkldnn == (cpu == "AVX512")
+
+
+@torch.no_grad()
+def test_layers_of_which_only_some_have_a_bias_keep_their_own():
+    layers = torch.nn.ModuleList(torch.nn.Linear(8, 4, bias=bias) for bias in (False, True))
+    inputs = torch.randn(1, 2, 8)
+    both = together(lean(layers, torch.float32))
+    for _ in range(40):
+        torch.testing.assert_close(list(both(inputs)), [layer(inputs) for layer in layers])
