@@ -17,19 +17,21 @@ _PADDING = 64
 _MIN_TOKENS = 48  # fewer are left to MKL
 
 
+def has_onednn() -> bool:
+    """Return whether torch has oneDNN, and the user has not turned it off."""
+    return torch.backends.mkldnn.is_available() and bool(torch.backends.mkldnn.enabled)
+
+
 def use_onednn(network: nn.Module) -> None:
     """Have a network's large linear layers use oneDNN, where it is likely to be the faster."""
-    if (
-        torch.backends.cpu.get_cpu_capability() != "AVX512"
-        or not torch.backends.mkldnn.is_available()
-    ):
+    if torch.backends.cpu.get_cpu_capability() != "AVX512":
         return
     for layer in network.modules():
-        if type(layer) is nn.Linear and _gains(layer.weight):
+        if type(layer) is nn.Linear and _is_large_on_cpu(layer.weight):
             layer.__class__ = OneDnnLinear
 
 
-def _gains(weight: Tensor) -> bool:
+def _is_large_on_cpu(weight: Tensor) -> bool:
     return weight.numel() >= _MIN_WEIGHTS and weight.is_cpu and weight.dtype == torch.float32
 
 
@@ -40,7 +42,7 @@ class OneDnnLinear(nn.Linear):
         tokens = input.shape[:-1].numel()
         if tokens < _MIN_TOKENS or not input.is_cpu or input.dtype != torch.float32:
             return super().forward(input)
-        if torch.is_autocast_enabled("cpu") or not torch.backends.mkldnn.enabled:
+        if torch.is_autocast_enabled("cpu") or not has_onednn():
             return super().forward(input)
         output = _Product.apply(input.reshape(tokens, -1), self.weight, self.bias)
         return output.unflatten(0, input.shape[:-1])

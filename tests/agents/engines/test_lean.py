@@ -64,12 +64,22 @@ def test_a_hook_that_changes_a_modules_output_holds_in_decoding(checkpoints, nam
 
 @pytest.mark.parametrize("rows", [1, 2, 5, 8, 16])
 @pytest.mark.parametrize("bias", [False, True])
-@pytest.mark.parametrize("cpu", ["AVX2", pytest.param("AVX512", marks=needs_onednn)])
+@pytest.mark.parametrize(
+    ("cpu", "outputs", "onednn"),
+    [
+        ("DEFAULT", 2048, False),
+        ("AVX2", 128, False),
+        pytest.param("AVX2", 2048, True, marks=needs_onednn),
+        pytest.param("AVX512", 128, True, marks=needs_onednn),
+    ],
+)
 @torch.no_grad()
-def test_layers_on_a_cpu_give_the_plain_products_for_any_rows(monkeypatch, rows, bias, cpu):
+def test_layers_on_a_cpu_give_the_plain_products_for_any_rows(
+    monkeypatch, rows, bias, cpu, outputs, onednn
+):
     monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: cpu)
     torch.manual_seed(0)
-    layers = torch.nn.ModuleList(torch.nn.Linear(256, size, bias=bias) for size in (128, 5))
+    layers = torch.nn.ModuleList(torch.nn.Linear(256, size, bias=bias) for size in (outputs, 5))
     inputs = torch.randn(1, rows, 256)
     expected = [layer(inputs) for layer in layers]
     use_onednn(layers)
@@ -78,8 +88,7 @@ def test_layers_on_a_cpu_give_the_plain_products_for_any_rows(monkeypatch, rows,
     for _ in range(40):  # before and after their weights are packed
         torch.testing.assert_close(twins[0](inputs), expected[0])
         torch.testing.assert_close(list(joined(inputs)), expected)
-    weight, _ = twins[0].packed
-    assert weight.is_mkldnn == (cpu == "AVX512")
+    assert twins[0].packed.keywords["weight"].is_mkldnn == onednn
 
 
 @torch.no_grad()

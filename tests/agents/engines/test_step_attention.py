@@ -8,7 +8,7 @@ import torch
 
 from reframe_agents.engines.decoding import Decoding
 from reframe_agents.engines.prefixes import Prefiller, as_row
-from tests.agents.engines.steps import ROWS, decoded, scored, started
+from tests.agents.engines.steps import ROWS, TOKENS, decoded, scored, started
 
 
 @pytest.fixture
@@ -94,11 +94,17 @@ def test_questions_that_are_prefilled_together_share_their_opening(model):
     assert decoding.reads.common == 256
 
 
-def test_a_step_that_reads_blocks_is_captured_whole(model, short_blocks):
+def test_a_step_that_reads_blocks_and_packed_weights_is_captured_whole(
+    model, short_blocks, monkeypatch
+):
+    monkeypatch.setattr("reframe_agents.engines.cpu_linear._CALLS_BEFORE_PACKING", 1)
     torch.compiler.reset()
 
     def capture(decoding):
-        assert decoding.uses_bags
+        other = started(model)
+        other.advance(TOKENS[0])
+        decoding.decoder = other.decoder  # whose weights that step has packed
+        assert decoding.uses_bags and decoding.decoder.layers[0].mlp.to_output.packed
         decoding.step = torch.compile(decoding.step, backend="eager", fullgraph=True)
 
     assert torch.allclose(decoded(model, capture), scored(model), atol=1e-4)
