@@ -68,7 +68,10 @@ def route_attention(network: Any) -> None:
     """Route the attention of a decoder, or of a tower, through this module."""
     AttentionInterface.register(_NAME, _attention)
     AttentionMaskInterface.register(_NAME, sdpa_mask)
-    network.config._attn_implementation = _NAME
+    for module in network.modules():
+        # A layer that a PEFT adapter holds whole has its own copy of the configuration.
+        if type(getattr(module, "config", None)) is type(network.config):
+            module.config._attn_implementation = _NAME
 
 
 def _extend(module: nn.Module, mixin: type) -> None:
