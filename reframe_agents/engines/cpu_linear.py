@@ -39,11 +39,13 @@ class CpuLinear:
     """One layer, or several whose outputs lie side by side.
 
     Attributes:
+        weight: The first layer's. Some models look at its type.
         packed: The product with their joined weights, once they have been called often enough.
     """
 
     def __init__(self, layers: Sequence[nn.Linear]) -> None:
         self.layers = layers
+        self.weight = layers[0].weight
         self.calls = 0
         self.packed: Callable[[Tensor], Tensor] | None = None
 

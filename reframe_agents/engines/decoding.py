@@ -7,6 +7,7 @@ from reframe_agents.engines.lean import compute_dtype, lean
 from reframe_agents.engines.prefixes import Prefix, as_row, layers_by_kind
 from reframe_agents.engines.step_attention import BLOCK, BagAttention, FusedAttention, Reads
 from reframe_agents.models.model import Model
+from reframe_agents.scoring.delta_rule import delta_rule
 
 _MIN_BAG_LENGTH = 256  # a shorter context is quicker through torch's own kernel
 
@@ -33,7 +34,7 @@ class Decoding:
     Attributes:
         inputs: [3, rows]: each row's token, its position, and its place among the row's keys.
         keys: [layers, rows, heads, capacity, size]: the attention layers', and `values` likewise.
-        reads: What `BagAttention` reads, if it is used and that still holds.
+        reads: The blocks that `BagAttention` reads. It is None until a step needs them anew.
         tails: [layers, rows, width - 1, channels], as in a `Prefix`, and `states` likewise.
     """
 
@@ -155,7 +156,6 @@ class Decoding:
         if more_rows or more_length:
             self.values = _grown(self.values, {1: more_rows, 3: more_length})
             if self.uses_bags:
-                self.reads = None
                 self.keys = _grown(self.keys.mT, {1: more_rows, 4: more_length}).mT
             else:
                 self.keys = _grown(self.keys, {1: more_rows, 3: more_length})
@@ -166,7 +166,10 @@ class Decoding:
 
 
 class _Step:
-    """Where the tokens of one step meet those before them."""
+    """The `Mixer` in which the tokens of one step meet those before them.
+
+    The lean twin of a recurrent layer takes its buffers from `recurrent`, and updates them itself.
+    """
 
     attention: BagAttention | FusedAttention
 
@@ -192,6 +195,23 @@ class _Step:
     def recurrent(self, layer: int) -> tuple[Tensor, Tensor]:
         place = self.decoding.recurrent_layers[layer]
         return self.decoding.tails[place, : self.rows], self.decoding.states[place, : self.rows]
+
+    def convolve(self, layer: int, inputs: Tensor, weight: Tensor) -> Tensor:
+        tails, _ = self.recurrent(layer)
+        window = torch.cat([tails, inputs[:, None]], dim=1)
+        tails.copy_(window[:, 1:])
+        return (window * weight.T).sum(1).to(inputs.dtype)
+
+    def recur(
+        self, layer: int, query: Tensor, key: Tensor, value: Tensor, log_decay: Tensor, beta: Tensor
+    ) -> Tensor:
+        _, states = self.recurrent(layer)
+        query, key, value, log_decay, beta = (
+            x[:, None] for x in (query, key, value, log_decay, beta)
+        )
+        output, last = delta_rule(query, key, value, log_decay, beta, states)
+        states.copy_(last)
+        return output[:, 0]
 
 
 def _grown(buffer: Tensor, more: dict[int, int]) -> Tensor:

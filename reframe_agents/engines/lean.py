@@ -2,8 +2,9 @@
 
 A decoding step is so small that its time goes in starting operations, on a CPU as on a GPU. The
 twin does once what depends on the weights alone, and shares every weight that needs no change.
-The model itself is left as it is. A module that is not known here runs as it always does. The
-twin's own parts are plain callables, which are quicker than modules to make and to call.
+The model itself is left as it is. The twin's own parts are plain callables, which are quicker than
+modules to make and to call. A module that is not known here, has hooks of its own or has been
+given another `forward` runs as it always does.
 """
 
 from collections.abc import Callable
@@ -26,15 +27,18 @@ from reframe_agents.engines.lean_blocks import (
 
 # Classes are known by name, so that no family's code is imported for another's sake.
 _QWEN3_5 = ("Qwen3_5", "Qwen3_5Moe")
-_OTHERS = ("Llama", "Qwen2_5_VL", "Qwen3VLText", "Qwen3VLMoeText")
-_NORMS = {f"{family}RMSNorm" for family in _OTHERS}
+_LLAMA_LIKE = ("Llama", "Qwen2_5_VL", "Qwen3VLText", "Qwen3VLMoeText")
+_NORMS = {f"{family}RMSNorm" for family in _LLAMA_LIKE}
 _ZERO_CENTRED_NORMS = {f"{family}RMSNorm" for family in _QWEN3_5}  # these scale by 1 + weight
-_ROTARIES = {f"{family}RotaryEmbedding" for family in (*_OTHERS, "Qwen3_5Text", "Qwen3_5MoeText")}
+_ROTARIES = {
+    f"{family}RotaryEmbedding" for family in (*_LLAMA_LIKE, "Qwen3_5Text", "Qwen3_5MoeText")
+}
 _EXPERTS = {"Qwen3_5MoeExperts", "Qwen3VLMoeTextExperts"}
 _BLOCKS: dict[str, Callable[[Any, Parts], Any]] = {
-    **{f"{family}DecoderLayer": Layer for family in _QWEN3_5 + _OTHERS},
-    **{f"{family}Attention": Attention for family in _QWEN3_5 + _OTHERS},
-    **{f"{family}MLP": FeedForward for family in (*_QWEN3_5, *_OTHERS, "Qwen2")},
+    **{f"{family}DecoderLayer": Layer for family in _QWEN3_5 + _LLAMA_LIKE},
+    **{f"{family}Attention": Attention for family in _QWEN3_5 + _LLAMA_LIKE},
+    **{f"{family}MLP": FeedForward for family in _QWEN3_5 + _LLAMA_LIKE},
+    "Qwen2MLP": FeedForward,  # Qwen2.5-VL's decoder has these
     **{f"{family}GatedDeltaNet": DeltaNet for family in _QWEN3_5},
 }
 
@@ -48,7 +52,8 @@ def compute_dtype(network: Any) -> torch.dtype:
 def lean(module: Any, dtype: torch.dtype) -> Any:
     """Return a module's twin, for the weights and the LoRA adapter that are on now."""
     name = type(module).__name__
-    if _is_hooked(module) and not module._modules:
+    is_hooked = bool(module._forward_hooks or module._forward_pre_hooks)
+    if "forward" in vars(module) or (is_hooked and not module._modules):
         return module
     if name in _NORMS:
         return Norm(module.weight.float(), module.variance_epsilon, dtype)
@@ -66,27 +71,23 @@ def lean(module: Any, dtype: torch.dtype) -> Any:
         return cpu_linear.CpuLinear([module])
     if not module._modules:
         return module
-    children = {key: lean(child, dtype) for key, child in module._modules.items()}
+    children = {
+        key: lean(child, dtype) for key, child in module._modules.items() if child is not None
+    }
     if isinstance(module, nn.ModuleList):
         return list(children.values())
-    if name not in _BLOCKS:
-        return _copy(module, children)
-    block = _BLOCKS[name](module, children)
-    return _copy(module, {"forward": block}) if _is_hooked(module) else block
+    if name in _BLOCKS and not is_hooked:
+        return _BLOCKS[name](module, children)
+    return _with_children(module, children)
 
 
-def _copy(module: nn.Module, changes: Parts) -> nn.Module:
-    """Return a module with the same class and hooks, and some attributes changed."""
+def _with_children(module: nn.Module, children: Parts) -> nn.Module:
+    """Return a copy of a module that keeps its forward pass and hooks, but calls these."""
     twin = object.__new__(type(module))  # not copy.copy, which FSDP's classes do not allow
     # Plain attributes are found before a module's own table of children, which takes only modules.
-    modules = {key: child for key, child in changes.items() if isinstance(child, nn.Module)}
-    vars(twin).update(vars(module), **changes, _modules=module._modules | modules)
+    modules = {key: child for key, child in children.items() if isinstance(child, nn.Module)}
+    vars(twin).update(vars(module), **children, _modules=module._modules | modules)
     return twin
-
-
-def _is_hooked(module: Any) -> bool:
-    """Return whether a module has hooks, which a plain callable would not call."""
-    return bool(module._forward_hooks or module._forward_pre_hooks)
 
 
 def _lean_adapted(layer: Any, dtype: torch.dtype) -> Any:
@@ -127,6 +128,7 @@ class _LowRank:
 
     def __init__(self, base: nn.Linear, down: Tensor, up: Tensor, dtype: torch.dtype) -> None:
         self.base = lean(base, dtype)
+        self.weight = base.weight
         self.down = down.detach().to(dtype)
         self.up = up.detach().to(dtype).T
 

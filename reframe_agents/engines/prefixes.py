@@ -185,8 +185,10 @@ def _compute(model: Model, rows: Sequence[Row], starts: Sequence[Prefix | None])
     parents = [_parent(paths[:index], path) for index, path in enumerate(paths)]
     new = []
     for path, start, parent in zip(paths, starts, parents, strict=True):
-        done = start.length if start else 0
-        new.append(path[done if parent is None else len(paths[parent]) :])
+        if parent is not None:
+            new.append(path[len(paths[parent]) :])
+        else:
+            new.append(path[start.length if start else 0 :])
     numbers = torch.from_numpy(np.concatenate(new)).to(model.device)
     held = [x.index_select(0, numbers) for x in (*memory.keys.values(), *memory.values.values())]
     # A model of recurrent layers alone has chunks too, which give the lengths.
@@ -214,12 +216,13 @@ def _compute(model: Model, rows: Sequence[Row], starts: Sequence[Prefix | None])
 
 
 def _parent(others: Sequence[Ints], path: Ints) -> int | None:
-    """Return the last of a pass's other rows, such as an opening, from which this one goes on."""
-    for index in reversed(range(len(others))):
-        other = others[index]
-        if len(other) < len(path) and other[-1] == path[len(other) - 1]:
-            return index
-    return None
+    """Return the longest of a pass's other rows with which this begins, and shares its chunks."""
+    starts = [
+        index
+        for index, other in enumerate(others)
+        if len(other) < len(path) and other[-1] == path[len(other) - 1]
+    ]
+    return max(starts, key=lambda index: len(others[index]), default=None)
 
 
 def _by_row(by_layer: dict[int, Tensor], rows: int, like: Tensor) -> Sequence[Tensor]:

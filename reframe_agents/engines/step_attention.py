@@ -39,9 +39,10 @@ class FusedAttention:
 
 
 class Reads:
-    """Which blocks each row reads, and from where. It holds until a row comes, goes or fills one.
+    """Which blocks each row reads, and from where.
 
-    What rows share, such as a group's question, is read from the first row that has it.
+    What rows share, such as a group's question, is read from the first row that has it. This must
+    be made anew when a row is added or removed, or begins a block.
 
     Args:
         places: The place of each running row's last key.
@@ -66,21 +67,23 @@ class Reads:
         shape: Sequence[int],
         group: int,
     ) -> None:
-        heads, capacity, size = shape[-3:]
+        key_heads, capacity, size = shape[-3:]
         ends = np.array(places) // BLOCK + 1
         sources = _sources(prefixes, ends.max())
         common = int((sources == 0).all(0).sum())
         self.length = BLOCK * sources.shape[1]
         self.common = BLOCK * common
 
-        is_read = np.zeros((heads, rows, group, sources.shape[1]), bool)
+        is_read = np.zeros((key_heads, rows, group, sources.shape[1]), bool)
         for running, end in enumerate(ends):
             is_read[:, running, :, common:end] = True
         self.blocks = torch.from_numpy(np.flatnonzero(is_read))
         self.queries = self.blocks // sources.shape[1]
 
+        # The vectors of the keys are numbered as [rows, key heads, size, blocks], and those of the
+        # values as [rows, key heads, capacity].
         head, row, _, block = is_read.nonzero()
-        source = heads * sources[row, block] + head
+        source = key_heads * sources[row, block] + head
         stride = capacity // BLOCK
         first_keys = source * size * stride + block
         first_values = source * capacity + block * BLOCK
@@ -103,9 +106,9 @@ class BagAttention:
 
     def __call__(self, query: Tensor, keys: Tensor, values: Tensor, scale: float) -> Tensor:
         reads = self.reads
-        rows, heads, group, size = query.shape
-        query = query.transpose(0, 1).reshape(heads, -1, size) * scale
-        scores = self.mask.repeat(heads, 1, group, 1).view(heads, -1, reads.length)
+        rows, key_heads, group, size = query.shape
+        query = query.transpose(0, 1).reshape(key_heads, -1, size) * scale
+        scores = self.mask.repeat(key_heads, 1, group, 1).view(key_heads, -1, reads.length)
         scores[..., : reads.common].baddbmm_(query, keys[0, :, : reads.common].mT)
         readers = query.reshape(-1, size).index_select(0, reads.queries)
         block_scores = reads.key_sums(keys.mT.view(-1, BLOCK), readers)
@@ -113,9 +116,9 @@ class BagAttention:
 
         weights = scores.softmax(-1)
         block_weights = weights.view(-1, BLOCK).index_select(0, reads.blocks)
-        output = reads.value_sums(values.view(-1, size), block_weights).view(heads, -1, size)
+        output = reads.value_sums(values.view(-1, size), block_weights).view(key_heads, -1, size)
         output.baddbmm_(weights[..., : reads.common], values[0, :, : reads.common])
-        return output.view(heads, rows, group, size).transpose(0, 1)
+        return output.view(key_heads, rows, group, size).transpose(0, 1)
 
 
 class _Bags:

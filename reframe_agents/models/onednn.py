@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+_IS_BUILT_IN = torch.backends.mkldnn.is_available()  # which `torch.compile` cannot call
 _MIN_WEIGHTS = 2**15  # a smaller layer gains nothing
 # oneDNN compiles a kernel for each shape, and keeps about a megabyte for each. So it is given
 # blocks of these many tokens, and the rest padded to a multiple of `_PADDING`.
@@ -19,7 +20,7 @@ _MIN_TOKENS = 48  # fewer are left to MKL
 
 def has_onednn() -> bool:
     """Return whether torch has oneDNN, and the user has not turned it off."""
-    return torch.backends.mkldnn.is_available() and bool(torch.backends.mkldnn.enabled)
+    return _IS_BUILT_IN and bool(torch.backends.mkldnn.enabled)
 
 
 def use_onednn(network: nn.Module) -> None:

@@ -30,7 +30,7 @@ def decoded(model, prepare=lambda decoding: None):
 
 
 @torch.no_grad()
-def scored(model):
+def scored(model, tree=False):
     replies = zip(*TOKENS, strict=True)
     turns = [Turn(Reply(""), "", context=r, ids=ids) for r, ids in zip(ROWS, replies, strict=True)]
-    return Scorer(tree=False)(model, turns).view(len(ROWS), -1)[:, 1:]
+    return Scorer(tree=tree)(model, turns).view(len(ROWS), -1)[:, 1:]

@@ -72,6 +72,38 @@ def test_an_adapter_that_is_more_than_plain_lora_keeps_its_own_forward_pass(chec
     assert torch.allclose(decoded(model), scored(model), atol=1e-4)
 
 
+@pytest.mark.parametrize(
+    "more", [{"trainable_token_indices": [40, 51]}, {"modules_to_save": ["layers.1", "lm_head"]}]
+)
+def test_an_adapter_with_new_tokens_or_whole_layers_decodes_unmerged(
+    checkpoints, tmp_path, bfloat16, more
+):
+    config = peft.LoraConfig(r=2, target_modules=["up_proj"], **more)
+    foreign_adapter(plain(checkpoints["qwen3_5"]), config, tmp_path)
+    model = load(tmp_path, bfloat16)
+    assert any(isinstance(module, peft.tuners.lora.LoraLayer) for module in model.network.modules())
+    merged = scored(load(tmp_path))
+    assert (decoded(model) - merged).abs().mean() < 0.05
+    assert (scored(load(checkpoints["qwen3_5"])) - merged).abs().mean() > 0.2
+
+
+@pytest.mark.parametrize("whole", ["self_attn", "layers.0", "layers.1", "layers.2"])
+@pytest.mark.parametrize("merge", [False, True])
+@torch.no_grad()
+def test_layers_that_an_adapter_holds_whole_score_and_decode_as_in_peft(
+    checkpoints, family, tmp_path, whole, merge
+):
+    config = peft.LoraConfig(r=2, target_modules=["up_proj"], modules_to_save=[whole])
+    theirs = foreign_adapter(plain(checkpoints[family]), config, tmp_path)
+    model = load(tmp_path, merge=merge)
+    ids = torch.tensor(ROWS[2])
+    torch.testing.assert_close(
+        model.network(input_ids=ids).logits, theirs(input_ids=ids).logits, atol=1e-4, rtol=0
+    )
+    assert torch.allclose(scored(model, tree=True), scored(model), atol=1e-4)
+    assert torch.allclose(decoded(model), scored(model), atol=1e-4)
+
+
 @pytest.mark.parametrize("lora", [None, Lora(rank=2)], ids=["full", "lora"])
 def test_in_bfloat16_a_step_casts_no_weight_and_agrees_with_rows(checkpoints, bfloat16, lora):
     model = load(checkpoints["qwen3_5"], bfloat16, train=True, lora=lora)

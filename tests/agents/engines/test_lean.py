@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import peft
 import pytest
 import torch
 
@@ -28,9 +29,9 @@ def test_each_family_decodes_through_twins_as_it_scores(tmp_path, monkeypatch, n
     for weight in model.adapter.decoder.parameters():
         if weight.ndim == 1:  # biases start at zero
             weight.add_(0.2 * torch.randn_like(weight))
-    twins = []
-    assert torch.allclose(decoded(model, twins.append), scored(model), atol=1e-4)
-    decoder = twins[0].decoder
+    decodings = []
+    assert torch.allclose(decoded(model, decodings.append), scored(model), atol=1e-4)
+    decoder = decodings[0].decoder
     assert isinstance(decoder.rotary_emb, lean_blocks.Rotary)
     layer = next(layer for layer in decoder.layers if layer.self_attn)
     assert isinstance(layer.first_norm, lean_blocks.Norm)
@@ -50,16 +51,43 @@ def test_scaled_rotations_are_left_to_the_model(tmp_path):
     assert not torch.allclose(decoded(model), unscaled, atol=1e-3)
 
 
+def hook(module):
+    module.register_forward_hook(lambda _, inputs, output: 1 - 3 * output)
+
+
+def replace_forward(module):
+    forward = module.forward
+    module.forward = lambda *args, **kwargs: 1 - 3 * forward(*args, **kwargs)
+
+
+@pytest.mark.parametrize("change", [hook, replace_forward])
 @pytest.mark.parametrize(
     "name", ["0", "0.mlp", "0.mlp.up_proj", "0.linear_attn", "0.linear_attn.in_proj_b"]
 )
-def test_a_hook_that_changes_a_modules_output_holds_in_decoding(checkpoints, name):
+def test_a_change_to_a_modules_output_holds_in_decoding(checkpoints, name, change):
     model = load(checkpoints["qwen3_5"])
     before = scored(model)
-    module = model.adapter.decoder.layers.get_submodule(name)
-    module.register_forward_hook(lambda _, inputs, output: 1 - 3 * output)
+    change(model.adapter.decoder.layers.get_submodule(name))
     assert torch.allclose(decoded(model), scored(model), atol=1e-4)
     assert not torch.allclose(scored(model), before, atol=1e-3)
+
+
+@pytest.mark.parametrize("lora", [False, True])
+@torch.no_grad()
+def test_an_unknown_module_may_look_at_its_layers_weight(lora):
+    class Router(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.gate = torch.nn.Linear(8, 4)
+
+        def forward(self, inputs):
+            return self.gate(inputs.to(self.gate.weight.dtype))
+
+    router = Router()
+    if lora:
+        peft.inject_adapter_in_model(peft.LoraConfig(r=2, target_modules=["gate"]), router)
+    inputs = torch.randn(2, 8, dtype=torch.float64)
+    torch.testing.assert_close(lean(router, torch.float32)(inputs), router(inputs))
 
 
 @pytest.mark.parametrize("rows", [1, 2, 5, 8, 16])
@@ -98,3 +126,27 @@ def test_layers_of_which_only_some_have_a_bias_keep_their_own():
     both = together(lean(layers, torch.float32))
     for _ in range(40):
         torch.testing.assert_close(list(both(inputs)), [layer(inputs) for layer in layers])
+
+
+@needs_onednn
+@pytest.mark.parametrize("enabled", [False, True])
+@torch.no_grad()
+def test_onednn_can_be_turned_off_and_a_layer_is_captured_either_way(monkeypatch, enabled):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", enabled)
+    layer = torch.nn.Linear(256, 128)
+    use_onednn(layer)
+    twin = lean(layer, torch.float32)
+    graphs = []
+
+    def backend(graph, inputs):
+        graphs.append(graph.code)
+        return graph.forward
+
+    inputs = torch.randn(8, 256)
+    torch.compiler.reset()
+    torch.compile(lambda: twin(inputs), backend=backend, fullgraph=True)()
+    assert ("mkldnn" in graphs[0]) == enabled
+    for _ in range(40):
+        twin(inputs)
+    assert twin.packed.keywords["weight"].is_mkldnn == enabled

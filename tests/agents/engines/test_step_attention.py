@@ -85,13 +85,16 @@ def test_both_kinds_agree_however_rows_come_and_go(model, short_blocks, monkeypa
 @torch.no_grad()
 def test_questions_that_are_prefilled_together_share_their_opening(model):
     opening = tuple(range(20, 320))
-    decoding = started(model, [(opening + (token,) * 9,) for token in (400, 401)])
+    questions = [(opening + (token,) * 9,) for token in (400, 401)]
+    decoding = started(model, questions)
     first, second = decoding.prefixes
     assert first.chunks[0] is second.chunks[0]
     assert [chunk.shape[1] for chunk in second.chunks] == [300, 9]
     alone = started(model, [second.row])
     assert torch.allclose(decoding.advance([40, 41])[1], alone.advance([41])[0], atol=1e-4)
     assert decoding.reads.common == 256
+    _, first, second = started(model, [(opening[:30],), *questions]).prefixes
+    assert first.chunks[0] is second.chunks[0] and first.chunks[0].shape[1] == 300
 
 
 def test_a_step_that_reads_blocks_and_packed_weights_is_captured_whole(
