@@ -168,7 +168,7 @@ class Decoding:
 class _Step:
     """The `Mixer` in which the tokens of one step meet those before them.
 
-    The lean twin of a recurrent layer takes its buffers from `recurrent`, and updates them itself.
+    The lean twin of a recurrent layer computes for itself, from `window` and `states`.
     """
 
     attention: BagAttention | FusedAttention
@@ -192,20 +192,22 @@ class _Step:
         grouped = query.unflatten(1, (key.shape[1], -1))
         return self.attention(grouped, keys, values, scale).flatten(1, 2)
 
-    def recurrent(self, layer: int) -> tuple[Tensor, Tensor]:
-        place = self.decoding.recurrent_layers[layer]
-        return self.decoding.tails[place, : self.rows], self.decoding.states[place, : self.rows]
-
-    def convolve(self, layer: int, inputs: Tensor, weight: Tensor) -> Tensor:
-        tails, _ = self.recurrent(layer)
+    def window(self, layer: int, inputs: Tensor) -> Tensor:
+        tails = self.decoding.tails[self.decoding.recurrent_layers[layer], : self.rows]
         window = torch.cat([tails, inputs[:, None]], dim=1)
         tails.copy_(window[:, 1:])
-        return (window * weight.T).sum(1).to(inputs.dtype)
+        return window
+
+    def states(self, layer: int) -> Tensor:
+        return self.decoding.states[self.decoding.recurrent_layers[layer], : self.rows]
+
+    def convolve(self, layer: int, inputs: Tensor, weight: Tensor) -> Tensor:
+        return (self.window(layer, inputs) * weight.T).sum(1).to(inputs.dtype)
 
     def recur(
         self, layer: int, query: Tensor, key: Tensor, value: Tensor, log_decay: Tensor, beta: Tensor
     ) -> Tensor:
-        _, states = self.recurrent(layer)
+        states = self.states(layer)
         query, key, value, log_decay, beta = (
             x[:, None] for x in (query, key, value, log_decay, beta)
         )

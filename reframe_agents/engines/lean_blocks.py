@@ -21,11 +21,11 @@ class StepMixer(Protocol):
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
         """Softmax attention over [rows, heads, size]."""
 
-    def recurrent(self, layer: int) -> tuple[Tensor, Tensor]:
-        """Return a layer's tails [rows, width - 1, channels] and states [rows, heads, key, value].
+    def window(self, layer: int, inputs: Tensor) -> Tensor:
+        """Take in [rows, channels], and return each row's last inputs [rows, width, channels]."""
 
-        The caller updates both in place.
-        """
+    def states(self, layer: int) -> Tensor:
+        """Return a layer's states [rows, heads, key, value], which the caller updates in place."""
 
 
 class Layer:
@@ -77,8 +77,7 @@ class Attention:
         self.scale = attention.scaling
         self.heads = attention.config.num_attention_heads
         self.key_heads = attention.config.num_key_value_heads
-        self.size = attention.head_dim
-        self.is_gated = attention.q_proj.out_features == 2 * self.heads * self.size
+        self.is_gated = attention.q_proj.out_features == 2 * self.heads * attention.head_dim
         self.project = together([parts["q_proj"], parts["k_proj"], parts["v_proj"]])
         self.query_norm = parts.get("q_norm")
         self.key_norm = parts.get("k_norm")
@@ -132,10 +131,8 @@ class DeltaNet:
 
     def __call__(self, hidden_states: Tensor, *, mixer: StepMixer, **_: Any) -> Tensor:
         rows = hidden_states.shape[1]
-        tails, states = mixer.recurrent(self.layer)
         inputs, gate, decay, beta = self.project(hidden_states)
-        window = torch.cat([tails, inputs.transpose(0, 1)], dim=1)
-        tails.copy_(window[:, 1:])
+        window = mixer.window(self.layer, inputs[0])
         mixed = functional.silu((window * self.taps).sum(1), inplace=True)
         pairs, value = mixed.split_with_sizes(self.sizes, dim=1)
         pairs = _unit(pairs.view(rows, 2, self.key_heads, 1, -1), self.unit_floor)
@@ -147,7 +144,8 @@ class DeltaNet:
         # that are in place, so the state stays in float32.
         batch = rows * self.heads
         query, key = pairs.view(2, batch, 1, -1).unbind()
-        states = states.view(batch, self.key_size, -1).mul_(decay.view(batch, 1, 1))
+        states = mixer.states(self.layer).view(batch, self.key_size, -1)
+        states.mul_(decay.view(batch, 1, 1))
         correction = value.reshape(batch, 1, -1).baddbmm_(key, states, alpha=-1)
         correction.mul_(beta.sigmoid().view(batch, 1, 1))
         states.addcmul_(key.mT, correction)
