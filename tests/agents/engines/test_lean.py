@@ -37,6 +37,8 @@ def test_each_family_decodes_through_twins_as_it_scores(tmp_path, monkeypatch, n
     assert isinstance(layer.first_norm, lean_blocks.Norm)
     assert isinstance(layer.mlp, lean_blocks.FeedForward) != name.endswith("moe")
     assert layer.self_attn.to_output.packed
+    query, key, value = layer.self_attn.project(torch.zeros(1, 1, decoder.config.hidden_size))
+    assert query._base is key._base is value._base is not None  # one product gave all three
 
 
 def test_scaled_rotations_are_left_to_the_model(tmp_path):

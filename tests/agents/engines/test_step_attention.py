@@ -8,6 +8,7 @@ import torch
 
 from reframe_agents.engines.decoding import Decoding
 from reframe_agents.engines.prefixes import Prefiller, as_row
+from reframe_agents.engines.step_attention import _sources
 from tests.agents.engines.steps import ROWS, TOKENS, decoded, scored, started
 
 
@@ -49,9 +50,12 @@ def test_reading_shared_blocks_from_one_row_gives_what_torchs_attention_does(mod
 
     # The last row outgrows 512 tokens, so the buffers move.
     assert on_both(lambda own: own.add(prefixes)) == (256, 1 + 1 + 2 + 3)
+    assert _sources(bags.prefixes, 3).tolist() == [[0, 0, row] for row in range(4)]
     assert on_both(lambda own: own.remove(0)) == (256, 3 + 1 + 2)
+    assert _sources(bags.prefixes, 3).tolist() == [[0, 0, row] for row in range(3)]
     strangers = prefiller.prefill([(question[::-1],), ROWS[0]], [(), ()])
     assert on_both(lambda own: own.add(strangers)) == (0, 5 + 3 + 4 + 3 + 1)
+    assert _sources(bags.prefixes, 3).tolist()[3:] == [[3, 3, 3], [4, 4, 4]]
     for _ in range(4):  # until the short row runs alone
         alone = on_both(lambda own: own.remove(int(len(own.prefixes) < 5)))
     assert alone == (128, 0)
